@@ -1,0 +1,124 @@
+#include "weft/dsl/evaluate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "weft/dsl/error.h"
+
+namespace weft::ir {
+namespace {
+
+Word wrap(uint64_t value, DType dtype) {
+  switch (dtype) {
+    case boolean: return static_cast<Word>(value & 1);
+    case u8: return static_cast<uint8_t>(value);
+    case i8: return static_cast<Word>(static_cast<int8_t>(value));
+    case i32: return static_cast<int32_t>(value);
+    case u32: return static_cast<uint32_t>(value);
+    default: return static_cast<Word>(value);
+  }
+}
+
+uint64_t to_storage(Word word, DType dtype) {
+  return is_half(dtype) ? to_half_bits(to_float(word), dtype) : static_cast<uint64_t>(word);
+}
+
+Word from_storage(uint64_t bits, DType dtype) {
+  if (is_half(dtype)) return to_word(from_half_bits(static_cast<uint16_t>(bits), dtype));
+  return wrap(bits, dtype == f32 ? u32 : dtype);
+}
+
+Word cast(Word word, DType from, DType to) {
+  if (to == boolean) return static_cast<Word>(is_float(from) ? to_float(word) != 0 : word != 0);
+  if (is_float(to)) {
+    const Word exact = is_float(from) ? word : to_word(static_cast<float>(word));
+    return from_storage(to_storage(exact, to), to);
+  }
+  if (!is_float(from)) return wrap(word, to);
+  const float value = to_float(word);
+  return std::abs(value) < 0x1p63F ? wrap(static_cast<int64_t>(value), to) : 0;
+}
+
+template <class T>
+bool compare(OpKind kind, T a, T b) {
+  switch (kind) {
+    case OpKind::eq: return a == b;
+    case OpKind::ne: return a != b;
+    case OpKind::lt: return a < b;
+    default: return a <= b;
+  }
+}
+
+float float_arithmetic(OpKind kind, float a, float b) {
+  switch (kind) {
+    case OpKind::neg: return -a;
+    case OpKind::abs: return std::abs(a);
+    case OpKind::floor: return std::floor(a);
+    case OpKind::sqrt: return std::sqrt(a);
+    case OpKind::rsqrt: return 1 / std::sqrt(a);
+    case OpKind::reciprocal: return 1 / a;
+    case OpKind::exp2: return std::exp2(a);
+    case OpKind::log2: return std::log2(a);
+    case OpKind::sin: return std::sin(a);
+    case OpKind::cos: return std::cos(a);
+    case OpKind::add: return a + b;
+    case OpKind::sub: return a - b;
+    case OpKind::mul: return a * b;
+    case OpKind::div: return a / b;
+    case OpKind::min: return std::fmin(a, b);
+    case OpKind::max: return std::fmax(a, b);
+    default: throw InternalError("evaluate: not an operation on floats");
+  }
+}
+
+uint64_t integer_arithmetic(OpKind kind, int64_t a, int64_t b) {
+  const auto left = static_cast<uint64_t>(a);
+  const auto right = static_cast<uint64_t>(b);
+  switch (kind) {
+    case OpKind::neg: return -left;
+    case OpKind::abs: return a < 0 ? -left : left;
+    case OpKind::add: return left + right;
+    case OpKind::sub: return left - right;
+    case OpKind::mul: return left * right;
+    case OpKind::div: return b == 0 || b == -1 ? left * right : a / b;
+    case OpKind::rem: return b == 0 || b == -1 ? 0 : a % b;
+    case OpKind::min: return std::min(a, b);
+    case OpKind::max: return std::max(a, b);
+    case OpKind::bit_and: return left & right;
+    case OpKind::bit_or: return left | right;
+    case OpKind::bit_xor: return left ^ right;
+    case OpKind::shl: return left << (right & 63);
+    case OpKind::shr: return a >> (right & 63);
+    default: throw InternalError("evaluate: not an operation on integers");
+  }
+}
+
+}  // namespace
+
+Word evaluate(OpKind kind, DType operand_type, DType result_type, Word a, Word b, Word c) {
+  if (kind == OpKind::select) return a != 0 ? b : c;
+  if (kind == OpKind::cast) return cast(a, operand_type, result_type);
+  if (kind == OpKind::bitcast) return from_storage(to_storage(a, operand_type), result_type);
+  const bool floats = is_float(operand_type);
+  if (is_comparison(kind)) {
+    return static_cast<Word>(floats ? compare(kind, to_float(a), to_float(b)) : compare(kind, a, b));
+  }
+  return floats ? to_word(float_arithmetic(kind, to_float(a), to_float(b)))
+                : wrap(integer_arithmetic(kind, a, b), result_type);
+}
+
+static_assert(std::endian::native == std::endian::little);
+
+Word read_element(const void* address, DType dtype) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, address, size_of(dtype));
+  return from_storage(bits, dtype);
+}
+
+void write_element(void* address, DType dtype, Word word) {
+  const uint64_t bits = to_storage(word, dtype);
+  std::memcpy(address, &bits, size_of(dtype));
+}
+
+}  // namespace weft::ir

@@ -1,0 +1,73 @@
+// Arithmetic on tiles. Operands broadcast as in NumPy. As in C++, narrow types widen first: f16 and
+// bf16 to f32, and u8, i8 and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
+#pragma once
+
+#include <limits>
+
+#include "weft/dsl/tile.h"
+
+namespace weft::dsl {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+Tile operator-(const Operand& a);
+Tile operator+(const Operand& a, const Operand& b);
+Tile operator-(const Operand& a, const Operand& b);
+Tile operator*(const Operand& a, const Operand& b);
+Tile operator/(const Operand& a, const Operand& b);
+Tile operator%(const Operand& a, const Operand& b);
+
+/// On two booleans, &, | and ^ give a boolean.
+Tile operator&(const Operand& a, const Operand& b);
+Tile operator|(const Operand& a, const Operand& b);
+Tile operator^(const Operand& a, const Operand& b);
+Tile operator~(const Operand& a);
+Tile operator!(const Operand& a);
+Tile operator<<(const Operand& a, const Operand& b);
+Tile operator>>(const Operand& a, const Operand& b);
+
+Tile operator==(const Operand& a, const Operand& b);
+Tile operator!=(const Operand& a, const Operand& b);
+Tile operator<(const Operand& a, const Operand& b);
+Tile operator<=(const Operand& a, const Operand& b);
+Tile operator>(const Operand& a, const Operand& b);
+Tile operator>=(const Operand& a, const Operand& b);
+
+Tile& operator+=(Tile& a, const Operand& b);
+Tile& operator-=(Tile& a, const Operand& b);
+Tile& operator*=(Tile& a, const Operand& b);
+Tile& operator/=(Tile& a, const Operand& b);
+
+Tile where(const Operand& condition, const Operand& if_true, const Operand& if_false);
+/// Of a number and a NaN, these give the number.
+Tile minimum(const Operand& a, const Operand& b);
+Tile maximum(const Operand& a, const Operand& b);
+Tile clamp(const Operand& x, const Operand& low, const Operand& high);
+/// The quotient of non-negative integers, rounded up.
+Tile ceil_div(const Operand& a, const Operand& b);
+using weft::ceil_div;
+
+Tile abs(const Operand& x);
+Tile floor(const Operand& x);
+Tile sqrt(const Operand& x);
+Tile is_nan(const Operand& x);
+Tile is_finite(const Operand& x);
+
+// Fast functions, good to a few units in the last place.
+Tile rsqrt(const Operand& x);
+Tile reciprocal(const Operand& x);
+Tile exp2(const Operand& x);
+Tile exp(const Operand& x);
+Tile log2(const Operand& x);
+Tile log(const Operand& x);
+Tile sin(const Operand& x);
+Tile cos(const Operand& x);
+Tile sigmoid(const Operand& x);
+
+/// accumulator + a·b in f32, for a [M,K] and b [K,N] of one float type. Products of f32 are true f32.
+Tile dot(const Operand& a, const Operand& b, const Operand& accumulator = 0.0F);
+
+/// table[indices], for a table of rank 1. Indices wrap around its extent.
+Tile lookup(const Operand& table, const Operand& indices);
+
+}  // namespace weft::dsl

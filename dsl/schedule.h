@@ -1,0 +1,20 @@
+#pragma once
+
+namespace weft::dsl {
+
+/// How a GPU runs a kernel's parallel loop. It never changes the result beyond rounding, and the
+/// other back ends ignore it.
+struct Schedule {
+  /// Warps that share one program instance: 1, 2, 4, 8 or 16.
+  int warps = 4;
+  /// Keeps blocks resident and deals the instances to them, so that one instance's pipelined
+  /// loads start while the previous one finishes.
+  bool persistent = false;
+  /// Runs two instances in each block, which take turns at the pipelined loop: one's epilogue
+  /// hides behind the other's products. Implies `persistent`.
+  bool ping_pong = false;
+
+  bool operator==(const Schedule&) const = default;
+};
+
+}  // namespace weft::dsl

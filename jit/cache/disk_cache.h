@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace weft::jit {
+
+/// The bytes stored on disk under `key`, or else those that `build` gives, which are then stored.
+/// The key holds all that the bytes depend on but Weft's own version, which is added here. A damaged
+/// or foreign entry is a miss, and a cache that cannot be written only costs time.
+std::string load_or_build(std::string_view key, const std::function<std::string()>& build);
+
+}  // namespace weft::jit

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "weft/dsl/ir.h"
+
+namespace weft::jit {
+
+/// The passes that every compiling back end starts with: folding, common subexpressions, hoisting of
+/// loop-invariant scalars, and dead code.
+[[nodiscard]] ir::Kernel optimize(ir::Kernel kernel);
+
+}  // namespace weft::jit

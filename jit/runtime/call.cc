@@ -1,0 +1,130 @@
+#include "weft/jit/runtime/call.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <span>
+
+#include "weft/dsl/error.h"
+#include "weft/dsl/trace.h"
+#include "weft/jit/runtime/kernel_table.h"
+#include "weft/jit/runtime/runtime.h"
+#include "weft/jit/runtime/stream.h"
+
+namespace weft::jit {
+namespace {
+
+using Slots = std::span<const Call::Slot>;
+using Kind = ir::Parameter::Kind;
+
+/// Leaves room for a tile's extent past the last element.
+constexpr int64_t kNarrowIndexLimit = (int64_t{1} << 31) - (int64_t{1} << 24);
+constexpr int64_t kAlignedSizeLimit = int64_t{1} << 30;
+
+DType index_type(Slots slots) {
+  const auto is_wide = [](const Call::Slot& slot) {
+    if (slot.tensor != nullptr) return slot.tensor->elements() >= kNarrowIndexLimit;
+    const auto* integer = std::get_if<int64_t>(&slot.number);
+    return integer != nullptr && (*integer >= kNarrowIndexLimit || *integer <= -kNarrowIndexLimit);
+  };
+  return std::ranges::any_of(slots, is_wide) ? i64 : i32;
+}
+
+ir::Parameter view_parameter(const Call::Slot& slot) {
+  const Tensor& tensor = *slot.tensor;
+  const int64_t vector = ir::Parameter::kVectorBytes / size_of(tensor.dtype());
+  ir::Parameter parameter{.dtype = tensor.dtype(), .rank = static_cast<int8_t>(tensor.rank())};
+  if (slot.writes) parameter.kind = slot.reads ? Kind::in_out : Kind::out;
+  for (int8_t d = 0; d < parameter.rank; ++d) {
+    if (tensor.strides()[d] == 1) parameter.unit_dimension = d;
+  }
+  if (parameter.unit_dimension < 0) return parameter;
+
+  parameter.whole_vectors = tensor.size(parameter.unit_dimension) % vector == 0;
+  parameter.aligned = reinterpret_cast<uintptr_t>(tensor.data()) % ir::Parameter::kVectorBytes == 0;
+  for (int d = 0; d < parameter.rank; ++d) {
+    const int64_t size = tensor.shape()[d];
+    parameter.aligned = parameter.aligned && size > 0 && size < kAlignedSizeLimit &&
+                        (d == parameter.unit_dimension || tensor.strides()[d] % vector == 0);
+  }
+  return parameter;
+}
+
+std::pair<ir::Parameter, Argument> describe(const Call::Slot& slot, DType index) {
+  if (const Tensor* tensor = slot.tensor) {
+    return {view_parameter(slot), {tensor->data(), tensor->shape(), tensor->strides()}};
+  }
+  if (const auto* real = std::get_if<double>(&slot.number)) {
+    return {{Kind::scalar, f32}, {.scalar = ir::to_word(static_cast<float>(*real))}};
+  }
+  if (const auto* flag = std::get_if<bool>(&slot.number)) {
+    return {{Kind::scalar, boolean}, {.scalar = *flag ? 1 : 0}};
+  }
+  return {{Kind::scalar, index}, {.scalar = std::get<int64_t>(slot.number)}};
+}
+
+Device common_device(Slots slots) {
+  const Tensor* first = nullptr;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const Tensor* tensor = slots[i].tensor;
+    if (first == nullptr) first = tensor;
+    if (tensor != nullptr && tensor->device() != first->device()) {
+      throw DeviceError(absl::StrCat("launch: argument ", i, " is on ", tensor->device().info().id,
+                                     ", the first tensor is on ", first->device().info().id));
+    }
+  }
+  if (first == nullptr) throw ValueError("launch: a kernel needs a tensor, which names its device");
+  return first->device();
+}
+
+void check_writes(Slots slots, const std::string& kernel) {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!slots[i].writes) continue;
+    const Tensor& written = *slots[i].tensor;
+    for (int d = 0; d < written.rank(); ++d) {
+      if (written.strides()[d] == 0 && written.shape()[d] > 1) {
+        throw ValueError(absl::StrCat(kernel, ": argument ", i, " is written but repeats its elements along dimension ", d));
+      }
+    }
+    for (size_t j = 0; j < slots.size(); ++j) {
+      if (j != i && slots[j].tensor != nullptr && written.overlaps(*slots[j].tensor)) {
+        throw ValueError(absl::StrCat(kernel, ": argument ", i, " is written and overlaps argument ", j));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int Call::add(const Slot& slot) {
+  if (count_ == kMaxArguments) throw ValueError(absl::StrCat("launch: over ", kMaxArguments, " arguments"));
+  slots_[count_] = slot;
+  return count_++;
+}
+
+int Call::add_view(const Tensor& tensor, bool reads, bool writes) {
+  if (!tensor.defined()) throw ValueError(absl::StrCat("launch: argument ", count_, " is an absent tensor"));
+  return add({&tensor, reads, writes});
+}
+
+int Call::add_scalar(const dsl::Operand& number) { return add({.number = number.content()}); }
+
+dsl::Scalar Call::scalar(int parameter) { return dsl::scalar_argument(parameter); }
+
+void Call::run(const KernelKey& key) const {
+  const Slots slots = std::span(slots_).first(count_);
+  const Device device = common_device(slots);
+  const DType index = index_type(slots);
+  std::array<ir::Parameter, kMaxArguments> parameters;
+  std::array<Argument, kMaxArguments> storage;
+  for (size_t i = 0; i < slots.size(); ++i) std::tie(parameters[i], storage[i]) = describe(slots[i], index);
+  const auto arguments = std::span(storage).first(count_);
+
+  const CompiledKernel& kernel = find_or_compile(key, device.runtime(), std::span(parameters).first(count_), index);
+  check_writes(slots, kernel.name);
+  if (const int64_t bound = kernel.bound.evaluate(arguments); bound > 0) {
+    kernel.executable->launch(arguments, bound, Stream::current(device).queue());
+  }
+}
+
+}  // namespace weft::jit

@@ -1,0 +1,53 @@
+// The part of `launch` that does not depend on the kernel's C++ type.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "weft/dsl/tile.h"
+#include "weft/jit/runtime/tensor.h"
+
+namespace weft::jit {
+
+/// A kernel function with its compile-time constants.
+class KernelKey {
+ public:
+  virtual ~KernelKey() = default;
+
+  /// Calls the function, inside a trace.
+  virtual void trace() const = 0;
+  /// The same for every launch of one function; null if it has captures.
+  [[nodiscard]] virtual const void* identity() const = 0;
+  /// Compares constants with a key of the same identity.
+  [[nodiscard]] virtual bool equals(const KernelKey& other) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<KernelKey> clone() const = 0;
+};
+
+/// The run-time arguments of one launch. It refers to its tensors, and allocates nothing.
+class Call {
+ public:
+  static constexpr int kMaxArguments = 32;
+
+  struct Slot {
+    const Tensor* tensor = nullptr;
+    bool reads = false;
+    bool writes = false;
+    dsl::Operand::Content number;
+  };
+
+  /// These give the argument's number.
+  int add_view(const Tensor& tensor, bool reads, bool writes);
+  int add_scalar(const dsl::Operand& number);
+  static dsl::Scalar scalar(int parameter);
+
+  /// Checks the arguments, finds or compiles the kernel, and launches it.
+  void run(const KernelKey& key) const;
+
+ private:
+  int add(const Slot& slot);
+
+  std::array<Slot, kMaxArguments> slots_;
+  int count_ = 0;
+};
+
+}  // namespace weft::jit

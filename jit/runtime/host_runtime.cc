@@ -1,0 +1,46 @@
+#include "weft/jit/runtime/host_runtime.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+namespace weft::jit {
+namespace {
+
+class HostQueue final : public Queue {
+ public:
+  void upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void fill(void* to, uint8_t byte, size_t bytes) override { std::memset(to, byte, bytes); }
+  void synchronize() override {}
+  void wait_for(Queue& /*other*/) override {}
+
+  double time(const std::function<void()>& work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+};
+
+DeviceInfo with_memory_size(DeviceInfo info) {
+  info.memory_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return info;
+}
+
+}  // namespace
+
+HostRuntime::HostRuntime(DeviceInfo info)
+    : info_(with_memory_size(std::move(info))),
+      allocator_(
+          info_, [](size_t bytes) { return std::aligned_alloc(CachingAllocator::kAlignment, bytes); },
+          [](void* block) { std::free(block); }) {}
+
+Queue& HostRuntime::default_queue() {
+  static HostQueue queue;
+  return queue;
+}
+
+}  // namespace weft::jit

@@ -1,0 +1,86 @@
+#include "weft/jit/runtime/kernel_table.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <shared_mutex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "weft/dsl/printer.h"
+#include "weft/dsl/trace.h"
+
+namespace weft::jit {
+namespace {
+
+struct Specialization {
+  std::unique_ptr<KernelKey> key;
+  const Runtime* runtime;
+  std::vector<ir::Parameter> parameters;
+  DType index_type;
+  const CompiledKernel* kernel;
+};
+
+struct Program {
+  std::mutex compiling;
+  std::unique_ptr<CompiledKernel> kernel;
+};
+
+class KernelTable {
+ public:
+  const CompiledKernel* find(const KernelKey& key, const Runtime& runtime,
+                             std::span<const ir::Parameter> parameters, DType index_type) {
+    const std::shared_lock lock(mutex_);
+    const auto known = by_function_.find(key.identity());
+    if (known == by_function_.end()) return nullptr;
+    for (const Specialization& entry : known->second) {
+      if (entry.runtime == &runtime && entry.index_type == index_type &&
+          std::ranges::equal(entry.parameters, parameters) && key.equals(*entry.key)) {
+        return entry.kernel;
+      }
+    }
+    return nullptr;
+  }
+
+  void remember(Specialization entry) {
+    const std::scoped_lock lock(mutex_);
+    by_function_[entry.key->identity()].push_back(std::move(entry));
+  }
+
+  const CompiledKernel& compile(const ir::Kernel& kernel, Runtime& runtime) {
+    Program& program = program_for(runtime, ir::to_string(kernel));
+    const std::scoped_lock lock(program.compiling);
+    if (program.kernel == nullptr) {
+      program.kernel = std::make_unique<CompiledKernel>(
+          CompiledKernel{kernel.name, LaunchBound(kernel), runtime.compile(kernel)});
+    }
+    return *program.kernel;
+  }
+
+ private:
+  Program& program_for(const Runtime& runtime, std::string text) {
+    const std::scoped_lock lock(mutex_);
+    return by_ir_[{&runtime, std::move(text)}];
+  }
+
+  std::shared_mutex mutex_;
+  std::unordered_map<const void*, std::vector<Specialization>> by_function_;
+  std::map<std::pair<const Runtime*, std::string>, Program> by_ir_;
+};
+
+}  // namespace
+
+const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
+                                      std::span<const ir::Parameter> parameters, DType index_type) {
+  // Never destroyed: drivers may shut down before static destructors run.
+  static KernelTable& table = *new KernelTable;
+  if (const CompiledKernel* found = table.find(key, runtime, parameters, index_type)) return *found;
+
+  std::vector<ir::Parameter> signature(parameters.begin(), parameters.end());
+  const CompiledKernel& kernel = table.compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
+  if (key.identity() != nullptr) table.remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
+  return kernel;
+}
+
+}  // namespace weft::jit

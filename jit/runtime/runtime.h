@@ -1,0 +1,66 @@
+// The interface that a back end implements.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "weft/dsl/evaluate.h"
+#include "weft/dsl/ir.h"
+#include "weft/jit/runtime/allocator.h"
+#include "weft/jit/runtime/device.h"
+
+namespace weft::jit {
+
+/// A kernel's argument: a view, whose strides count elements, or a scalar.
+struct Argument {
+  void* data = nullptr;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;
+  ir::Word scalar = 0;
+};
+
+/// The back end's side of a Stream.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  /// The host's bytes may change as soon as this returns.
+  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+  /// Waits for the copy.
+  virtual void download(void* to, const void* from, size_t bytes) = 0;
+  virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  virtual void wait_for(Queue& other) = 0;
+  virtual double time(const std::function<void()>& work) = 0;
+};
+
+/// A compiled kernel. Several threads may launch it at once.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// `bound`, at least 1, is the value of the parallel loop's bound for these arguments.
+  virtual void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const = 0;
+};
+
+/// One device's compiler, memory and queues. A runtime and its queues live as long as the process.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  virtual CachingAllocator& allocator() = 0;
+  virtual Queue& default_queue() = 0;
+  virtual Queue& new_queue() = 0;
+  /// Takes a kernel as it was traced. Several threads may compile at once.
+  virtual std::unique_ptr<Executable> compile(const ir::Kernel& kernel) = 0;
+};
+
+Runtime& cpu_runtime();
+Runtime& interpreter_runtime();
+/// `portable` forces the sm_80 code path on any GPU, as does WEFT_CUDA_PORTABLE=1. Throws DeviceError.
+Runtime& cuda_runtime(int ordinal, bool portable = false);
+
+}  // namespace weft::jit

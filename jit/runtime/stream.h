@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+
+#include "weft/jit/runtime/device.h"
+
+namespace weft {
+
+namespace jit {
+class Queue;
+}
+
+/// An ordered queue of launches and copies on one device. On the CPU, work is done when its call returns.
+///
+/// A tensor's memory is reused in the order of the stream that allocated it: keep a tensor alive
+/// until that stream has waited for any other that uses it.
+class Stream {
+ public:
+  /// A new stream.
+  explicit Stream(Device device);
+  /// Where this thread's work on `device` goes: the innermost StreamScope's, else the device's own.
+  static Stream current(Device device);
+
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] jit::Queue& queue() const { return *queue_; }
+
+  void synchronize() const;
+  /// Later work on this stream starts after all that `other` holds now. The host does not wait.
+  void wait_for(const Stream& other) const;
+  /// The seconds that the device spends on what `work` puts on this stream. Waits for it.
+  double time(const std::function<void()>& work) const;
+
+ private:
+  Stream(Device device, jit::Queue& queue) : device_(device), queue_(&queue) {}
+
+  Device device_;
+  jit::Queue* queue_;
+};
+
+/// Makes a stream this thread's current one on its device.
+class StreamScope {
+ public:
+  explicit StreamScope(const Stream& stream);
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+  ~StreamScope();
+
+ private:
+  friend class Stream;
+  Stream stream_;
+  const StreamScope* outer_;
+};
+
+}  // namespace weft

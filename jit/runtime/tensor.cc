@@ -1,0 +1,199 @@
+// A tensor's allocation and its views.
+#include "weft/jit/runtime/tensor.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/runtime/runtime.h"
+#include "weft/jit/runtime/stream.h"
+
+namespace weft {
+namespace {
+
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * std::max<int64_t>(shape[d], 1);
+  return strides;
+}
+
+void check_shape(const Shape& shape) {
+  constexpr int64_t kMaxElements = int64_t{1} << 56;
+  if (shape.size() > Tensor::kMaxRank) {
+    throw ShapeError(absl::StrCat("shape ", to_string(shape), " has over ", Tensor::kMaxRank, " dimensions"));
+  }
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) throw ShapeError(absl::StrCat("shape ", to_string(shape), " has a negative size"));
+    if (size > kMaxElements / count) throw ShapeError(absl::StrCat("shape ", to_string(shape), " is too large"));
+    count *= std::max<int64_t>(size, 1);
+  }
+}
+
+/// The bytes that a tensor reaches from its first, leaving out dimensions whose stride is `pitch` or more.
+int64_t reach_below(const Tensor& tensor, int64_t pitch) {
+  const int64_t width = size_of(tensor.dtype());
+  int64_t reach = width;
+  for (int d = 0; d < tensor.rank(); ++d) {
+    const int64_t stride = tensor.strides()[d] * width;
+    if (stride < pitch) reach += (tensor.size(d) - 1) * stride;
+  }
+  return reach;
+}
+
+/// Whether each of the tensor's strides of `pitch` bytes or more is a multiple of it.
+bool repeats_every(const Tensor& tensor, int64_t pitch) {
+  return std::ranges::all_of(tensor.strides(), [&](int64_t stride) {
+    const int64_t bytes = stride * size_of(tensor.dtype());
+    return bytes < pitch || bytes % pitch == 0;
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
+  check_shape(shape);
+  Tensor tensor;
+  tensor.runtime_ = &device.runtime();
+  tensor.dtype_ = dtype;
+  tensor.strides_ = row_major_strides(shape);
+  tensor.shape_ = std::move(shape);
+  tensor.data_ = device.runtime().allocator().allocate(tensor.bytes(), Stream::current(device).queue());
+  return tensor;
+}
+
+Tensor Tensor::zeros(Shape shape, DType dtype, Device device) {
+  Tensor tensor = empty(std::move(shape), dtype, device);
+  Stream::current(device).queue().fill(tensor.data(), 0, tensor.bytes());
+  return tensor;
+}
+
+Device Tensor::device() const {
+  if (!defined()) throw ValueError("an absent tensor was used");
+  return Device(*runtime_);
+}
+
+size_t Tensor::checked(int dimension) const {
+  if (dimension < -rank() || dimension >= rank()) {
+    throw ShapeError(absl::StrCat("a tensor of shape ", to_string(shape_), " has no dimension ", dimension));
+  }
+  return dimension < 0 ? dimension + rank() : dimension;
+}
+
+int64_t Tensor::span() const {
+  return elements() == 0 ? 0 : reach_below(*this, INT64_MAX) / size_of(dtype_);
+}
+
+bool Tensor::is_contiguous() const {
+  int64_t expected = 1;
+  for (size_t d = shape_.size(); d-- > 0;) {
+    if (shape_[d] != 1 && strides_[d] != expected) return elements() == 0;
+    expected *= shape_[d];
+  }
+  return true;
+}
+
+bool Tensor::overlaps(const Tensor& other) const {
+  const bool same_block = !data_.owner_before(other.data_) && !other.data_.owner_before(data_);
+  if (!same_block || elements() == 0 || other.elements() == 0) return false;
+  const int64_t distance = static_cast<std::byte*>(other.data()) - static_cast<std::byte*>(data());
+  if (distance >= span() * size_of(dtype_) || -distance >= other.span() * size_of(other.dtype_)) return false;
+  // Slices of an inner dimension interleave: they are apart if they are so within each period.
+  return std::ranges::none_of(strides_, [&](int64_t stride) {
+    const int64_t pitch = stride * size_of(dtype_);
+    if (pitch == 0 || !repeats_every(*this, pitch) || !repeats_every(other, pitch)) return false;
+    const int64_t start = (distance % pitch + pitch) % pitch;
+    return reach_below(*this, pitch) <= start && start + reach_below(other, pitch) <= pitch;
+  });
+}
+
+Tensor Tensor::reshape(Shape shape) const {
+  const auto refuse = [&, wanted = shape](const char* reason) {
+    return ShapeError(absl::StrCat("reshape: cannot view ", to_string(shape_), " with strides ",
+                                   to_string(strides_), " as ", to_string(wanted), ": ", reason));
+  };
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    *open = elements() / std::max<int64_t>(element_count(shape), 1);
+  }
+  check_shape(shape);
+  if (element_count(shape) != elements()) throw refuse("the element counts differ");
+
+  Tensor view = *this;
+  view.strides_ = row_major_strides(shape);
+  if (!is_contiguous()) {
+    // Each new dimension is cut from a run of old ones that follow each other in memory.
+    size_t old = shape_.size();
+    int64_t left = 1;
+    int64_t stride = 1;
+    for (size_t d = shape.size(); d-- > 0;) {
+      while (left % shape[d] != 0) {
+        if (shape_[--old] == 1) continue;
+        if (left == 1) stride = strides_[old];
+        if (strides_[old] != stride * left) throw refuse("it would need a copy");
+        left *= shape_[old];
+      }
+      view.strides_[d] = stride;
+      stride *= shape[d];
+      left /= shape[d];
+    }
+  }
+  view.shape_ = std::move(shape);
+  return view;
+}
+
+Tensor Tensor::transposed(int first, int second) const {
+  Tensor view = *this;
+  std::swap(view.shape_[checked(first)], view.shape_[checked(second)]);
+  std::swap(view.strides_[checked(first)], view.strides_[checked(second)]);
+  return view;
+}
+
+Tensor Tensor::slice(int dimension, int64_t begin, int64_t end) const {
+  const size_t d = checked(dimension);
+  if (begin < 0 || begin > end || end > shape_[d]) {
+    throw ShapeError(absl::StrCat("slice: [", begin, ", ", end, ") is outside dimension ", d, " of ",
+                                  to_string(shape_)));
+  }
+  Tensor view = *this;
+  view.shape_[d] = end - begin;
+  view.data_ = {data_, static_cast<std::byte*>(data()) + begin * strides_[d] * size_of(dtype_)};
+  return view;
+}
+
+Tensor Tensor::select(int dimension, int64_t index) const {
+  Tensor view = slice(dimension, index, index + 1);
+  const auto d = static_cast<ptrdiff_t>(checked(dimension));
+  view.shape_.erase(view.shape_.begin() + d);
+  view.strides_.erase(view.strides_.begin() + d);
+  return view;
+}
+
+Tensor Tensor::unsqueeze(int dimension) const {
+  const auto d = static_cast<ptrdiff_t>(dimension == rank() ? dimension : checked(dimension));
+  Tensor view = *this;
+  view.shape_.insert(view.shape_.begin() + d, 1);
+  view.strides_.insert(view.strides_.begin() + d, d == rank() ? 1 : shape_[d] * strides_[d]);
+  check_shape(view.shape_);
+  return view;
+}
+
+Tensor Tensor::broadcast(const Shape& shape) const {
+  check_shape(shape);
+  const auto refuse = [&] {
+    return ShapeError(absl::StrCat("broadcast: ", to_string(shape_), " does not repeat to ", to_string(shape)));
+  };
+  if (shape.size() < shape_.size()) throw refuse();
+  Tensor view = *this;
+  view.shape_ = shape;
+  view.strides_.assign(shape.size(), 0);
+  for (size_t d = 0, to = shape.size() - shape_.size(); d < shape_.size(); ++d, ++to) {
+    if (shape_[d] != shape[to] && shape_[d] != 1) throw refuse();
+    if (shape_[d] == shape[to]) view.strides_[to] = strides_[d];
+  }
+  return view;
+}
+
+}  // namespace weft

@@ -1,0 +1,32 @@
+// Causal grouped-query attention over packed documents, in the manner of FlashAttention: scores
+// never exist whole. Results are deterministic.
+#pragma once
+
+#include "weft/jit/runtime/tensor.h"
+#include "weft/ops/attention/packed_layout.h"
+
+namespace weft::ops {
+
+constexpr int64_t kMaxHeadSize = 256;
+
+/// q is [T,heads,d], and k and v are [T,kv_heads,d], where kv_heads divides heads. They share a float
+/// dtype and may be slices of one tensor.
+struct Qkv {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+};
+
+struct AttentionResult {
+  Tensor out;      ///< [T,heads,d]
+  Tensor log_sum;  ///< f32 [heads,T]: log2 of each softmax's denominator, for backward.
+};
+
+/// softmax(scale · q·kᵀ)·v, each token over itself and the earlier ones of its document. `scale` is positive.
+AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale);
+
+/// Writes the gradients into `gradients`, which are shaped like `in`.
+void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result, const PackedLayout& layout,
+                        float scale, const Qkv& gradients);
+
+}  // namespace weft::ops
