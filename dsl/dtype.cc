@@ -6,7 +6,7 @@
 
 namespace weft {
 
-std::string_view to_string(DType dtype) {
+std::string to_string(DType dtype) {
   constexpr std::array kNames{"bool", "u8", "i8", "i32", "u32", "i64", "f16", "bf16", "f32"};
   return kNames.at(static_cast<size_t>(dtype));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+#include <string>
 
 namespace weft {
 
@@ -25,7 +25,7 @@ constexpr bool is_half(DType dtype) { return dtype == f16 || dtype == bf16; }
 constexpr bool is_float(DType dtype) { return is_half(dtype) || dtype == f32; }
 constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != boolean; }
 
-std::string_view to_string(DType dtype);
+std::string to_string(DType dtype);
 
 /// The bits of the f16 or bf16 nearest to `value`; a tie goes to even.
 uint16_t to_half_bits(float value, DType half);

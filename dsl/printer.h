@@ -1,13 +1,12 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "weft/dsl/ir.h"
 
 namespace weft::ir {
 
-std::string_view to_string(OpKind kind);
+std::string to_string(OpKind kind);
 
 /// As in "bf16[128, 64]", or "i32" for a scalar.
 std::string to_string(const Type& type);

@@ -38,14 +38,14 @@ void Check::shape(std::string_view name, const Tensor& tensor, const Shape& shap
 void Check::tensor(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype) {
   this->shape(name, tensor, shape);
   if (tensor.dtype() != dtype) {
-    throw DTypeError(message(std::string(name).append(" is ").append(to_string(tensor.dtype())).append(", needs ").append(to_string(dtype))));
+    throw DTypeError(message(absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs ", to_string(dtype))));
   }
 }
 
 void Check::floats(std::string_view name, const Tensor& tensor, const Shape& shape) {
   this->shape(name, tensor, shape);
   if (!is_float(tensor.dtype())) {
-    throw DTypeError(message(std::string(name).append(" is ").append(to_string(tensor.dtype())).append(", needs f32, f16 or bf16")));
+    throw DTypeError(message(absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs f32, f16 or bf16")));
   }
 }
 
