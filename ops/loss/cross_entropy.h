@@ -1,0 +1,38 @@
+// A language model's head and its cross entropy. They run on a chunk of rows at a time, so the logits
+// never exist whole.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/jit/runtime/tensor.h"
+#include "weft/ops/destination.h"
+
+namespace weft::ops {
+
+struct CrossEntropyOptions {
+  /// With smoothing a and log-softmax l, a row costs -(1 - a)·l[label] - a·mean(l).
+  float label_smoothing = 0;
+  /// A row with this label costs nothing. Any other label outside the vocabulary makes the loss NaN.
+  int64_t ignore_index = -100;
+  /// Rows in a chunk; 0 chooses them from the device and the vocabulary.
+  int64_t chunk_rows = 0;
+};
+
+/// f32 []: the summed cost of the logits hidden·weightᵀ, for `hidden` [T,H] and `weight` [V,H] of one
+/// float dtype. labels[t] (i32 [T]) is the target of hidden[t]: the caller has shifted them.
+Tensor head_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
+                          const CrossEntropyOptions& options = {});
+
+struct CrossEntropyResult {
+  Tensor loss_sum;  ///< f32 [], not scaled.
+  Tensor dhidden;   ///< [T,H]
+};
+
+/// The same, and in the same pass the gradients of scale · loss_sum. `scale` is f32, of one element:
+/// usually 1 over the whole step's target count.
+CrossEntropyResult head_cross_entropy_with_gradients(const Tensor& hidden, const Tensor& weight,
+                                                     const Tensor& labels, const Tensor& scale,
+                                                     const Destination& dweight,
+                                                     const CrossEntropyOptions& options = {});
+
+}  // namespace weft::ops

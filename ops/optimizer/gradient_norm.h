@@ -1,0 +1,24 @@
+// The global gradient norm, in two steps so that ranks can add their sums between them.
+#pragma once
+
+#include <span>
+
+#include "weft/jit/runtime/tensor.h"
+
+namespace weft::ops {
+
+/// f32 []: the sum of the squares of all elements, in a fixed order. The tensors, of which there is at
+/// least one, are contiguous floats on one device.
+Tensor sum_of_squares(std::span<const Tensor> tensors);
+
+/// Scalars that stay on the device, each f32 [].
+struct GradientClip {
+  Tensor norm;
+  Tensor factor;  ///< min(1, max_norm / (norm + 1e-6))
+  Tensor skip;    ///< 1 if the norm is not finite, else 0.
+};
+
+/// From a result of `sum_of_squares`. `max_norm` is positive, and infinite to clip nothing.
+GradientClip gradient_clip(const Tensor& squares, float max_norm);
+
+}  // namespace weft::ops
