@@ -27,7 +27,6 @@ class Tile {
   Tile(T value, Location location = Location::current());  // NOLINT(*-explicit-*)
   explicit Tile(const Operand& value);
   Tile(const Tile& other, Location location = Location::current());
-  Tile(Tile&& other) noexcept = default;
   ~Tile() = default;
 
   Tile& operator=(const Tile& other);

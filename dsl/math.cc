@@ -1,0 +1,132 @@
+#include "weft/dsl/math.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <numbers>
+
+#include "weft/dsl/builder.h"
+#include "weft/dsl/printer.h"
+
+namespace weft::dsl {
+namespace {
+
+using ir::OpKind;
+
+bool needs_integers(OpKind kind) { return kind == OpKind::rem || (kind >= OpKind::bit_and && kind <= OpKind::shr); }
+
+Tile unary(const char* name, OpKind kind, const Operand& x) {
+  const Builder build(name, x.location());
+  const ir::Value value = build.value(x, kind == OpKind::neg || kind == OpKind::abs ? build.promote({x}) : f32);
+  return build.tile(build.emit(kind, {value}, build.type(value)));
+}
+
+Tile binary(const char* name, OpKind kind, const Operand& a, const Operand& b) {
+  const Builder build(name, a.location());
+  const bool logical = kind >= OpKind::bit_and && kind <= OpKind::bit_xor && build.type(a).dtype == boolean &&
+                       build.type(b).dtype == boolean;
+  const ir::Type type{logical ? boolean : build.promote({a, b}), build.common_shape({a, b})};
+  if (needs_integers(kind) && type.dtype == f32) {
+    build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)), ", needs integers"));
+  }
+  const ir::Value left = build.value(a, type);
+  const ir::Value right = build.value(b, type);
+  return build.tile(build.emit(kind, {left, right}, {ir::is_comparison(kind) ? boolean : type.dtype, type.shape}));
+}
+
+/// An intermediate result, attributed to the author's line.
+Operand at(const Operand& origin, const Tile& tile) { return {tile, origin.location()}; }
+
+}  // namespace
+
+Tile operator-(const Operand& a) { return unary("-", OpKind::neg, a); }
+Tile operator+(const Operand& a, const Operand& b) { return binary("+", OpKind::add, a, b); }
+Tile operator-(const Operand& a, const Operand& b) { return binary("-", OpKind::sub, a, b); }
+Tile operator*(const Operand& a, const Operand& b) { return binary("*", OpKind::mul, a, b); }
+Tile operator/(const Operand& a, const Operand& b) { return binary("/", OpKind::div, a, b); }
+Tile operator%(const Operand& a, const Operand& b) { return binary("%", OpKind::rem, a, b); }
+
+Tile operator&(const Operand& a, const Operand& b) { return binary("&", OpKind::bit_and, a, b); }
+Tile operator|(const Operand& a, const Operand& b) { return binary("|", OpKind::bit_or, a, b); }
+Tile operator^(const Operand& a, const Operand& b) { return binary("^", OpKind::bit_xor, a, b); }
+Tile operator<<(const Operand& a, const Operand& b) { return binary("<<", OpKind::shl, a, b); }
+Tile operator>>(const Operand& a, const Operand& b) { return binary(">>", OpKind::shr, a, b); }
+Tile operator!(const Operand& a) { return at(a, Tile(a).to(boolean, a.location())) ^ true; }
+
+Tile operator~(const Operand& a) {
+  const DType dtype = Tile(a).dtype();
+  if (dtype == boolean) return !a;
+  return binary("~", OpKind::bit_xor, a, full({}, -1, widened(dtype)));
+}
+
+Tile operator==(const Operand& a, const Operand& b) { return binary("==", OpKind::eq, a, b); }
+Tile operator!=(const Operand& a, const Operand& b) { return binary("!=", OpKind::ne, a, b); }
+Tile operator<(const Operand& a, const Operand& b) { return binary("<", OpKind::lt, a, b); }
+Tile operator<=(const Operand& a, const Operand& b) { return binary("<=", OpKind::le, a, b); }
+Tile operator>(const Operand& a, const Operand& b) { return binary(">", OpKind::lt, b, a); }
+Tile operator>=(const Operand& a, const Operand& b) { return binary(">=", OpKind::le, b, a); }
+
+Tile& operator+=(Tile& a, const Operand& b) { return a = at(b, a) + b; }
+Tile& operator-=(Tile& a, const Operand& b) { return a = at(b, a) - b; }
+Tile& operator*=(Tile& a, const Operand& b) { return a = at(b, a) * b; }
+Tile& operator/=(Tile& a, const Operand& b) { return a = at(b, a) / b; }
+
+Tile where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
+  const Builder build("where", condition.location());
+  if (build.type(condition).dtype != boolean) {
+    build.refuse(absl::StrCat("the condition is ", to_string(build.type(condition)), ", needs to be bool"));
+  }
+  const DType first = build.type(if_true).dtype;
+  const ir::Type type{first == build.type(if_false).dtype ? first : build.promote({if_true, if_false}),
+                      build.common_shape({condition, if_true, if_false})};
+  return build.tile(build.emit(
+      OpKind::select,
+      {build.value(condition, {boolean, type.shape}), build.value(if_true, type), build.value(if_false, type)}, type));
+}
+
+Tile minimum(const Operand& a, const Operand& b) { return binary("minimum", OpKind::min, a, b); }
+Tile maximum(const Operand& a, const Operand& b) { return binary("maximum", OpKind::max, a, b); }
+Tile clamp(const Operand& x, const Operand& low, const Operand& high) { return minimum(at(x, maximum(x, low)), high); }
+Tile ceil_div(const Operand& a, const Operand& b) { return at(a, a + (b - 1)) / b; }
+
+Tile abs(const Operand& x) { return unary("abs", OpKind::abs, x); }
+Tile floor(const Operand& x) { return unary("floor", OpKind::floor, x); }
+Tile sqrt(const Operand& x) { return unary("sqrt", OpKind::sqrt, x); }
+Tile is_nan(const Operand& x) { return binary("is_nan", OpKind::ne, x, x); }
+Tile is_finite(const Operand& x) { return at(x, abs(x)) < kInfinity; }
+
+Tile rsqrt(const Operand& x) { return unary("rsqrt", OpKind::rsqrt, x); }
+Tile reciprocal(const Operand& x) { return unary("reciprocal", OpKind::reciprocal, x); }
+Tile exp2(const Operand& x) { return unary("exp2", OpKind::exp2, x); }
+Tile exp(const Operand& x) { return exp2(at(x, x * std::numbers::log2e)); }
+Tile log2(const Operand& x) { return unary("log2", OpKind::log2, x); }
+Tile log(const Operand& x) { return at(x, log2(x)) * std::numbers::ln2; }
+Tile sin(const Operand& x) { return unary("sin", OpKind::sin, x); }
+Tile cos(const Operand& x) { return unary("cos", OpKind::cos, x); }
+Tile sigmoid(const Operand& x) { return reciprocal(at(x, exp2(x * -std::numbers::log2e) + 1)); }
+
+Tile dot(const Operand& a, const Operand& b, const Operand& accumulator) {
+  const Builder build("dot", a.location());
+  const ir::Type left = build.type(a);
+  const ir::Type right = build.type(b);
+  if (left.rank() != 2 || right.rank() != 2 || left.shape[1] != right.shape[0] || left.dtype != right.dtype ||
+      !is_float(left.dtype)) {
+    build.refuse(absl::StrCat("got ", to_string(left), " and ", to_string(right),
+                              ", needs [M, K] and [K, N] of one float type"));
+  }
+  const ir::Type result{f32, {left.shape[0], right.shape[1]}};
+  return build.tile(build.emit(OpKind::dot, {build.value(a), build.value(b), build.value(accumulator, result)}, result));
+}
+
+Tile lookup(const Operand& table, const Operand& indices) {
+  const Builder build("lookup", table.location());
+  const ir::Type entries = build.type(table);
+  const ir::Type positions = build.type(indices);
+  if (entries.rank() != 1 || !is_integer(positions.dtype)) {
+    build.refuse(absl::StrCat("got ", to_string(entries), " and ", to_string(positions),
+                              ", needs a table of rank 1 and integers"));
+  }
+  return build.tile(build.emit(OpKind::lookup, {build.value(table), build.value(indices, i32)},
+                               {entries.dtype, positions.shape}));
+}
+
+}  // namespace weft::dsl
