@@ -12,18 +12,25 @@ namespace weft::dsl {
 
 using ir::OpKind;
 
-void Builder::refuse(const std::string& problem) const { fail(location_, absl::StrCat(name_, ": ", problem)); }
+void Builder::refuse(const std::string& problem) const {
+  fail(location_, absl::StrCat(name_, ": ", problem));
+}
 
 ir::Type Builder::type(const Operand& operand) const {
   const Operand::Content& content = operand.content();
   if (const auto* traced = std::get_if<Operand::Traced>(&content)) return type(traced->value);
-  if (const auto* integer = std::get_if<int64_t>(&content)) return {std::in_range<int32_t>(*integer) ? i32 : i64};
+  if (const auto* integer = std::get_if<int64_t>(&content))
+    return {std::in_range<int32_t>(*integer) ? i32 : i64};
   return {std::holds_alternative<bool>(content) ? boolean : f32};
 }
 
-ir::Value Builder::emit(OpKind kind, ir::Values operands, ir::Type type, std::vector<int64_t> attributes) const {
+ir::Value Builder::emit(OpKind kind, ir::Values operands, ir::Type type,
+                        std::vector<int64_t> attributes) const {
   check_shape(type.shape);
-  ir::Op op{.kind = kind, .operands = std::move(operands), .attributes = std::move(attributes), .location = location_};
+  ir::Op op{.kind = kind,
+            .operands = std::move(operands),
+            .attributes = std::move(attributes),
+            .location = location_};
   return tracer_->emit(std::move(op), {std::move(type)}).front();
 }
 
@@ -57,7 +64,8 @@ ir::Value Builder::broadcast(ir::Value value, const Shape& shape) const {
   const ir::Type from = type(value);
   Shape padded = from.shape;
   if (padded.size() < shape.size()) padded.insert(padded.begin(), shape.size() - padded.size(), 1);
-  if (!std::ranges::equal(padded, shape, [](int64_t has, int64_t wants) { return has == wants || has == 1; })) {
+  if (!std::ranges::equal(padded, shape,
+                          [](int64_t has, int64_t wants) { return has == wants || has == 1; })) {
     refuse(absl::StrCat("shape ", to_string(from.shape), " does not broadcast to ", to_string(shape)));
   }
   if (padded == shape) return reshape(value, shape);
@@ -82,11 +90,13 @@ DType Builder::promote(std::initializer_list<Operand> operands) const {
   // The enumerators of the four arithmetic types stand in the order of promotion.
   DType dtype = i32;
   for (const Operand& operand : operands) {
-    if (!std::holds_alternative<int64_t>(operand.content())) dtype = std::max(dtype, widened(type(operand).dtype));
+    if (!std::holds_alternative<int64_t>(operand.content()))
+      dtype = std::max(dtype, widened(type(operand).dtype));
   }
   for (const Operand& operand : operands) {
     const auto* integer = std::get_if<int64_t>(&operand.content());
-    if (integer != nullptr && !(dtype == u32 ? std::in_range<uint32_t>(*integer) : std::in_range<int32_t>(*integer))) {
+    if (integer != nullptr &&
+        !(dtype == u32 ? std::in_range<uint32_t>(*integer) : std::in_range<int32_t>(*integer))) {
       dtype = std::max(dtype, i64);
     }
   }
@@ -121,14 +131,16 @@ void Builder::check_shape(const Shape& shape) const {
     if (extent < 1 || !std::has_single_bit(static_cast<uint64_t>(extent))) {
       refuse_shape("an extent that is not a power of two");
     }
-    if (extent > ir::kMaxTileElements / elements) refuse_shape(absl::StrCat("over ", ir::kMaxTileElements, " elements"));
+    if (extent > ir::kMaxTileElements / elements)
+      refuse_shape(absl::StrCat("over ", ir::kMaxTileElements, " elements"));
     elements *= extent;
   }
 }
 
 int Builder::axis(int axis, const Shape& shape) const {
   const int rank = static_cast<int>(shape.size());
-  if (axis < -rank || axis >= rank) refuse(absl::StrCat("a tile of shape ", to_string(shape), " has no axis ", axis));
+  if (axis < -rank || axis >= rank)
+    refuse(absl::StrCat("a tile of shape ", to_string(shape), " has no axis ", axis));
   return axis < 0 ? axis + rank : axis;
 }
 

@@ -23,7 +23,8 @@ class Builder {
   [[nodiscard]] ir::Type type(const Operand& operand) const;
   [[nodiscard]] Tile tile(ir::Value value) const { return tracer_->declare(value); }
 
-  ir::Value emit(ir::OpKind kind, ir::Values operands, ir::Type type, std::vector<int64_t> attributes = {}) const;
+  ir::Value emit(ir::OpKind kind, ir::Values operands, ir::Type type,
+                 std::vector<int64_t> attributes = {}) const;
   [[nodiscard]] ir::Value value(const Operand& operand) const { return value(operand, type(operand).dtype); }
   /// Converts, and then broadcasts.
   [[nodiscard]] ir::Value value(const Operand& operand, DType dtype) const;

@@ -37,12 +37,15 @@ Scalar instances(const Operand& count) {
 
 }  // namespace
 
-LoopBody::LoopBody(const Operand& begin, const Operand& end, int64_t step, int stages) : location_(end.location()) {
+LoopBody::LoopBody(const Operand& begin, const Operand& end, int64_t step, int stages)
+    : location_(end.location()) {
   const Builder build("range", location_);
   build.need_integer_scalar("the begin", begin);
   build.need_integer_scalar("the end", end);
-  if (step < 1 || step > ir::kMaxTileElements * 8) build.refuse(absl::StrCat("the step is ", step, ", needs to be from 1 to 2^23"));
-  if (stages < 0 || stages > kMaxStages) build.refuse(absl::StrCat("got ", stages, " stages, needs 0 to ", kMaxStages));
+  if (step < 1 || step > ir::kMaxTileElements * 8)
+    build.refuse(absl::StrCat("the step is ", step, ", needs to be from 1 to 2^23"));
+  if (stages < 0 || stages > kMaxStages)
+    build.refuse(absl::StrCat("got ", stages, " stages, needs 0 to ", kMaxStages));
   const DType dtype = build.promote({begin, end}) == i32 ? i32 : i64;
   ir::Op loop{.kind = OpKind::for_loop,
               .operands = {build.value(begin, dtype), build.value(end, dtype)},
@@ -56,7 +59,8 @@ LoopBody::LoopBody(const Scalar& count, const Scalar& bound, const Schedule& sch
   const Builder build("grid", location);
   build.need_integer_scalar("the count", count);
   build.need_integer_scalar("the bound", bound);
-  if (schedule.warps > kMaxWarps || schedule.warps < 1 || !std::has_single_bit(static_cast<unsigned>(schedule.warps))) {
+  if (schedule.warps > kMaxWarps || schedule.warps < 1 ||
+      !std::has_single_bit(static_cast<unsigned>(schedule.warps))) {
     build.refuse(absl::StrCat("got ", schedule.warps, " warps, needs a power of two up to ", kMaxWarps));
   }
   ir::Kernel& kernel = build.tracer().kernel();
@@ -94,7 +98,9 @@ Grid<std::array<Scalar, 2>> grid(const Operand& outer, const Operand& inner) {
 
 Grid<std::array<Scalar, 3>> grid(const Operand& outer, const Operand& middle, const Operand& inner) {
   const Scalar total = instances(outer) * instances(middle) * instances(inner);
-  const auto decode = [=](const Scalar& i) { return std::array{i / inner / middle, i / inner % middle, i % inner}; };
+  const auto decode = [=](const Scalar& i) {
+    return std::array{i / inner / middle, i / inner % middle, i % inner};
+  };
   return {total, total, decode, outer.location()};
 }
 
@@ -107,7 +113,9 @@ Grid<std::array<Scalar, 2>> tiles(const Operand& rows, int64_t row_extent, const
                                   int64_t column_extent) {
   const Scalar across = ceil_div(instances(columns), column_extent);
   const Scalar total = ceil_div(instances(rows), row_extent) * across;
-  const auto decode = [=](const Scalar& i) { return std::array{i / across * row_extent, i % across * column_extent}; };
+  const auto decode = [=](const Scalar& i) {
+    return std::array{i / across * row_extent, i % across * column_extent};
+  };
   return {total, total, decode, rows.location()};
 }
 
@@ -118,19 +126,23 @@ std::array<Scalar, 2> banded(const Scalar& number, const Scalar& rows, const Sca
   return {first + within % height, within / height};
 }
 
-void when(const Operand& condition, const std::function<void()>& then, const std::function<void()>& otherwise) {
+void when(const Operand& condition, const std::function<void()>& then,
+          const std::function<void()>& otherwise) {
   const Builder build("when", condition.location());
   Tracer& tracer = build.tracer();
-  tracer.open({.kind = OpKind::branch, .operands = {build.condition(condition)}, .location = build.location()}, {});
+  tracer.open(
+      {.kind = OpKind::branch, .operands = {build.condition(condition)}, .location = build.location()}, {});
   if (then) then();
   tracer.open_else();
   if (otherwise) otherwise();
   tracer.close();
 }
 
-void repeat_while(const std::function<Scalar()>& condition, const std::function<void()>& body, Location location) {
+void repeat_while(const std::function<Scalar()>& condition, const std::function<void()>& body,
+                  Location location) {
   const Builder build("repeat_while", location);
-  build.tracer().open({.kind = OpKind::while_loop, .operands = {build.condition(condition())}, .location = location}, {});
+  build.tracer().open(
+      {.kind = OpKind::while_loop, .operands = {build.condition(condition())}, .location = location}, {});
   body();
   build.tracer().close({build.condition(condition())});
 }

@@ -12,11 +12,14 @@ namespace {
 
 using ir::OpKind;
 
-bool needs_integers(OpKind kind) { return kind == OpKind::rem || (kind >= OpKind::bit_and && kind <= OpKind::shr); }
+bool needs_integers(OpKind kind) {
+  return kind == OpKind::rem || (kind >= OpKind::bit_and && kind <= OpKind::shr);
+}
 
 Tile unary(const char* name, OpKind kind, const Operand& x) {
   const Builder build(name, x.location());
-  const ir::Value value = build.value(x, kind == OpKind::neg || kind == OpKind::abs ? build.promote({x}) : f32);
+  const ir::Value value =
+      build.value(x, kind == OpKind::neg || kind == OpKind::abs ? build.promote({x}) : f32);
   return build.tile(build.emit(kind, {value}, build.type(value)));
 }
 
@@ -26,11 +29,13 @@ Tile binary(const char* name, OpKind kind, const Operand& a, const Operand& b) {
                        build.type(b).dtype == boolean;
   const ir::Type type{logical ? boolean : build.promote({a, b}), build.common_shape({a, b})};
   if (needs_integers(kind) && type.dtype == f32) {
-    build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)), ", needs integers"));
+    build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)),
+                              ", needs integers"));
   }
   const ir::Value left = build.value(a, type);
   const ir::Value right = build.value(b, type);
-  return build.tile(build.emit(kind, {left, right}, {ir::is_comparison(kind) ? boolean : type.dtype, type.shape}));
+  return build.tile(
+      build.emit(kind, {left, right}, {ir::is_comparison(kind) ? boolean : type.dtype, type.shape}));
 }
 
 /// An intermediate result, attributed to the author's line.
@@ -78,14 +83,17 @@ Tile where(const Operand& condition, const Operand& if_true, const Operand& if_f
   const DType first = build.type(if_true).dtype;
   const ir::Type type{first == build.type(if_false).dtype ? first : build.promote({if_true, if_false}),
                       build.common_shape({condition, if_true, if_false})};
-  return build.tile(build.emit(
-      OpKind::select,
-      {build.value(condition, {boolean, type.shape}), build.value(if_true, type), build.value(if_false, type)}, type));
+  return build.tile(build.emit(OpKind::select,
+                               {build.value(condition, {boolean, type.shape}), build.value(if_true, type),
+                                build.value(if_false, type)},
+                               type));
 }
 
 Tile minimum(const Operand& a, const Operand& b) { return binary("minimum", OpKind::min, a, b); }
 Tile maximum(const Operand& a, const Operand& b) { return binary("maximum", OpKind::max, a, b); }
-Tile clamp(const Operand& x, const Operand& low, const Operand& high) { return minimum(at(x, maximum(x, low)), high); }
+Tile clamp(const Operand& x, const Operand& low, const Operand& high) {
+  return minimum(at(x, maximum(x, low)), high);
+}
 Tile ceil_div(const Operand& a, const Operand& b) { return at(a, a + (b - 1)) / b; }
 
 Tile abs(const Operand& x) { return unary("abs", OpKind::abs, x); }
@@ -114,7 +122,8 @@ Tile dot(const Operand& a, const Operand& b, const Operand& accumulator) {
                               ", needs [M, K] and [K, N] of one float type"));
   }
   const ir::Type result{f32, {left.shape[0], right.shape[1]}};
-  return build.tile(build.emit(OpKind::dot, {build.value(a), build.value(b), build.value(accumulator, result)}, result));
+  return build.tile(
+      build.emit(OpKind::dot, {build.value(a), build.value(b), build.value(accumulator, result)}, result));
 }
 
 Tile lookup(const Operand& table, const Operand& indices) {

@@ -18,8 +18,9 @@ class Printer {
 
   std::string print() {
     const dsl::Schedule& schedule = kernel_->schedule;
-    text_ = absl::StrCat("kernel ", kernel_->name, " index=", to_string(kernel_->index_type), " warps=", schedule.warps,
-                         schedule.persistent ? " persistent" : "", schedule.ping_pong ? " ping_pong" : "", "\n");
+    text_ = absl::StrCat("kernel ", kernel_->name, " index=", to_string(kernel_->index_type),
+                         " warps=", schedule.warps, schedule.persistent ? " persistent" : "",
+                         schedule.ping_pong ? " ping_pong" : "", "\n");
     for (size_t i = 0; i < kernel_->parameters.size(); ++i) print(i, kernel_->parameters[i]);
     print(kernel_->body, "  ");
     return text_;
@@ -68,11 +69,13 @@ class Printer {
   [[nodiscard]] std::string constant(const Op& op) const {
     const Word word = op.attributes.front();
     if (!is_float(kernel_->type(op.result()).dtype)) return absl::StrCat(word);
-    return std::isnan(to_float(word)) ? absl::StrFormat("nan(%#x)", word) : absl::StrFormat("%.9g", to_float(word));
+    return std::isnan(to_float(word)) ? absl::StrFormat("nan(%#x)", word)
+                                      : absl::StrFormat("%.9g", to_float(word));
   }
 
   void print(const Op& op, const std::string& indent) {
-    absl::StrAppend(&text_, indent, declarations(op.results), op.results.empty() ? "" : " = ", to_string(op.kind));
+    absl::StrAppend(&text_, indent, declarations(op.results), op.results.empty() ? "" : " = ",
+                    to_string(op.kind));
     if (op.kind == OpKind::constant) {
       absl::StrAppend(&text_, " ", constant(op));
     } else if (!op.attributes.empty()) {
@@ -107,11 +110,12 @@ class Printer {
 
 std::string to_string(OpKind kind) {
   constexpr std::array kNames{
-      "constant", "argument", "size", "iota", "neg", "abs", "floor", "sqrt", "rsqrt", "reciprocal", "exp2", "log2",
-      "sin", "cos", "add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "shl", "shr", "eq", "ne",
-      "lt", "le", "select", "cast", "bitcast", "broadcast", "reshape", "transpose", "slice", "concat", "dot",
-      "lookup", "reduce", "scan", "load", "store", "atomic", "parallel", "for", "while", "branch", "send", "receive",
-      "fetch"};
+      "constant",   "argument", "size",  "iota",   "neg",    "abs",     "floor",     "sqrt",    "rsqrt",
+      "reciprocal", "exp2",     "log2",  "sin",    "cos",    "add",     "sub",       "mul",     "div",
+      "rem",        "min",      "max",   "and",    "or",     "xor",     "shl",       "shr",     "eq",
+      "ne",         "lt",       "le",    "select", "cast",   "bitcast", "broadcast", "reshape", "transpose",
+      "slice",      "concat",   "dot",   "lookup", "reduce", "scan",    "load",      "store",   "atomic",
+      "parallel",   "for",      "while", "branch", "send",   "receive", "fetch"};
   static_assert(kNames.size() == static_cast<size_t>(OpKind::fetch) + 1);
   return kNames.at(static_cast<size_t>(kind));
 }

@@ -13,7 +13,8 @@ namespace {
 
 using ir::OpKind;
 
-Tiles combine_along(OpKind kind, const Tiles& tiles, int axis, const TupleCombiner& combine, Location location) {
+Tiles combine_along(OpKind kind, const Tiles& tiles, int axis, const TupleCombiner& combine,
+                    Location location) {
   const Builder build(kind == OpKind::reduce ? "reduce" : "scan", location);
   if (tiles.empty()) build.refuse("there is no tile");
   std::vector<Operand> operands;
@@ -50,7 +51,9 @@ Tiles combine_along(OpKind kind, const Tiles& tiles, int axis, const TupleCombin
 }
 
 Tile combine_one(OpKind kind, const Operand& tile, int axis, const Combiner& combine) {
-  const auto on_tuples = [&](const Tiles& left, const Tiles& right) { return Tiles{combine(left[0], right[0])}; };
+  const auto on_tuples = [&](const Tiles& left, const Tiles& right) {
+    return Tiles{combine(left[0], right[0])};
+  };
   return combine_along(kind, {Tile(tile)}, axis, on_tuples, tile.location()).front();
 }
 

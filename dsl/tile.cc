@@ -29,7 +29,8 @@ ir::Value concatenate(const Builder& build, ir::Value first, ir::Value second, i
 
 ir::Type same_type(const Builder& build, const Operand& a, const Operand& b) {
   if (build.type(a) != build.type(b)) {
-    build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)), ", needs one type"));
+    build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)),
+                              ", needs one type"));
   }
   return build.type(a);
 }
@@ -114,7 +115,8 @@ Tile Tile::slice(int axis, int64_t start, int64_t extent, Location location) con
                               " need to fit, and to start at a multiple of their count"));
   }
   if (std::exchange(to[axis], extent) == extent) return {*this, location};
-  return build.tile(build.emit(OpKind::slice, {build.value({*this, location})}, {dtype(), to}, {axis, start}));
+  return build.tile(
+      build.emit(OpKind::slice, {build.value({*this, location})}, {dtype(), to}, {axis, start}));
 }
 
 Tile full(const Shape& shape, const Operand& value, DType dtype) {
@@ -140,8 +142,8 @@ Tile join(const Operand& even, const Operand& odd) {
   Shape shape = same_type(build, even, odd).shape;
   const Shape column{element_count(shape), 1};
   shape[build.axis(-1, shape)] *= 2;
-  const ir::Value pairs =
-      concatenate(build, build.reshape(build.value(even), column), build.reshape(build.value(odd), column), 1);
+  const ir::Value pairs = concatenate(build, build.reshape(build.value(even), column),
+                                      build.reshape(build.value(odd), column), 1);
   return build.tile(build.reshape(pairs, shape));
 }
 

@@ -36,7 +36,8 @@ Tracer::Tracer(std::vector<ir::Parameter> parameters, DType index_type)
 Tracer::~Tracer() { current_tracer = outer_; }
 
 Tracer& Tracer::current() {
-  if (current_tracer == nullptr) throw TraceError("tiles and views exist only inside a kernel: run it with launch");
+  if (current_tracer == nullptr)
+    throw TraceError("tiles and views exist only inside a kernel: run it with launch");
   return *current_tracer;
 }
 
@@ -47,12 +48,15 @@ void Tracer::abandon(Location loop) noexcept {
 bool Tracer::in_parallel_loop() const { return frames_.size() > 1 && frames_[1].op.kind == OpKind::parallel; }
 
 void Tracer::check_running() const {
-  if (abandoned_) fail(*abandoned_, "break, return or goto left this traced loop; use `when` inside it instead");
+  if (abandoned_)
+    fail(*abandoned_, "break, return or goto left this traced loop; use `when` inside it instead");
 }
 
 void Tracer::check_visible(Scope scope, Location location) const {
   if (scope.depth >= frames_.size() || frames_[scope.depth].identity != scope.identity) {
-    fail(location, "a value is used outside the loop or branch that made it; declare a variable before that and assign to it");
+    fail(location,
+         "a value is used outside the loop or branch that made it; declare a variable before that and assign "
+         "to it");
   }
   if (is_combiner(frames_.back().op.kind) && scope.depth + 1 != frames_.size()) {
     fail(location, "a combiner may use only its arguments and C++ numbers");
@@ -98,7 +102,8 @@ ir::Value Tracer::read(const Tile& tile, Location location) { return touch(tile,
 void Tracer::write(const Tile& tile, ir::Value value) {
   Variable& variable = touch(tile, last_location_);
   if (variable.scope.depth == 0 && in_parallel_loop()) {
-    fail(last_location_, "a variable from before the parallel loop is assigned in it, but its iterations carry nothing");
+    fail(last_location_,
+         "a variable from before the parallel loop is assigned in it, but its iterations carry nothing");
   }
   variable.value = value;
 }
@@ -205,7 +210,8 @@ ir::Kernel trace(std::vector<ir::Parameter> parameters, DType index_type, const 
 Scalar scalar_argument(int parameter) {
   Tracer& tracer = Tracer::current();
   const DType dtype = tracer.kernel().parameters.at(parameter).dtype;
-  return tracer.declare(tracer.emit({.kind = OpKind::argument, .attributes = {parameter}}, {{dtype}}).front());
+  return tracer.declare(
+      tracer.emit({.kind = OpKind::argument, .attributes = {parameter}}, {{dtype}}).front());
 }
 
 }  // namespace weft::dsl

@@ -47,22 +47,26 @@ class Verifier {
   }
 
   void counts(size_t operands, size_t results, size_t attributes) const {
-    need(op_->operands.size() == operands && op_->results.size() == results && op_->attributes.size() == attributes,
+    need(op_->operands.size() == operands && op_->results.size() == results &&
+             op_->attributes.size() == attributes,
          "wrong number of operands, results or attributes");
   }
 
   void define(Span values) {
     for (const Value value : values) {
-      need(value >= 0 && value < std::ssize(state_) && state_[value] == State::undefined, "a value is defined twice");
+      need(value >= 0 && value < std::ssize(state_) && state_[value] == State::undefined,
+           "a value is defined twice");
       need(type(value).rank() <= kMaxTileRank, "too many axes");
-      for (const uint64_t extent : type(value).shape) need(std::has_single_bit(extent), "an extent is no power of two");
+      for (const uint64_t extent : type(value).shape)
+        need(std::has_single_bit(extent), "an extent is no power of two");
       state_[value] = State::visible;
     }
   }
 
   void use(Span values) const {
     for (const Value value : values) {
-      need(value >= 0 && value < std::ssize(state_) && state_[value] == State::visible, "a value is out of scope");
+      need(value >= 0 && value < std::ssize(state_) && state_[value] == State::visible,
+           "a value is out of scope");
     }
   }
 
@@ -95,7 +99,8 @@ class Verifier {
       case OpKind::lookup:
         counts(2, 1, 0);
         return need(operand(0).rank() == 1 && operand(1).dtype == i32 &&
-                        result() == Type{operand(0).dtype, operand(1).shape}, "wrong types");
+                        result() == Type{operand(0).dtype, operand(1).shape},
+                    "wrong types");
       case OpKind::reduce:
       case OpKind::scan: return check_combiner();
       case OpKind::receive: return counts(0, 1, 1);
@@ -115,8 +120,9 @@ class Verifier {
     if (kind == OpKind::constant) return;
     need(static_cast<size_t>(op_->attributes[0]) < kernel_->parameters.size(), "no such parameter");
     const Parameter& parameter = kernel_->parameters[op_->attributes[0]];
-    need(kind == OpKind::size ? op_->attributes[1] < parameter.rank && result().dtype == kernel_->index_type
-                              : parameter.kind == Parameter::Kind::scalar && result().dtype == parameter.dtype,
+    need(kind == OpKind::size
+             ? op_->attributes[1] < parameter.rank && result().dtype == kernel_->index_type
+             : parameter.kind == Parameter::Kind::scalar && result().dtype == parameter.dtype,
          "does not match its parameter");
   }
 
@@ -132,15 +138,18 @@ class Verifier {
     if (kind == OpKind::select) {
       return need(from == boolean && operand(1) == result() && operand(2) == result(), "wrong types");
     }
-    need(operand(arity - 1).dtype == from && result().dtype == (is_comparison(kind) ? boolean : from), "types differ");
+    need(operand(arity - 1).dtype == from && result().dtype == (is_comparison(kind) ? boolean : from),
+         "types differ");
     const bool logic = kind >= OpKind::bit_and && kind <= OpKind::bit_xor;
     need(is_arithmetic(from) || (logic && from == boolean), "arithmetic on a narrow type");
     if (kind >= OpKind::floor && kind <= OpKind::cos) need(from == f32, "needs f32");
-    if (logic || kind == OpKind::shl || kind == OpKind::shr || kind == OpKind::rem) need(from != f32, "needs integers");
+    if (logic || kind == OpKind::shl || kind == OpKind::shr || kind == OpKind::rem)
+      need(from != f32, "needs integers");
   }
 
   void check_rearrangement() const {
-    need(op_->operands.size() == (op_->kind == OpKind::concat ? 2U : 1U) && op_->results.size() == 1, "wrong arity");
+    need(op_->operands.size() == (op_->kind == OpKind::concat ? 2U : 1U) && op_->results.size() == 1,
+         "wrong arity");
     need(operand(0).dtype == result().dtype, "types differ");
     const Shape& from = operand(0).shape;
     const Shape& to = result().shape;
@@ -157,7 +166,8 @@ class Verifier {
     } else {
       counts(1, 1, 2);
       const int64_t extent = expected.at(op_->attributes[0]) = to.at(op_->attributes[0]);
-      need(op_->attributes[1] % extent == 0 && op_->attributes[1] + extent <= from[op_->attributes[0]], "wrong start");
+      need(op_->attributes[1] % extent == 0 && op_->attributes[1] + extent <= from[op_->attributes[0]],
+           "wrong start");
     }
     need(to == expected, "wrong shape");
   }
@@ -166,8 +176,9 @@ class Verifier {
     counts(3, 1, 0);
     const Type& a = operand(0);
     const Type& b = operand(1);
-    need(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && a.dtype == b.dtype && is_float(a.dtype),
-         "operands do not match");
+    need(
+        a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && a.dtype == b.dtype && is_float(a.dtype),
+        "operands do not match");
     need(result() == Type{f32, {a.shape[0], b.shape[1]}} && operand(2) == result(), "wrong accumulator");
   }
 
@@ -183,9 +194,11 @@ class Verifier {
       const Type scalar{operand(i).dtype};
       need(operand(i).shape == operand(0).shape && type(op_->results[i]) == Type{scalar.dtype, shape} &&
                type(region.parameters[i]) == scalar && type(region.parameters[count + i]) == scalar &&
-               type(region.yields[i]) == scalar, "wrong types");
+               type(region.yields[i]) == scalar,
+           "wrong types");
     }
-    for (const Op& op : region.ops) need(op.kind == OpKind::constant || is_elementwise(op.kind), "not elementwise");
+    for (const Op& op : region.ops)
+      need(op.kind == OpKind::constant || is_elementwise(op.kind), "not elementwise");
   }
 
   void check_memory() const {
@@ -193,9 +206,11 @@ class Verifier {
     const Parameter& parameter = kernel_->parameter(*op_);
     const bool reads = op_->kind == OpKind::load || op_->kind == OpKind::send;
     const auto& dimensions = op_->access.dimensions;
-    counts(1 + 3 * dimensions.size(), reads ? 1 : 0, op_->kind == OpKind::atomic || op_->kind == OpKind::send ? 1 : 0);
+    counts(1 + 3 * dimensions.size(), reads ? 1 : 0,
+           op_->kind == OpKind::atomic || op_->kind == OpKind::send ? 1 : 0);
     need(std::ssize(dimensions) == parameter.rank, "wrong rank");
-    need(parameter.kind == Parameter::Kind::in_out || parameter.kind == (reads ? Parameter::Kind::in : Parameter::Kind::out),
+    need(parameter.kind == Parameter::Kind::in_out ||
+             parameter.kind == (reads ? Parameter::Kind::in : Parameter::Kind::out),
          "the parameter does not allow it");
     need(in_parallel_loop_ || parameter.kind == Parameter::Kind::in, "outside the parallel loop");
     const Type& tile = type(op_->accessed());
@@ -203,10 +218,12 @@ class Verifier {
     const Type index_scalar{kernel_->index_type};
     for (size_t d = 0; d < dimensions.size(); ++d) {
       const Type& index = type(op_->index(d));
-      need(type(op_->window_begin(d)) == index_scalar && type(op_->window_size(d)) == index_scalar, "wrong window");
+      need(type(op_->window_begin(d)) == index_scalar && type(op_->window_size(d)) == index_scalar,
+           "wrong window");
       need(dimensions[d].kind == Access::Kind::gather
                ? index.dtype == index_scalar.dtype && repeats_to(index.shape, tile.shape)
-               : index == index_scalar, "wrong index");
+               : index == index_scalar,
+           "wrong index");
       if (dimensions[d].kind == Access::Kind::span) {
         need(dimensions[d].axis >= 0 && dimensions[d].axis < tile.rank(), "no such axis");
       }
@@ -222,19 +239,23 @@ class Verifier {
     if (kind == OpKind::branch) {
       counts(1, results.size(), 0);
       return need(operand(0) == Type{boolean} && same_types(region.yields, results) &&
-                      same_types(op_->regions[1].yields, results), "wrong types");
+                      same_types(op_->regions[1].yields, results),
+                  "wrong types");
     }
     if (kind == OpKind::while_loop) {
       counts(1 + results.size(), results.size(), 0);
       return need(operand(0) == Type{boolean} && same_types(operands.subspan(1), results) &&
-                      same_types(region.parameters, results) && same_types(region.yields, operands), "wrong types");
+                      same_types(region.parameters, results) && same_types(region.yields, operands),
+                  "wrong types");
     }
     counts(2 + results.size(), results.size(), kind == OpKind::for_loop ? 2 : 0);
-    need(kind == OpKind::for_loop ? op_->attributes[0] > 0 : op_ == &kernel_->parallel_loop() && results.empty(),
+    need(kind == OpKind::for_loop ? op_->attributes[0] > 0
+                                  : op_ == &kernel_->parallel_loop() && results.empty(),
          "malformed");
     need(operand(0) == operand(1) && operand(0).rank() == 0 && is_integer(operand(0).dtype) &&
              same_types(region.parameters, operands.subspan(1)) && same_types(operands.subspan(2), results) &&
-             same_types(region.yields, results), "wrong types");
+             same_types(region.yields, results),
+         "wrong types");
   }
 
   const Kernel* kernel_;

@@ -24,7 +24,8 @@ class AccessBuilder : public Builder {
 
   [[nodiscard]] Tile to_index(const Operand& operand) const {
     const DType dtype = type(operand).dtype;
-    if (!is_integer(dtype)) refuse(absl::StrCat("an index is ", to_string(type(operand)), ", needs to be an integer"));
+    if (!is_integer(dtype))
+      refuse(absl::StrCat("an index is ", to_string(type(operand)), ", needs to be an integer"));
     if (dtype != i64 || index_type() == i64) return tile(value(operand, index_type()));
     // An index beyond 32 bits stays outside the view, where truncation could bring it back in.
     constexpr int64_t kFar = (int64_t{1} << 31) - (int64_t{1} << 23);
@@ -38,20 +39,24 @@ class AccessBuilder : public Builder {
 
   [[nodiscard]] Scalar window_size(size_t d) const {
     const ir::Value size = view_->dimensions_[d].size;
-    return tile(size >= 0 ? size : emit(OpKind::size, {}, {index_type()}, {view_->parameter_, static_cast<int64_t>(d)}));
+    return tile(size >= 0
+                    ? size
+                    : emit(OpKind::size, {}, {index_type()}, {view_->parameter_, static_cast<int64_t>(d)}));
   }
 
   /// Whether a matrix lies in memory column by column. It is then moved as its transpose, so that
   /// back ends see the contiguous dimension last.
   [[nodiscard]] bool is_column_major() const {
-    return view_->rank() == 2 && std::cmp_equal(view_->free_dimension(0, location()), +parameter_.unit_dimension);
+    return view_->rank() == 2 &&
+           std::cmp_equal(view_->free_dimension(0, location()), +parameter_.unit_dimension);
   }
 
   void address_tile(const Indices& origin, const Shape& shape, bool transposed) {
     check_count(origin);
     check_shape(shape);
     if (shape.size() != origin.size()) {
-      refuse(absl::StrCat("the tile has shape ", to_string(shape), ", the view has ", origin.size(), " dimensions"));
+      refuse(absl::StrCat("the tile has shape ", to_string(shape), ", the view has ", origin.size(),
+                          " dimensions"));
     }
     shape_ = transposed ? Shape{shape[1], shape[0]} : shape;
     add_dimensions([&](size_t d, int position) {
@@ -59,8 +64,8 @@ class AccessBuilder : public Builder {
       const Tile index = to_index(origin[position]);
       if (index.rank() == 0) return add(d, Kind::span, axis, index);
       if (element_count(index.shape()) != shape_[axis]) {
-        refuse(absl::StrCat("dimension ", position, " has indices of shape ", to_string(index.shape()), ", needs ",
-                            shape_[axis], " or a scalar"));
+        refuse(absl::StrCat("dimension ", position, " has indices of shape ", to_string(index.shape()),
+                            ", needs ", shape_[axis], " or a scalar"));
       }
       Shape along(shape_.size(), 1);
       along[axis] = shape_[axis];
@@ -84,7 +89,8 @@ class AccessBuilder : public Builder {
   }
 
   Tile load(const Operand& fill) {
-    if (type(fill).rank() > 0) refuse(absl::StrCat("the fill value is ", to_string(type(fill)), ", needs to be a scalar"));
+    if (type(fill).rank() > 0)
+      refuse(absl::StrCat("the fill value is ", to_string(type(fill)), ", needs to be a scalar"));
     if (parameter_.kind != ir::Parameter::Kind::in) need_parallel_loop();
     return tile(finish(OpKind::load, value(fill, parameter_.dtype), {{parameter_.dtype, shape_}}).front());
   }
@@ -118,7 +124,8 @@ class AccessBuilder : public Builder {
   using Tiles = std::vector<Tile>;
 
   void need_parallel_loop() const {
-    if (!tracer().in_parallel_loop()) refuse("a view that is written can be used only inside the parallel loop");
+    if (!tracer().in_parallel_loop())
+      refuse("a view that is written can be used only inside the parallel loop");
   }
 
   void check_count(const Indices& indices) const {

@@ -18,7 +18,8 @@ namespace jit {
 /// How a kernel's parameter of type P takes its argument. By default it is a compile-time constant.
 template <class P>
 struct Binding {
-  static_assert(std::equality_comparable<P>, "a kernel's constant needs operator==, to key its compiled code");
+  static_assert(std::equality_comparable<P>,
+                "a kernel's constant needs operator==, to key its compiled code");
   using Constant = P;
   static Constant bind(Call& /*call*/, P value) { return value; }
   static const P& trace(const Constant& constant) { return constant; }
@@ -80,7 +81,8 @@ struct Launcher {
 
   template <class... Arguments>
   static void launch(const Function& function, const Arguments&... arguments) {
-    static_assert(sizeof...(Arguments) == sizeof...(Bindings), "launch needs one argument for each parameter");
+    static_assert(sizeof...(Arguments) == sizeof...(Bindings),
+                  "launch needs one argument for each parameter");
     Call call;
     // Braces fix the order, in which the arguments are numbered.
     call.run(Key(function, std::tuple<typename Bindings::Constant...>{Bindings::bind(call, arguments)...}));
@@ -88,7 +90,8 @@ struct Launcher {
 };
 
 template <class Function, class... Parameters>
-Launcher<Function, Binding<std::remove_cvref_t<Parameters>>...> launcher_for(std::function<void(Parameters...)>);
+Launcher<Function, Binding<std::remove_cvref_t<Parameters>>...> launcher_for(
+    std::function<void(Parameters...)>);
 
 }  // namespace jit
 

@@ -9,7 +9,9 @@
 
 namespace weft::ops {
 
-std::string Check::message(std::string_view problem) const { return std::string(op_).append(": ").append(problem); }
+std::string Check::message(std::string_view problem) const {
+  return std::string(op_).append(": ").append(problem);
+}
 
 void Check::present(std::string_view name, const Tensor& tensor) {
   if (!tensor.defined()) throw ValueError(message(std::string(name) + " is absent"));
@@ -19,33 +21,37 @@ void Check::present(std::string_view name, const Tensor& tensor) {
     first_name_ = name;
   }
   if (device_ != &device) {
-    throw DeviceError(message(absl::StrCat(std::string(name), " is on ", device.id, ", needs to be on ", device_->id,
-                                           " with ", std::string(first_name_))));
+    throw DeviceError(message(absl::StrCat(std::string(name), " is on ", device.id, ", needs to be on ",
+                                           device_->id, " with ", std::string(first_name_))));
   }
 }
 
 void Check::shape(std::string_view name, const Tensor& tensor, const Shape& shape) {
   present(name, tensor);
-  if (std::ranges::equal(tensor.shape(), shape, [](int64_t got, int64_t need) { return need == kAny || got == need; })) {
+  if (std::ranges::equal(tensor.shape(), shape,
+                         [](int64_t got, int64_t need) { return need == kAny || got == need; })) {
     return;
   }
   const std::string needed = absl::StrJoin(shape, ", ", [](std::string* text, int64_t size) {
     absl::StrAppend(text, size == kAny ? "any" : absl::StrCat(size));
   });
-  throw ShapeError(message(absl::StrCat(std::string(name), " has shape ", to_string(tensor.shape()), ", needs [", needed, "]")));
+  throw ShapeError(message(
+      absl::StrCat(std::string(name), " has shape ", to_string(tensor.shape()), ", needs [", needed, "]")));
 }
 
 void Check::tensor(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype) {
   this->shape(name, tensor, shape);
   if (tensor.dtype() != dtype) {
-    throw DTypeError(message(absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs ", to_string(dtype))));
+    throw DTypeError(message(
+        absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs ", to_string(dtype))));
   }
 }
 
 void Check::floats(std::string_view name, const Tensor& tensor, const Shape& shape) {
   this->shape(name, tensor, shape);
   if (!is_float(tensor.dtype())) {
-    throw DTypeError(message(absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs f32, f16 or bf16")));
+    throw DTypeError(message(
+        absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs f32, f16 or bf16")));
   }
 }
 

@@ -83,7 +83,8 @@ void check_writes(Slots slots, const std::string& kernel) {
     const Tensor& written = *slots[i].tensor;
     for (int d = 0; d < written.rank(); ++d) {
       if (written.strides()[d] == 0 && written.shape()[d] > 1) {
-        throw ValueError(absl::StrCat(kernel, ": argument ", i, " is written but repeats its elements along dimension ", d));
+        throw ValueError(absl::StrCat(kernel, ": argument ", i,
+                                      " is written but repeats its elements along dimension ", d));
       }
     }
     for (size_t j = 0; j < slots.size(); ++j) {
@@ -120,7 +121,8 @@ void Call::run(const KernelKey& key) const {
   for (size_t i = 0; i < slots.size(); ++i) std::tie(parameters[i], storage[i]) = describe(slots[i], index);
   const auto arguments = std::span(storage).first(count_);
 
-  const CompiledKernel& kernel = find_or_compile(key, device.runtime(), std::span(parameters).first(count_), index);
+  const CompiledKernel& kernel =
+      find_or_compile(key, device.runtime(), std::span(parameters).first(count_), index);
   check_writes(slots, kernel.name);
   if (const int64_t bound = kernel.bound.evaluate(arguments); bound > 0) {
     kernel.executable->launch(arguments, bound, Stream::current(device).queue());

@@ -26,7 +26,8 @@ class HostQueue final : public Queue {
 };
 
 DeviceInfo with_memory_size(DeviceInfo info) {
-  info.memory_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  info.memory_bytes =
+      static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
   return info;
 }
 

@@ -78,8 +78,10 @@ const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
   if (const CompiledKernel* found = table.find(key, runtime, parameters, index_type)) return *found;
 
   std::vector<ir::Parameter> signature(parameters.begin(), parameters.end());
-  const CompiledKernel& kernel = table.compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
-  if (key.identity() != nullptr) table.remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
+  const CompiledKernel& kernel =
+      table.compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
+  if (key.identity() != nullptr)
+    table.remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
   return kernel;
 }
 

@@ -20,11 +20,14 @@ LaunchBound::LaunchBound(const ir::Kernel& kernel) {
     if (step_of.contains(value)) return step_of[value];
     const ir::Op& op = *definitions[value];
     if (op.kind > OpKind::size && !ir::is_elementwise(op.kind)) {
-      throw TraceError(absl::StrCat(loop.location.file_name(), ":", loop.location.line(),
-                                    ": the bound of a parallel loop may depend only on sizes and scalar arguments"));
+      throw TraceError(
+          absl::StrCat(loop.location.file_name(), ":", loop.location.line(),
+                       ": the bound of a parallel loop may depend only on sizes and scalar arguments"));
     }
-    Step step{op.kind, kernel.type(op.operands.empty() ? value : op.operands.back()).dtype,
-              kernel.type(value).dtype, {}};
+    Step step{op.kind,
+              kernel.type(op.operands.empty() ? value : op.operands.back()).dtype,
+              kernel.type(value).dtype,
+              {}};
     std::ranges::copy(op.attributes, step.inputs.begin());
     std::ranges::transform(op.operands, step.inputs.begin(), add);
     steps_.push_back(step);
@@ -42,7 +45,8 @@ int64_t LaunchBound::evaluate(std::span<const Argument> arguments) const {
       case OpKind::constant: words[i] = in[0]; break;
       case OpKind::argument: words[i] = arguments[in[0]].scalar; break;
       case OpKind::size: words[i] = arguments[in[0]].sizes[in[1]]; break;
-      default: words[i] = ir::evaluate(kind, operand_type, result_type, words[in[0]], words[in[1]], words[in[2]]);
+      default:
+        words[i] = ir::evaluate(kind, operand_type, result_type, words[in[0]], words[in[1]], words[in[2]]);
     }
   }
   return words.back();

@@ -27,7 +27,8 @@ void check_shape(const Shape& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (size < 0) throw ShapeError(absl::StrCat("shape ", to_string(shape), " has a negative size"));
-    if (size > kMaxElements / count) throw ShapeError(absl::StrCat("shape ", to_string(shape), " is too large"));
+    if (size > kMaxElements / count)
+      throw ShapeError(absl::StrCat("shape ", to_string(shape), " is too large"));
     count *= std::max<int64_t>(size, 1);
   }
 }
@@ -82,9 +83,7 @@ size_t Tensor::checked(int dimension) const {
   return dimension < 0 ? dimension + rank() : dimension;
 }
 
-int64_t Tensor::span() const {
-  return elements() == 0 ? 0 : reach_below(*this, INT64_MAX) / size_of(dtype_);
-}
+int64_t Tensor::span() const { return elements() == 0 ? 0 : reach_below(*this, INT64_MAX) / size_of(dtype_); }
 
 bool Tensor::is_contiguous() const {
   int64_t expected = 1;
@@ -154,8 +153,8 @@ Tensor Tensor::transposed(int first, int second) const {
 Tensor Tensor::slice(int dimension, int64_t begin, int64_t end) const {
   const size_t d = checked(dimension);
   if (begin < 0 || begin > end || end > shape_[d]) {
-    throw ShapeError(absl::StrCat("slice: [", begin, ", ", end, ") is outside dimension ", d, " of ",
-                                  to_string(shape_)));
+    throw ShapeError(
+        absl::StrCat("slice: [", begin, ", ", end, ") is outside dimension ", d, " of ", to_string(shape_)));
   }
   Tensor view = *this;
   view.shape_[d] = end - begin;
@@ -183,7 +182,8 @@ Tensor Tensor::unsqueeze(int dimension) const {
 Tensor Tensor::broadcast(const Shape& shape) const {
   check_shape(shape);
   const auto refuse = [&] {
-    return ShapeError(absl::StrCat("broadcast: ", to_string(shape_), " does not repeat to ", to_string(shape)));
+    return ShapeError(
+        absl::StrCat("broadcast: ", to_string(shape_), " does not repeat to ", to_string(shape)));
   };
   if (shape.size() < shape_.size()) throw refuse();
   Tensor view = *this;

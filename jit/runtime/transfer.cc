@@ -19,7 +19,8 @@ constexpr DType kHostType = std::is_same_v<T, float> ? f32 : i64;
 
 void convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    const ir::Word word = ir::read_element(static_cast<const std::byte*>(from) + i * size_of(from_type), from_type);
+    const ir::Word word =
+        ir::read_element(static_cast<const std::byte*>(from) + i * size_of(from_type), from_type);
     ir::write_element(static_cast<std::byte*>(to) + i * size_of(to_type), to_type,
                       ir::evaluate(ir::OpKind::cast, from_type, to_type, word));
   }
@@ -27,7 +28,8 @@ void convert(const void* from, DType from_type, void* to, DType to_type, size_t 
 
 template <class T>
 Tensor from_values(std::span<const T> values, Shape shape, DType dtype, Device device) {
-  if (dtype == kHostType<T>) return Tensor::from_bytes(std::as_bytes(values), std::move(shape), dtype, device);
+  if (dtype == kHostType<T>)
+    return Tensor::from_bytes(std::as_bytes(values), std::move(shape), dtype, device);
   std::vector<std::byte> bytes(values.size() * size_of(dtype));
   convert(values.data(), kHostType<T>, bytes.data(), dtype, values.size());
   return Tensor::from_bytes(bytes, std::move(shape), dtype, device);
@@ -69,7 +71,8 @@ Tensor Tensor::from_integers(std::span<const int64_t> values, Shape shape, DType
 
 void Tensor::upload(std::span<const std::byte> bytes) const {
   if (!is_contiguous()) {
-    throw ShapeError(absl::StrCat("upload: the tensor has strides ", to_string(strides_), ", needs to be contiguous"));
+    throw ShapeError(
+        absl::StrCat("upload: the tensor has strides ", to_string(strides_), ", needs to be contiguous"));
   }
   if (bytes.size() != this->bytes()) {
     throw ShapeError(absl::StrCat("upload: got ", bytes.size() / size_of(dtype_), " elements, shape ",

@@ -26,7 +26,7 @@ struct AttentionResult {
 AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale);
 
 /// Writes the gradients into `gradients`, which are shaped like `in`.
-void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result, const PackedLayout& layout,
-                        float scale, const Qkv& gradients);
+void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
+                        const PackedLayout& layout, float scale, const Qkv& gradients);
 
 }  // namespace weft::ops

@@ -28,9 +28,9 @@ struct FusedExpertsGradients {
   Tensor routing;  ///< f32 [T,k]
 };
 
-FusedExpertsGradients fused_experts_backward(const Tensor& dout, const Tensor& x, const ExpertWeights& weights,
-                                             const DispatchPlan& plan, const Tensor& routing,
-                                             const Tensor& preactivations, const Destination& dgate_up,
-                                             const Destination& ddown);
+FusedExpertsGradients fused_experts_backward(const Tensor& dout, const Tensor& x,
+                                             const ExpertWeights& weights, const DispatchPlan& plan,
+                                             const Tensor& routing, const Tensor& preactivations,
+                                             const Destination& dgate_up, const Destination& ddown);
 
 }  // namespace weft::ops

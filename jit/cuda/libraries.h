@@ -1,0 +1,40 @@
+// Opens NVIDIA's libraries at run time, so that one binary works with and without them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/runtime/device.h"
+
+namespace weft::jit::cuda {
+
+class SharedLibrary {
+ public:
+  /// Opens the file that the environment variable names, or else the first of `files` that the
+  /// loader, a CUDA toolkit or Weft's own data folder has.
+  SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files);
+
+  [[nodiscard]] const LibraryStatus& status() const { return status_; }
+
+  /// Throws a DeviceError that says how to get the library, if it or the symbol is missing.
+  template <class Function>
+  Function* find(const char* symbol) const {
+    return reinterpret_cast<Function*>(address_of(symbol));
+  }
+
+ private:
+  [[nodiscard]] void* address_of(const char* symbol) const;
+
+  void* handle_ = nullptr;
+  LibraryStatus status_;
+};
+
+const SharedLibrary& driver_library();
+const SharedLibrary& nvrtc_library();
+const SharedLibrary& nccl_library();
+
+/// An environment variable's value, or "".
+std::string environment(const char* name);
+
+}  // namespace weft::jit::cuda
