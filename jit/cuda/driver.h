@@ -78,11 +78,13 @@ struct Driver {
   Entry<Function, int, int> set_function_attribute = "cuFuncSetAttribute";
   Entry<int*, Function, int, size_t> resident_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
   /// Grid and block sizes in three dimensions each, then the bytes of shared memory.
-  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**, void**>
+  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**,
+        void**>
       launch = "cuLaunchKernel";
-  /// Element type, rank, address, sizes, strides, box, element steps, interleave, swizzle, L2 promotion, fill.
-  Entry<TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int, int,
-        int, int>
+  /// Element type, rank, address, sizes, strides, box, element steps, interleave, swizzle, L2 promotion,
+  /// fill.
+  Entry<TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*,
+        int, int, int, int>
       encode_tensor_map = "cuTensorMapEncodeTiled";
 };
 

@@ -26,8 +26,10 @@ std::vector<std::string> folders() {
 /// NVRTC opens its built-in functions by bare name, which fails in a folder that the loader does not search.
 void open_builtins_beside(const SharedLibrary& nvrtc) {
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(std::filesystem::path(nvrtc.status().path).parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with("libnvrtc-builtins.so.")) dlopen(entry.path().c_str(), RTLD_LAZY);
+  for (const auto& entry : std::filesystem::directory_iterator(
+           std::filesystem::path(nvrtc.status().path).parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with("libnvrtc-builtins.so."))
+      dlopen(entry.path().c_str(), RTLD_LAZY);
   }
 }
 
@@ -62,14 +64,18 @@ SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::
     if (handle_ == nullptr) status_.problem = absl::StrCat("found no ", absl::StrJoin(files, " or "));
   }
   const link_map* loaded = nullptr;
-  if (handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0) status_.path = loaded->l_name;
+  if (handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+    status_.path = loaded->l_name;
 }
 
 void* SharedLibrary::address_of(const char* symbol) const {
   void* address = handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
   if (address != nullptr) return address;
-  const std::string problem = handle_ == nullptr ? status_.problem : absl::StrCat(status_.path, " lacks ", symbol, ", and CUDA 12 or newer is needed");
-  throw DeviceError(absl::StrCat("no usable ", status_.name, ": ", problem, " (", status_.variable, " can name the file)"));
+  const std::string problem =
+      handle_ == nullptr ? status_.problem
+                         : absl::StrCat(status_.path, " lacks ", symbol, ", and CUDA 12 or newer is needed");
+  throw DeviceError(
+      absl::StrCat("no usable ", status_.name, ": ", problem, " (", status_.variable, " can name the file)"));
 }
 
 const SharedLibrary& driver_library() {
