@@ -1,0 +1,38 @@
+#include "weft/tests/support/backends.h"
+
+#include <array>
+
+#include "weft/jit/runtime/runtime.h"
+
+namespace weft::test {
+namespace {
+
+jit::Runtime& runtime_of(Backend backend) {
+  switch (backend) {
+    case Backend::cpu: return jit::cpu_runtime();
+    case Backend::cuda: return jit::cuda_runtime(0);
+    case Backend::cuda_portable: return jit::cuda_runtime(0, /*portable=*/true);
+    default: return jit::interpreter_runtime();
+  }
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& stream, Backend backend) {
+  constexpr std::array kNames{"interpreter", "cpu", "cuda", "cuda_portable", "sm_90a", "sm_80"};
+  return stream << kNames.at(static_cast<size_t>(backend));
+}
+
+void EveryBackend::SetUp() {
+  const bool needs_gpu = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
+  if (needs_gpu && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  runtime_ = &runtime_of(GetParam());
+  runtime_->allocator().poison(true);
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryBackend,
+                         testing::Values(Backend::interpreter, Backend::cpu, Backend::cuda,
+                                         Backend::cuda_portable),
+                         testing::PrintToStringParamName());
+
+}  // namespace weft::test
