@@ -1,0 +1,41 @@
+#include "weft/ops/attention/config.h"
+
+#include <algorithm>
+
+#include "weft/dsl/shape.h"
+
+namespace weft::ops {
+namespace {
+
+AttentionConfig hopper_config(AttentionPass pass, int64_t d) {
+  const dsl::Schedule schedule{.warps = 8, .persistent = true};
+  const int64_t step =
+      pass == AttentionPass::forward || (pass == AttentionPass::query_gradient && d <= 64) ? 128 : 64;
+  return {.own = 128, .step = step, .d = d, .stages = 4, .schedule = schedule};
+}
+
+AttentionConfig ampere_config(AttentionPass pass, int64_t d) {
+  return {.own = 64,
+          .step = pass == AttentionPass::forward || d <= 64 ? 64 : 32,
+          .d = d,
+          .schedule = {.warps = 4}};
+}
+
+/// For f32, which has no tensor cores, and for heads too wide for their registers.
+AttentionConfig small_config(int64_t d) {
+  return {.own = d <= 64 ? 32 : 16, .step = 16, .d = d, .schedule = {.warps = 4}};
+}
+
+AttentionConfig host_config(int64_t d) { return {.own = 32, .step = 32, .d = d}; }
+
+}  // namespace
+
+AttentionConfig attention_config(const DeviceInfo& device, AttentionPass pass, DType dtype,
+                                 int64_t head_size) {
+  const int64_t d = std::max<int64_t>(next_power_of_two(head_size), 16);
+  if (device.kind != DeviceKind::cuda) return host_config(d);
+  if (!is_half(dtype) || d > 128) return small_config(d);
+  return device.cuda_generation == 90 ? hopper_config(pass, d) : ampere_config(pass, d);
+}
+
+}  // namespace weft::ops

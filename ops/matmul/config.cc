@@ -1,0 +1,59 @@
+#include "weft/ops/matmul/config.h"
+
+#include <algorithm>
+
+#include "weft/dsl/shape.h"
+
+namespace weft::ops {
+namespace {
+
+/// The extent from `least` to `most` that covers `size` with the least waste.
+int64_t fit(int64_t size, int64_t least, int64_t most) {
+  return std::clamp(next_power_of_two(size), least, most);
+}
+
+GemmConfig hopper_config(const GemmProblem& problem) {
+  if (problem.kind == GemmKind::swiglu_backward) {
+    return {.m = 128,
+            .n = fit(problem.n, 64, 128),
+            .k = 64,
+            .band = 16,
+            .slice = 32,
+            .schedule = {.warps = 4, .ping_pong = true}};
+  }
+  const int64_t n = fit(problem.n, 64, 256);
+  return {.m = 128,
+          .n = n,
+          .k = 64,
+          .stages = n == 256 ? 4 : 6,
+          .band = 16,
+          .schedule = {.warps = 8, .persistent = true}};
+}
+
+GemmConfig ampere_config(const GemmProblem& problem) {
+  const int64_t widest = problem.kind == GemmKind::swiglu_backward ? 64 : 128;
+  return {.m = 128,
+          .n = fit(problem.n, 64, widest),
+          .k = 32,
+          .slice = 32,
+          .schedule = {.warps = 8, .persistent = true}};
+}
+
+/// True f32 has no tensor cores.
+GemmConfig fma_config() {
+  return {.m = 64, .n = 64, .k = 16, .stages = 3, .slice = 32, .schedule = {.warps = 4}};
+}
+
+GemmConfig host_config(const GemmProblem& problem) {
+  return {.m = 64, .n = fit(problem.n, 16, 128), .k = fit(problem.k, 32, 128), .band = 16, .slice = 128};
+}
+
+}  // namespace
+
+GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem) {
+  if (device.kind != DeviceKind::cuda) return host_config(problem);
+  if (!is_half(problem.dtype)) return fma_config();
+  return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
+}
+
+}  // namespace weft::ops

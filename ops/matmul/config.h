@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "weft/dsl/dtype.h"
+#include "weft/dsl/schedule.h"
+#include "weft/jit/runtime/device.h"
+
+namespace weft::ops {
+
+struct GemmConfig {
+  /// The tile: m × n of the result, k at a time.
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int stages = 4;
+  /// Row tiles that run side by side: see dsl::banded.
+  int64_t band = 8;
+  /// Columns that a heavy epilogue takes at a time.
+  int64_t slice = 64;
+  dsl::Schedule schedule;
+
+  bool operator==(const GemmConfig&) const = default;
+};
+
+enum class GemmKind : uint8_t {
+  dense,
+  grouped,          ///< Each group of rows has its own matrix.
+  outer_product,    ///< Each group of rows is a sum's range.
+  swiglu,           ///< Grouped, with gate and up in the two halves of the tile.
+  swiglu_backward,  ///< Grouped, with an epilogue that reads and writes several tiles.
+};
+
+/// The sizes of one product, or of a typical group's.
+struct GemmProblem {
+  GemmKind kind;
+  DType dtype;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+/// The default configuration. It depends on a token count only through a few coarse classes.
+GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem);
+
+}  // namespace weft::ops

@@ -1,0 +1,76 @@
+#include "weft/ops/matmul/grouped.h"
+
+#include "weft/jit/launch.h"
+#include "weft/ops/check.h"
+#include "weft/ops/matmul/tiling.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, const GemmConfig& c) {
+  for (auto [group, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
+    const GroupRows left(x, sources, rows);
+    const Tile at = left.index(m, c.m);
+    Tile acc = zeros({c.m, c.n});
+    for (Scalar k : range(0, x.size(1), c.k).pipelined(c.stages)) {
+      acc = dot(left.load({at, k}, {c.m, c.k}), w[group].load({k, n}, {c.k, c.n}), acc);
+    }
+    y.slice(rows).store({m, n}, acc);
+  }
+}
+
+void grouped_outer(In a, std::optional<In> sources, In b, In offsets, InOut out, bool accumulate,
+                   const GemmConfig& c) {
+  for (auto [group, m, n] : stack_tiles(out, c)) {
+    const Segment rows{offsets.at({group}), offsets.at({group + 1})};
+    const GroupRows left(a, sources, rows);
+    const In right = b.slice(rows);
+    Tile acc = zeros({c.m, c.n});
+    // Indices are read one step early, so that a gather never waits for them.
+    Tile at = left.index(0, c.k);
+    for (Scalar k : range(0, right.size(0), c.k).pipelined(c.stages)) {
+      const Tile next = left.index(k + c.k, c.k);
+      acc = dot(left.load({at, m}, {c.k, c.m}).transposed(), right.load({k, n}, {c.k, c.n}), acc);
+      at = next;
+    }
+    deposit(out[group], {m, n}, acc, accumulate);
+  }
+}
+
+void check_rows(Check& check, const char* name, const Tensor& matrix, const RowGroups& groups,
+                const Tensor& sources) {
+  check.floats(name, matrix, {sources.defined() ? Check::kAny : groups.rows(), Check::kAny});
+  check.present("groups", groups.offsets());
+  if (sources.defined()) check.tensor("sources", sources, {groups.rows()}, i32);
+}
+
+}  // namespace
+
+Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups, const Tensor& sources) {
+  Check check("grouped_matmul");
+  check_rows(check, "x", x, groups, sources);
+  check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());
+
+  const GemmConfig c = gemm_config(x.device().info(), {GemmKind::grouped, x.dtype(),
+                                                       groups.rows() / groups.count(), w.size(2), w.size(1)});
+  Tensor y = Tensor::empty({groups.rows(), w.size(2)}, x.dtype(), x.device());
+  launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), y, c);
+  return y;
+}
+
+void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& groups, const Destination& out,
+                           const Tensor& sources) {
+  Check check("grouped_outer_product");
+  check_rows(check, "a", a, groups, sources);
+  check.tensor("b", b, {groups.rows(), Check::kAny}, a.dtype());
+  if (!out.wanted()) return;
+  check.floats("out", out.tensor, {groups.count(), a.size(1), b.size(1)});
+
+  const GemmConfig c = gemm_config(a.device().info(), {GemmKind::outer_product, a.dtype(), a.size(1),
+                                                       b.size(1), groups.rows() / groups.count()});
+  launch(grouped_outer, a, sources, b, groups.offsets(), out.tensor, out.accumulate, c);
+}
+
+}  // namespace weft::ops

@@ -1,0 +1,44 @@
+#include "weft/ops/matmul/tiling.h"
+
+namespace weft::ops {
+
+using namespace dsl;
+
+Grid<StackTile> stack_tiles(const View& stack, const GemmConfig& c, Location location) {
+  const Scalar down = ceil_div(stack.size(1), c.m);
+  const Scalar across = ceil_div(stack.size(2), c.n);
+  const Scalar count = stack.size(0) * down * across;
+  const auto decode = [=](const Scalar& i) {
+    const auto [row, column] = banded(i % (down * across), down, across, c.band);
+    return StackTile{i / (down * across), row * c.m, column * c.n};
+  };
+  return Grid<StackTile>(count, count, decode, location).scheduled(c.schedule);
+}
+
+Grid<GroupTile> group_tiles(const In& list, const Scalar& columns, int64_t width, const GemmConfig& c,
+                            Location location) {
+  const Scalar down = list.at({0, 0});
+  const Scalar across = ceil_div(columns, width);
+  const auto decode = [=](const Scalar& i) {
+    const auto [row, column] = banded(i, down, across, c.band);
+    const In entry = list[row + 1];
+    return GroupTile{entry.at({0}), {entry.at({1}), entry.at({2})}, entry.at({3}), column * width};
+  };
+  return Grid<GroupTile>(down * across, (list.size(0) - 1) * across, decode, location).scheduled(c.schedule);
+}
+
+GroupRows::GroupRows(const In& matrix, const std::optional<In>& sources, const Segment& rows)
+    : view_(sources ? matrix : matrix.slice(rows)) {
+  if (sources) sources_ = sources->slice(rows);
+}
+
+Tile GroupRows::index(const Scalar& first, int64_t count) const {
+  // Past the group's end the index is -1, and that row loads as zeros.
+  return sources_ ? sources_->load({first}, {count}, -1) : first;
+}
+
+void deposit(const InOut& out, const Indices& origin, const Tile& tile, bool accumulate) {
+  out.store(origin, accumulate ? out.load(origin, tile.shape()) + tile : tile);
+}
+
+}  // namespace weft::ops

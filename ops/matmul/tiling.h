@@ -1,0 +1,55 @@
+// Pieces that the product kernels share.
+#pragma once
+
+#include <optional>
+
+#include "weft/dsl/kernel.h"
+#include "weft/ops/matmul/config.h"
+
+namespace weft::ops {
+
+/// A tile of matrix `index` of a stack, at row m and column n.
+struct StackTile {
+  dsl::Scalar index;
+  dsl::Scalar m;
+  dsl::Scalar n;
+};
+
+/// The c.m × c.n tiles of a stack of matrices, one matrix after the other.
+dsl::Grid<StackTile> stack_tiles(const dsl::View& stack, const GemmConfig& c,
+                                 dsl::Location location = dsl::Location::current());
+
+/// A tile at row m of a group's `rows`, and column n.
+struct GroupTile {
+  dsl::Scalar group;
+  dsl::Segment rows;
+  dsl::Scalar m;
+  dsl::Scalar n;
+};
+
+/// The tiles of c.m × `width` that cover every group's rows and `columns` columns. `list` is
+/// RowGroups::tile_list(c.m): its row 0 starts with the number of row tiles, and each further row
+/// holds one's group, the group's begin and end, and m.
+dsl::Grid<GroupTile> group_tiles(const dsl::In& list, const dsl::Scalar& columns, int64_t width,
+                                 const GemmConfig& c, dsl::Location location = dsl::Location::current());
+
+/// A group's rows of a matrix, which lie together or else are picked by `sources`.
+class GroupRows {
+ public:
+  GroupRows(const dsl::In& matrix, const std::optional<dsl::In>& sources, const dsl::Segment& rows);
+
+  /// What names `count` rows from `first` to `load`.
+  [[nodiscard]] dsl::Tile index(const dsl::Scalar& first, int64_t count) const;
+  [[nodiscard]] dsl::Tile load(const dsl::Indices& origin, const Shape& shape) const {
+    return view_.load(origin, shape);
+  }
+
+ private:
+  dsl::In view_;
+  std::optional<dsl::In> sources_;
+};
+
+/// Stores `tile`, or adds it to what is there.
+void deposit(const dsl::InOut& out, const dsl::Indices& origin, const dsl::Tile& tile, bool accumulate);
+
+}  // namespace weft::ops
