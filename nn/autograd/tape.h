@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "weft/nn/autograd/variable.h"
+
+namespace weft::nn {
+
+/// While a tape lives, the functions that this thread calls record their backward steps on it. Without
+/// one they save nothing.
+///
+///     Tape tape;
+///     const Variable y = linear(x, weight);
+///     y.gradient().add(dy);
+///     tape.backward();
+///
+/// A loss gives its inputs their gradients itself, since its fused kernel has them as soon as it has
+/// its value. So `backward` differentiates the sum of all losses that were computed under the tape.
+class Tape {
+ public:
+  Tape();
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape();
+
+  /// Runs the steps from the last to the first. Each is dropped once it has run, with all that it saved.
+  void backward();
+
+  /// Whether a function of `inputs` needs a backward step.
+  template <class... Variables>
+  static bool tracks(const Variables&... inputs) {
+    return recording() && (inputs.gradient().wanted() || ...);
+  }
+
+  /// Adds a step to the innermost tape.
+  static void record(std::function<void()> step);
+
+  /// The usual step: tracks `output`, and hands `step` its gradient if any reaches it.
+  template <class Step>
+  static Variable record(const Tensor& output, Step step) {
+    Variable result = Variable::tracked(output);
+    record([gradient = result.gradient(), step = std::move(step)] {
+      if (const Tensor dout = gradient.take(); dout.defined()) step(dout);
+    });
+    return result;
+  }
+
+ private:
+  static bool recording();
+
+  std::vector<std::function<void()>> steps_;
+  Tape* outer_;
+};
+
+}  // namespace weft::nn

@@ -1,0 +1,65 @@
+// The differentiable functions that models are made of. Each is one fused operator or a few, and one
+// step of the tape. Activations are [T,width], for T tokens.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "weft/nn/autograd/variable.h"
+#include "weft/ops/attention/packed_layout.h"
+#include "weft/ops/loss/cross_entropy.h"
+#include "weft/ops/moe/route.h"
+
+namespace weft::nn {
+
+/// The rows of `table` that `ids` names. The `padding` row gets no gradient from this look-up.
+Variable embedding(const Variable& table, const Tensor& ids, std::optional<int64_t> padding = {});
+
+/// x · weightᵀ
+Variable linear(const Variable& x, const Variable& weight);
+
+struct Normalized {
+  Variable out;
+  Variable sum;  ///< x + residual
+};
+
+/// Adds the residual, which may be absent, and normalizes the sum.
+Normalized rms_norm(const Variable& x, const Variable& residual, const Variable& weight, float epsilon);
+
+struct AttentionOptions {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  float norm_epsilon = 0;
+  float scale = 0;
+};
+
+/// Causal attention on one fused projection, whose columns are the heads of q, then k, then v. Each head
+/// of q and k is first normalized, and rotated by `rope_table`.
+Variable attention(const Variable& qkv, const Variable& q_norm, const Variable& k_norm,
+                   const Tensor& rope_table, const ops::PackedLayout& layout,
+                   const AttentionOptions& options);
+
+/// Asks routers for their balance loss. All tensors are absent if it is not wanted.
+struct BalanceLoss {
+  Tensor rows;   ///< i32 [B+1]: the boundaries of the batch's rows.
+  Tensor scale;  ///< f32, of one element: the weight of each router's `ops::Balance::loss_sum` in the whole
+                 ///< loss.
+  Tensor total;  ///< f32 []: each router adds that sum here, not scaled.
+};
+
+struct Routed {
+  Tensor ids;
+  Variable weights;
+};
+
+Routed route(const Variable& logits, const ops::RouteOptions& options, const BalanceLoss& balance = {});
+
+/// SwiGLU experts, with `gate_up` [E,2I,H] and `down` [E,H,I].
+Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down);
+
+/// f32 []: the summed cross entropy of the logits hidden · headᵀ. Under a tape, `scale` (f32, of one
+/// element) times that sum is a loss; without one, `scale` may be absent.
+Tensor cross_entropy(const Variable& hidden, const Variable& head, const Tensor& labels,
+                     const Tensor& scale = {}, const ops::CrossEntropyOptions& options = {});
+
+}  // namespace weft::nn

@@ -1,0 +1,119 @@
+#include "weft/nn/io/files.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <iconv.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "weft/dsl/error.h"
+
+namespace weft::nn {
+namespace {
+
+struct Close {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+
+std::unique_ptr<std::FILE, Close> open_to_read(const Path& path) {
+  std::unique_ptr<std::FILE, Close> file(std::fopen(path.c_str(), "rbe"));
+  if (file == nullptr) throw_file_error("read", path);
+  return file;
+}
+
+std::string from_utf16(std::string wide, const Path& path) {
+  std::string text(wide.size() * 2, '\0');
+  char* from = wide.data();
+  char* to = text.data();
+  size_t unread = wide.size();
+  size_t room = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (converter != reinterpret_cast<iconv_t>(-1)) {
+    iconv(converter, &from, &unread, &to, &room);
+    iconv_close(converter);
+  }
+  if (unread != 0) {
+    throw FileError(absl::StrCat(path.string(), " starts as UTF-16, but cannot be decoded at byte ",
+                                 wide.size() - unread, ": save it as UTF-8"));
+  }
+  text.resize(text.size() - room);
+  return text;
+}
+
+}  // namespace
+
+void throw_file_error(std::string_view action, const Path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  throw FileError(absl::StrCat("cannot ", std::string(action), " ", path.string(), ": ", cause));
+}
+
+std::string read_text(const Path& path) {
+  const auto file = open_to_read(path);
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (std::feof(file.get()) == 0) {
+    text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
+    if (std::ferror(file.get()) != 0) throw_file_error("read", path);
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(std::move(text), path);
+  if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) text.erase(0, kMark.size());
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  return text;
+}
+
+MappedFile::MappedFile(const Path& path) {
+  const auto file = open_to_read(path);
+  struct stat status{};
+  if (fstat(fileno(file.get()), &status) != 0) throw_file_error("read", path);
+  if (!S_ISREG(status.st_mode))
+    throw FileError("cannot read " + path.string() + ": it is not a regular file");
+  size_ = static_cast<size_t>(status.st_size);
+  if (size_ == 0) return;
+  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (address == MAP_FAILED) throw_file_error("map", path);
+  data_.reset(static_cast<std::byte*>(address), [size = size_](std::byte* data) { munmap(data, size); });
+}
+
+StagedFile::StagedFile(Path path)
+    : path_(std::move(path)),
+      staging_(absl::StrCat(path_.string(), ".partial-", getpid())),
+      file_(std::fopen(staging_.c_str(), "wbe")) {
+  if (file_ == nullptr) throw_file_error("write", path_);
+}
+
+StagedFile::~StagedFile() {
+  std::fclose(file_);
+  std::remove(staging_.c_str());
+}
+
+void StagedFile::write(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return;
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) throw_file_error("write", path_);
+}
+
+void StagedFile::commit() {
+  if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0 ||
+      std::rename(staging_.c_str(), path_.c_str()) != 0) {
+    throw_file_error("write", path_);
+  }
+}
+
+void write_text(const Path& path, std::string_view text) {
+  StagedFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+void create_folder(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw FileError("cannot create the folder " + path.string() + ": " + error.message());
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,59 @@
+// Reading and writing files. Every failure is a FileError that names the file and the cause.
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace weft::nn {
+
+using Path = std::filesystem::path;
+
+/// A text file as UTF-8 with "\n" for line ends, however it was saved: with a byte-order mark, with
+/// CRLF, or as UTF-16. It may be a pipe.
+std::string read_text(const Path& path);
+
+/// A file's bytes, read from disk when they are first touched.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::shared_ptr<const std::byte> data_;
+  size_t size_ = 0;
+};
+
+/// Writes beside `path` and renames, so that a reader finds the old file or the whole new one.
+class StagedFile {
+ public:
+  explicit StagedFile(Path path);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  /// Without a `commit`, leaves nothing behind.
+  ~StagedFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  Path path_;
+  Path staging_;
+  std::FILE* file_;
+};
+
+void write_text(const Path& path, std::string_view text);
+
+/// With its parents. It may exist already.
+void create_folder(const Path& path);
+
+/// Throws "cannot <action> <path>: <the meaning of errno>".
+[[noreturn]] void throw_file_error(std::string_view action, const Path& path);
+
+}  // namespace weft::nn

@@ -1,0 +1,145 @@
+#include "weft/nn/io/safetensors.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/io/json.h"
+
+namespace weft::nn {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the format is little-endian");
+
+struct Spelling {
+  DType dtype;
+  const char* name;
+};
+
+constexpr auto kSpellings = std::to_array<Spelling>({{boolean, "BOOL"},
+                                                     {u8, "U8"},
+                                                     {i8, "I8"},
+                                                     {i32, "I32"},
+                                                     {u32, "U32"},
+                                                     {i64, "I64"},
+                                                     {f16, "F16"},
+                                                     {bf16, "BF16"},
+                                                     {f32, "F32"}});
+
+DType read_dtype(const Json& field) {
+  const std::string name = field.string();
+  for (const Spelling& spelling : kSpellings) {
+    if (name == spelling.name) return spelling.dtype;
+  }
+  field.refuse("which Weft does not read: save the tensor as F32, BF16 or F16");
+}
+
+SafetensorsFile::Entry read_entry(const Json& entry, std::span<const std::byte> data) {
+  const DType dtype = read_dtype(entry["dtype"]);
+  const Shape shape = entry["shape"].integers();
+  if (shape.size() > Tensor::kMaxRank) {
+    entry["shape"].refuse(absl::StrCat("needs at most ", Tensor::kMaxRank, " dimensions"));
+  }
+  int64_t size = size_of(dtype);
+  for (const int64_t extent : shape) {
+    if (__builtin_mul_overflow(size, extent, &size)) entry["shape"].refuse("which is too large for any file");
+  }
+
+  const Json offsets = entry["data_offsets"];
+  const std::vector<int64_t> range = offsets.integers();
+  if (range.size() != 2 || range[1] - range[0] != size) {
+    offsets.refuse(
+        absl::StrCat("needs to span the ", size, " bytes of ", to_string(dtype), " ", to_string(shape)));
+  }
+  if (std::cmp_greater(range[1], data.size())) {
+    offsets.refuse(absl::StrCat("but the data ends at ", data.size(), ": the file is cut short"));
+  }
+  return {dtype, shape, data.subspan(range[0], size)};
+}
+
+void check_disjoint(const std::map<std::string, SafetensorsFile::Entry>& entries, const Path& path) {
+  std::vector<std::tuple<const std::byte*, size_t, const std::string*>> spans;
+  for (const auto& [name, entry] : entries) {
+    if (!entry.bytes.empty()) spans.emplace_back(entry.bytes.data(), entry.bytes.size(), &name);
+  }
+  std::ranges::sort(spans);
+  for (size_t i = 1; i < spans.size(); ++i) {
+    const auto& [begin, size, name] = spans[i - 1];
+    const auto& [next_begin, next_size, next_name] = spans[i];
+    if (begin + size > next_begin) {
+      throw FileError(absl::StrCat(path.string(), ": the tensors ", *name, " and ", *next_name, " overlap"));
+    }
+  }
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
+  const std::span<const std::byte> bytes = file_.bytes();
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (text.starts_with("version https://git-lfs")) {
+    throw FileError(path.string() +
+                    " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+  }
+  uint64_t header_size = 0;
+  if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
+  if (header_size == 0 || header_size > kMaxHeaderBytes || sizeof header_size + header_size > bytes.size()) {
+    throw FileError(absl::StrCat(path.string(), " is cut short, or is not a safetensors file: it has ",
+                                 bytes.size(), " bytes, and gives its header's length as ", header_size));
+  }
+  const Json header = Json::parse(text.substr(sizeof header_size, header_size), path.string());
+  const std::span<const std::byte> data = bytes.subspan(sizeof header_size + header_size);
+  for (const std::string& name : header.keys()) {
+    if (name != "__metadata__") entries_.emplace(name, read_entry(header[name], data));
+  }
+  check_disjoint(entries_, path);
+}
+
+const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) throw FileError(absl::StrCat(path_.string(), " has no tensor ", name));
+  return found->second;
+}
+
+Tensor SafetensorsFile::load(const std::string& name, Device device) const {
+  const Entry& stored = entry(name);
+  return Tensor::from_bytes(stored.bytes, stored.shape, stored.dtype, device);
+}
+
+void write_safetensors(const Path& path, std::vector<NamedTensor> tensors) {
+  // The format allows no gaps, so only this order keeps every tensor aligned.
+  std::ranges::stable_sort(tensors, std::greater{},
+                           [](const NamedTensor& named) { return size_of(named.tensor.dtype()); });
+
+  // transformers refuses a file that does not name a framework.
+  std::string header = R"({"__metadata__":{"format":"pt"})";
+  std::set<std::string_view> names;
+  size_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (!names.insert(name).second) throw ValueError("write_safetensors: two tensors are named " + name);
+    absl::StrAppend(&header, ",", Json::quote(name), R"(:{"dtype":")",
+                    std::ranges::find(kSpellings, tensor.dtype(), &Spelling::dtype)->name, R"(","shape":[)",
+                    absl::StrJoin(tensor.shape(), ","), R"(],"data_offsets":[)", offset, ",",
+                    offset + tensor.bytes(), "]}");
+    offset += tensor.bytes();
+  }
+  header += '}';
+  header.resize(round_up(std::ssize(header), 8), ' ');
+
+  StagedFile file(path);
+  const uint64_t header_size = header.size();
+  file.write(std::as_bytes(std::span(&header_size, 1)));
+  file.write(header);
+  for (const NamedTensor& named : tensors) file.write(named.tensor.to_bytes());
+  file.commit();
+}
+
+}  // namespace weft::nn

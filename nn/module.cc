@@ -1,0 +1,30 @@
+#include "weft/nn/module.h"
+
+#include <map>
+#include <set>
+
+namespace weft::nn {
+
+void Visitor::operator()(const std::string& name, Module& module) const {
+  module.members(Visitor(*function_, prefix_ + name + "."));
+}
+
+std::vector<Parameter> Module::trainable_parameters() {
+  std::vector<Parameter> found;
+  std::set<ParameterId> seen;
+  for_each_parameter([&](const std::string& /*name*/, const Parameter& parameter) {
+    if (parameter.trainable() && seen.insert(parameter.id()).second) found.push_back(parameter);
+  });
+  return found;
+}
+
+void Module::map_parameters(const std::function<Parameter(const std::string&, const Parameter&)>& convert) {
+  std::map<std::pair<ParameterId, bool>, Parameter> converted;
+  for_each_parameter([&](const std::string& name, Parameter& parameter) {
+    const auto [entry, is_new] = converted.try_emplace({parameter.id(), parameter.trainable()});
+    if (is_new) entry->second = convert(name, parameter);
+    parameter = entry->second;
+  });
+}
+
+}  // namespace weft::nn

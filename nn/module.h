@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/nn/parameter.h"
+
+namespace weft::nn {
+
+class Module;
+
+/// Calls a function on parameters, with dotted names such as "blocks.0.attention.qkv".
+class Visitor {
+ public:
+  using Function = std::function<void(const std::string& name, Parameter& parameter)>;
+
+  explicit Visitor(const Function& function, std::string prefix = "")
+      : function_(&function), prefix_(std::move(prefix)) {}
+
+  void operator()(const std::string& name, Parameter& parameter) const {
+    (*function_)(prefix_ + name, parameter);
+  }
+  void operator()(const std::string& name, Module& module) const;
+
+ private:
+  const Function* function_;
+  std::string prefix_;
+};
+
+/// Something that holds parameters. A copy is tied to the original.
+class Module {
+ public:
+  virtual ~Module() = default;
+
+  /// Hands each parameter and each inner module to `visit`, always in one order.
+  virtual void members(const Visitor& visit) = 0;
+
+  /// Visits every holder of a parameter, so a tied one more than once.
+  void for_each_parameter(const Visitor::Function& function) { members(Visitor(function)); }
+
+  /// Each tie once.
+  [[nodiscard]] std::vector<Parameter> trainable_parameters();
+
+  /// Replaces each parameter by what `convert` gives for it. That is called once for each (id, trainable),
+  /// with the first holder's name, so ties stay tied and frozen aliases stay apart.
+  void map_parameters(const std::function<Parameter(const std::string& name, const Parameter&)>& convert);
+};
+
+}  // namespace weft::nn
