@@ -1,0 +1,223 @@
+#include "weft/train/cli/arguments.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <limits>
+
+#include "weft/dsl/error.h"
+
+namespace weft::train {
+namespace {
+
+struct Range {
+  const char* type;
+  const char* words;
+  bool (*holds)(double);
+};
+
+constexpr double kLargest = std::numeric_limits<float>::max();
+constexpr double kLeast = std::numeric_limits<float>::min();
+
+constexpr bool is_whole(double x, double least, double most) {
+  return x >= least && x <= most && x == static_cast<double>(static_cast<int64_t>(x));
+}
+
+constexpr Range kSize{"N", "a whole number from 1 to 16777216",
+                      [](double x) { return is_whole(x, 1, nn::DecoderConfig::kMaxSize); }};
+constexpr Range kCount{"N", "a whole number from 1 to 2^53", [](double x) { return is_whole(x, 1, 0x1p53); }};
+constexpr Range kWhole{"N", "a whole number from 0 to 2^53", [](double x) { return is_whole(x, 0, 0x1p53); }};
+constexpr Range kPositive{"X", "a number above 0", [](double x) { return x >= kLeast && x <= kLargest; }};
+constexpr Range kWeight{"X", "a number from 0 up", [](double x) { return x >= 0 && x <= kLargest; }};
+constexpr Range kShare{"X", "a number from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
+constexpr Range kMass{"X", "a number above 0 and at most 1", [](double x) { return x > 0 && x <= 1; }};
+constexpr Range kBeta{"X", "two numbers from 0 to below 1, as in 0.9,0.95",
+                      [](double x) { return x >= 0 && x < 1 && static_cast<float>(x) < 1; }};
+
+/// Counts are read as reals too, so that 1e4 and 5.0 are steps, and 010 is ten.
+double read_number(const std::string& flag, const std::string& text, const Range& range) {
+  double value = 0;
+  if (absl::SimpleAtod(text, &value) && range.holds(value)) return value;
+  throw ValueError(absl::StrCat(flag, " is '", text, "', needs ", range.words));
+}
+
+/// When a flag comes twice the last one wins, so that a script's flags can be overridden.
+CLI::Option* add_text(CLI::App& command, const std::string& flag, const std::string& help,
+                      const std::function<void(const std::string&)>& store) {
+  return command.add_option_function<std::string>(flag, store, help)->take_last();
+}
+
+template <class T>
+CLI::Option* add_number(CLI::App& command, const std::string& flag, T& value, const Range& range,
+                        const std::string& help) {
+  const auto store = [flag, &value, &range](const std::string& text) {
+    value = read_number(flag, text, range);
+  };
+  CLI::Option* option = add_text(command, flag, help, store)->type_name(range.type);
+  if constexpr (std::is_arithmetic_v<T>) option->default_str(absl::StrCat(value));
+  return option;
+}
+
+CLI::Option* add_word(CLI::App& command, const std::string& flag, std::string& value, const std::string& type,
+                      const std::string& help) {
+  return add_text(command, flag, help, [&value](const std::string& text) { value = text; })
+      ->type_name(type)
+      ->default_str(value);
+}
+
+/// `choices` is as in "f32|bf16".
+void add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& choices,
+                const std::string& help) {
+  const auto store = [flag, choices, &value](const std::string& text) {
+    const std::vector<std::string> allowed = absl::StrSplit(choices, '|');
+    if (std::ranges::count(allowed, text) == 0)
+      throw ValueError(absl::StrCat(flag, " is '", text, "', needs one of ", choices));
+    value = text;
+  };
+  add_text(command, flag, help, store)->type_name(choices)->default_str(value);
+}
+
+CLI::Option* add_files(CLI::App& command, const std::string& flag, std::vector<nn::Path>& files,
+                       const std::string& help) {
+  const auto store = [&files](const CLI::results_t& names) {
+    files.assign(names.begin(), names.end());
+    return true;
+  };
+  return command.add_option(flag, store, help)->expected(1, -1)->allow_extra_args()->type_name("FILE");
+}
+
+void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_help) {
+  add_word(command, "--model", model.name, "MODEL",
+           "moe-tiny, moe-1.3b, a config.json, or a Hugging Face folder")
+      ->required();
+  add_word(command, "--device", model.device, "DEVICE", "auto, cpu, cuda, cuda:N or interpreter");
+  add_choice(command, "--dtype", model.dtype, "f32|bf16",
+             "Of weights and activations (bf16 on a GPU, else f32)");
+  add_number(command, "--seq", model.seq, kSize, seq_help + " (the model's)");
+  add_number(command, "--seed", model.seed, kWhole, "Of all that is drawn at random");
+}
+
+void add_data(CLI::App& command, DataArguments& data) {
+  add_files(command, "--data", data.files, "Text, or JSON Lines with `text`, or `input_ids` and `labels`")
+      ->required();
+  add_choice(command, "--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
+}
+
+void add_optimizer(CLI::App& command, TrainArguments& train) {
+  ops::AdamWOptions& rule = train.trainer.adamw.rule;
+  add_number(command, "--lr", train.learning_rate, kWeight,
+             "AdamW's peak learning rate (3e-3 for moe-tiny, else 3e-4)");
+  add_choice(command, "--schedule", train.schedule, "constant|cosine|linear",
+             "After warm-up; the last two end at a tenth");
+  add_number(command, "--warmup", train.warmup, kWhole, "Steps in which the rate rises to its peak");
+  const auto store_betas = [&rule](const std::string& text) {
+    const std::vector<std::string> parts = absl::StrSplit(text, ',');
+    if (parts.size() != 2) throw ValueError(absl::StrCat("--betas is '", text, "', needs ", kBeta.words));
+    rule.beta1 = read_number("the first of --betas", parts[0], kBeta);
+    rule.beta2 = read_number("the second of --betas", parts[1], kBeta);
+  };
+  add_text(command, "--betas", "Decay of AdamW's two moments", store_betas)
+      ->type_name("X,X")
+      ->default_str(absl::StrCat(rule.beta1, ",", rule.beta2));
+  add_number(command, "--eps", rule.epsilon, kPositive, "AdamW's epsilon");
+  add_number(command, "--weight-decay", rule.weight_decay, kWeight, "On matrices only");
+  add_number(command, "--clip", train.trainer.clip, kWeight,
+             "The largest global norm of the gradients; 0 clips nothing");
+}
+
+CLI::App* add_train(CLI::App& app, TrainArguments& train) {
+  CLI::App& command =
+      *app.add_subcommand("train", "Train a model, and write DIR/metrics.jsonl and DIR/model");
+  command.footer("Example: weft train --model moe-tiny --data book.txt --out runs/book");
+  add_model(command, train.model, "The most tokens in a row");
+  add_data(command, train.data);
+  const auto store_out = [&train](const std::string& text) {
+    if (text.empty()) throw ValueError("--out is empty, needs a folder's name");
+    train.out = text;
+  };
+  add_text(command, "--out", "The run's folder", store_out)->type_name("DIR")->required();
+  command.add_flag_callback(
+      "--overwrite", [&train] { train.overwrite = true; }, "Replace a run that DIR holds");
+  add_number(command, "--steps", train.steps, kCount, "Updates of the weights");
+  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for moe-tiny, else 8)");
+  add_number(command, "--micro-batch", train.data.micro_batch, kSize,
+             "Rows in the model at once (the most that fit)");
+  add_optimizer(command, train);
+  add_number(command, "--aux-loss", train.trainer.balance_weight, kWeight,
+             "Weight of the balance loss (the config's)");
+  add_number(command, "--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
+  CLI::Option* held_out =
+      add_files(command, "--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics");
+  add_number(command, "--eval-every", train.evaluate_every, kCount,
+             "Steps between evaluations (only after the last)")
+      ->needs(held_out);
+  return &command;
+}
+
+CLI::App* add_eval(CLI::App& app, EvalArguments& eval) {
+  CLI::App& command =
+      *app.add_subcommand("eval", "Print a model's loss and perplexity on some data, as JSON");
+  command.footer("Example: weft eval --model runs/book/model --data held-out.txt");
+  add_model(command, eval.model, "The most tokens in a row");
+  add_data(command, eval.data);
+  add_number(command, "--micro-batch,--batch", eval.data.micro_batch, kSize,
+             "Rows in the model at once (about 8192 tokens)");
+  return &command;
+}
+
+CLI::App* add_generate(CLI::App& app, GenerateArguments& generate) {
+  CLI::App& command = *app.add_subcommand("generate", "Print a prompt and the model's continuation of it");
+  command.footer("Example: weft generate --model runs/book/model --prompt 'Once upon a time'");
+  add_model(command, generate.model, "The most tokens to look back over");
+  add_word(command, "--prompt", generate.prompt, "TEXT", "The text to continue")->required();
+  GenerationOptions& options = generate.generation;
+  add_number(command, "--max-tokens", options.max_tokens, kWhole, "Fewer if the model gives an end token");
+  add_number(command, "--temperature", options.sampling.temperature, kWeight,
+             "0 takes the most probable token");
+  add_number(command, "--top-p", options.sampling.top_p, kMass,
+             "Draw only from the most probable tokens with this mass");
+  return &command;
+}
+
+}  // namespace
+
+Arguments parse_arguments(std::span<const std::string> words) {
+  CLI::App app("Weft trains Mixture-of-Experts language models.", "weft");
+  app.set_version_flag("--version", std::string("weft " WEFT_VERSION));
+  app.get_formatter()->column_width(36);
+  app.require_subcommand(0, 1);
+  TrainArguments train;
+  EvalArguments eval;
+  GenerateArguments generate;
+  const CLI::App* train_command = add_train(app, train);
+  const CLI::App* eval_command = add_eval(app, eval);
+  const CLI::App* generate_command = add_generate(app, generate);
+  const CLI::App* devices_command =
+      app.add_subcommand("devices", "List the devices and the CUDA libraries that Weft finds");
+
+  const std::string commands = "train, eval, generate or devices (see weft --help)";
+  const auto is_command = [&](const CLI::App* command) { return command->get_name() == words[0]; };
+  if (!words.empty() && !words[0].starts_with('-') &&
+      std::as_const(app).get_subcommands(is_command).empty()) {
+    throw ValueError(absl::StrCat("unknown command '", words[0], "': use ", commands));
+  }
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+  } catch (const CLI::CallForHelp&) {
+    return Help{app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return Help{absl::StrCat(version.what(), "\n")};
+  } catch (const CLI::ParseError& error) {
+    throw ValueError(absl::StrCat(error.what(), " (see --help)"));
+  }
+  if (train_command->parsed()) return train;
+  if (eval_command->parsed()) return eval;
+  if (generate_command->parsed()) return generate;
+  if (devices_command->parsed()) return DevicesArguments{};
+  throw ValueError("no command was given: use " + commands);
+}
+
+}  // namespace weft::train

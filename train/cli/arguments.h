@@ -1,0 +1,71 @@
+// The command line, as plain values. One that is absent takes its default from the model.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "weft/nn/io/files.h"
+#include "weft/train/generate.h"
+#include "weft/train/trainer.h"
+
+namespace weft::train {
+
+struct ModelArguments {
+  std::string name;
+  std::string device = "auto";
+  /// By default bf16 on a GPU, else f32.
+  std::string dtype;
+  std::optional<int64_t> seq;
+  uint64_t seed = 0;
+};
+
+struct DataArguments {
+  std::vector<nn::Path> files;
+  /// "u16" or "u32" for raw ids.
+  std::string token_type;
+  std::optional<int64_t> micro_batch;
+};
+
+struct TrainArguments {
+  ModelArguments model;
+  DataArguments data;
+  nn::Path out;
+  bool overwrite = false;
+  int64_t steps = 300;
+  std::optional<int64_t> batch;
+  std::optional<double> learning_rate;
+  std::string schedule = "cosine";
+  int64_t warmup = 20;
+  TrainerOptions trainer;
+  std::vector<nn::Path> held_out_files;
+  std::optional<int64_t> evaluate_every;
+};
+
+struct EvalArguments {
+  ModelArguments model;
+  DataArguments data;
+};
+
+struct GenerateArguments {
+  ModelArguments model;
+  std::string prompt;
+  GenerationOptions generation{.sampling = {.temperature = 0.8}};
+};
+
+struct DevicesArguments {};
+
+/// The answer to --help or --version.
+struct Help {
+  std::string text;
+};
+
+using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments>;
+
+/// `words` follow the program's name. A mistake is a ValueError of one line.
+Arguments parse_arguments(std::span<const std::string> words);
+
+}  // namespace weft::train

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <iosfwd>
+#include <span>
+#include <string>
+
+#include "weft/train/cli/arguments.h"
+
+namespace weft::train {
+
+struct Console {
+  std::ostream& results;
+  /// Progress, warnings and errors.
+  std::ostream& notes;
+  /// Whether a line of `notes` can be redrawn.
+  bool is_terminal = false;
+};
+
+/// The whole `weft` program. Gives its exit status: 2 for a user's mistake, and 1 for any other failure.
+int run_program(std::span<const std::string> words, const Console& console);
+
+void run(const TrainArguments& arguments, const Console& console);
+void run(const EvalArguments& arguments, const Console& console);
+void run(const GenerateArguments& arguments, const Console& console);
+void run(const DevicesArguments& arguments, const Console& console);
+
+}  // namespace weft::train

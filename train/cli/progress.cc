@@ -1,0 +1,46 @@
+#include "weft/train/cli/progress.h"
+
+#include <absl/strings/str_format.h>
+
+#include <cmath>
+#include <ostream>
+
+namespace weft::train {
+
+Progress::~Progress() {
+  if (line_is_open_) console_->notes << '\n';
+}
+
+void Progress::update(const StepMetrics& metrics) {
+  seconds_ += metrics.seconds;
+  targets_ += metrics.result.targets;
+  ++steps_done_;
+  const bool stays = metrics.step == steps_ || metrics.held_out_loss.has_value();
+  if (metrics.step > 1 && !stays && seconds_ < (console_->is_terminal ? 0.5 : 5)) return;
+
+  std::string line = absl::StrFormat("step %d/%d  loss %.4f", metrics.step, steps_, metrics.result.loss);
+  if (metrics.held_out_loss) absl::StrAppendFormat(&line, "  held-out %.4f", *metrics.held_out_loss);
+  if (metrics.step == 1) {
+    // It says nothing about the speed of the others.
+    absl::StrAppendFormat(&line, "  %.1f s, with compiling", seconds_);
+  } else {
+    const double left =
+        seconds_ / static_cast<double>(steps_done_) * static_cast<double>(steps_ - metrics.step);
+    absl::StrAppendFormat(&line, "  %.0f tokens/s  %s left", static_cast<double>(targets_) / seconds_,
+                          format_duration(left));
+  }
+  line_is_open_ = console_->is_terminal && !stays;
+  console_->notes << (console_->is_terminal ? "\r\x1B[K" : "") << line << (line_is_open_ ? "" : "\n")
+                  << std::flush;
+  seconds_ = 0;
+  targets_ = steps_done_ = 0;
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return absl::StrFormat("%ds", whole);
+  if (whole < 3600) return absl::StrFormat("%dm%02ds", whole / 60, whole % 60);
+  return absl::StrFormat("%dh%02dm", whole / 3600, whole / 60 % 60);
+}
+
+}  // namespace weft::train

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/train/cli/commands.h"
+#include "weft/train/data/packing.h"
+#include "weft/train/data/tokenizer.h"
+#include "weft/train/model_source.h"
+
+namespace weft::train {
+
+/// What every command that runs a model starts with: the model's source, its tokenizer and its device.
+///
+/// Warnings wait until the model is loaded, which commands do after reading their files. So a mistake in
+/// those is the only line that the user sees.
+class Setup {
+ public:
+  Setup(const ModelArguments& arguments, const Console& console);
+
+  [[nodiscard]] const ModelSource& source() const { return source_; }
+  [[nodiscard]] int64_t seq() const { return source_.recipe.seq; }
+
+  /// Throws if the files have no target at all.
+  PackedRows read(std::span<const nn::Path> files, const std::string& token_type);
+  std::vector<int32_t> encode(const std::string& text, const std::string& origin);
+
+  [[nodiscard]] const nn::Placement& placement() const { return placement_; }
+  /// Loads the model, and then gives the warnings.
+  [[nodiscard]] nn::Decoder load() const;
+  /// The same, with one more if the weights are random.
+  [[nodiscard]] nn::Decoder load_for_inference() const;
+
+  /// Writes the model and its tokenizer.
+  void save(const nn::Decoder& model, const nn::Path& folder) const;
+
+ private:
+  nn::Placement place(const ModelArguments& arguments);
+
+  std::ostream* notes_;
+  uint64_t seed_;
+  ModelSource source_;
+  Tokenizer tokenizer_;
+  bool uses_text_ = false;
+  std::string why_no_gpu_;
+  nn::Placement placement_;
+};
+
+}  // namespace weft::train

@@ -1,0 +1,44 @@
+#include "weft/train/data/batch.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <span>
+
+#include "weft/dsl/error.h"
+#include "weft/train/data/corpus.h"
+
+namespace weft::train {
+
+int64_t Batch::targets() const { return std::ssize(labels) - std::ranges::count(labels, kIgnored); }
+
+MicroBatch::MicroBatch(const Batch& batch, int64_t begin, int64_t end, Device device) {
+  if (begin < 0 || begin > end || end > batch.row_count()) {
+    throw ValueError(
+        absl::StrCat("MicroBatch: rows ", begin, " to ", end, " of a batch with ", batch.row_count()));
+  }
+  if (batch.labels.size() != batch.ids.size() || batch.rows.front() != 0 ||
+      batch.rows.back() != batch.tokens() || !std::ranges::is_sorted(batch.rows)) {
+    throw ShapeError(absl::StrCat("MicroBatch: the batch has ", batch.tokens(), " ids, ", batch.labels.size(),
+                                  " labels and the row boundaries ", to_string(batch.rows)));
+  }
+  const int64_t first = batch.rows[begin];
+  const int64_t tokens = batch.rows[end] - first;
+  const auto upload = [&](std::span<const int32_t> values) {
+    return Tensor::from_bytes(std::as_bytes(values.subspan(first, tokens)), {tokens}, i32, device);
+  };
+  const auto inside = [&](const std::vector<int64_t>& boundaries) {
+    std::vector<int64_t> kept;
+    for (const int64_t boundary : boundaries) {
+      if (boundary >= first && boundary <= first + tokens) kept.push_back(boundary - first);
+    }
+    return kept;
+  };
+  ids = upload(batch.ids);
+  labels = upload(batch.labels);
+  const std::vector<int64_t> own_rows = inside(batch.rows);
+  rows = Tensor::from_integers(own_rows, {std::ssize(own_rows)}, i32, device);
+  layout = ops::PackedLayout(inside(batch.documents), device);
+}
+
+}  // namespace weft::train

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "weft/jit/runtime/tensor.h"
+#include "weft/ops/attention/packed_layout.h"
+
+namespace weft::train {
+
+/// Rows of documents as one sequence of tokens on the host, with no padding.
+struct Batch {
+  std::vector<int32_t> ids;
+  /// Already shifted: labels[t] is what should follow ids[t], or `kIgnored`.
+  std::vector<int32_t> labels;
+  /// Boundaries, from 0 to the token count. A row's are also a document's.
+  std::vector<int64_t> documents{0};
+  std::vector<int64_t> rows{0};
+
+  [[nodiscard]] int64_t tokens() const { return std::ssize(ids); }
+  [[nodiscard]] int64_t row_count() const { return std::ssize(rows) - 1; }
+  /// The labels that count.
+  [[nodiscard]] int64_t targets() const;
+};
+
+/// Some rows of a batch, on a device.
+struct MicroBatch {
+  /// Uploads the rows [begin, end).
+  MicroBatch(const Batch& batch, int64_t begin, int64_t end, Device device);
+
+  Tensor ids;
+  Tensor labels;
+  Tensor rows;
+  ops::PackedLayout layout;
+};
+
+}  // namespace weft::train

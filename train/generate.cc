@@ -1,0 +1,71 @@
+#include "weft/train/generate.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "weft/dsl/error.h"
+
+namespace weft::train {
+namespace {
+
+std::vector<float> next_logits(nn::Decoder& model, std::span<const int32_t> context) {
+  const int64_t length = std::ssize(context);
+  const Tensor ids = Tensor::from_bytes(std::as_bytes(context), {length}, i32, model.device());
+  const Tensor hidden = model.forward(ids, ops::PackedLayout({0, length}, model.device())).value();
+  return nn::linear(nn::Variable(hidden.slice(0, length - 1, length)), model.head).value().to_floats();
+}
+
+}  // namespace
+
+Sampler::Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {
+  if (!(options.temperature >= 0 && options.top_p > 0 && options.top_p <= 1)) {
+    throw ValueError(absl::StrCat("Sampler: got temperature ", options.temperature, " and top_p ",
+                                  options.top_p, ", needs temperature >= 0 and 0 < top_p <= 1"));
+  }
+}
+
+int32_t Sampler::draw(std::span<const float> logits) {
+  const auto best = std::ranges::max_element(logits);
+  if (best == logits.end() || !std::isfinite(*best) ||
+      std::ranges::any_of(logits, [](float x) { return std::isnan(x); })) {
+    throw ValueError("the model's logits are not finite: its weights may hold a NaN or an infinity");
+  }
+  if (options_.temperature == 0) return static_cast<int32_t>(best - logits.begin());
+
+  std::vector<int32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int32_t id) { return logits[id]; });
+  std::vector<double> cumulative;
+  double total = 0;
+  for (const int32_t id : order)
+    cumulative.push_back(total += std::exp((logits[id] - *best) / options_.temperature));
+
+  const double kept = *std::ranges::lower_bound(cumulative, options_.top_p * total);
+  const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
+  return order[std::ranges::lower_bound(cumulative, uniform * kept) - cumulative.begin()];
+}
+
+void generate(nn::Decoder& model, std::vector<int32_t> tokens, const GenerationOptions& options,
+              const std::function<void(int32_t)>& emit) {
+  if (tokens.empty()) throw ValueError("the prompt is empty: the model needs a token to continue from");
+  if (options.context < 1)
+    throw ValueError(absl::StrCat("generate: context is ", options.context, ", needs at least 1"));
+  const auto is_end = [&](int64_t id) { return std::ranges::count(model.config().end_tokens, id) > 0; };
+  Sampler sampler(options.sampling);
+  for (int64_t made = 0; made < options.max_tokens; ++made) {
+    std::vector<float> logits =
+        next_logits(model, std::span(tokens).last(std::min(options.context, std::ssize(tokens))));
+    for (int64_t id = options.id_limit; id > 0 && id < std::ssize(logits); ++id) {
+      if (!is_end(id)) logits[id] = -std::numeric_limits<float>::infinity();
+    }
+    tokens.push_back(sampler.draw(logits));
+    if (is_end(tokens.back())) return;
+    emit(tokens.back());
+  }
+}
+
+}  // namespace weft::train

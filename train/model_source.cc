@@ -1,0 +1,95 @@
+#include "weft/train/model_source.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/models/family.h"
+#include "weft/nn/models/pretrained.h"
+#include "weft/train/memory.h"
+
+namespace weft::train {
+namespace {
+
+constexpr const char* kSeqField = "weft_seq";
+
+struct Preset {
+  const char* name;
+  const char* sizes;
+  Recipe recipe;
+};
+
+constexpr const char* kPresetCommon = R"(
+    "model_type": "qwen3_moe", "norm_topk_prob": true, "tie_word_embeddings": true, "rms_norm_eps": 1e-6,
+    "rope_theta": 10000.0, "initializer_range": 0.02, "router_aux_loss_coef": 0.01)";
+
+constexpr auto kPresets = std::to_array<Preset>({
+    {"moe-tiny",
+     R"(
+        "vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 4, "max_position_embeddings": 1024,
+        "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
+        "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128)",
+     {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
+    {"moe-1.3b",
+     R"(
+        "vocab_size": 49152, "hidden_size": 1024, "num_hidden_layers": 24, "max_position_embeddings": 4096,
+        "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 64,
+        "num_experts": 32, "num_experts_per_tok": 8, "moe_intermediate_size": 512)",
+     {.batch = 8, .seq = 2048, .learning_rate = 3e-4}},
+});
+
+}  // namespace
+
+ModelSource ModelSource::open(const std::string& name) {
+  std::string presets;
+  for (const Preset& preset : kPresets) {
+    if (name == preset.name) {
+      const std::string text = absl::StrCat("{", kPresetCommon, ",", preset.sizes, "}");
+      return {nn::read_config(nn::Json::parse(text, name)), preset.recipe};
+    }
+    absl::StrAppend(&presets, presets.empty() ? "" : ", ", preset.name);
+  }
+
+  const nn::Path path = name;
+  std::error_code error;
+  if (!std::filesystem::exists(path, error) && !error) {
+    throw FileError(absl::StrCat("there is no model '", name, "': give a preset (", presets,
+                                 "), a config.json, or a folder on this machine"));
+  }
+  ModelSource source;
+  if (std::filesystem::is_directory(path, error)) {
+    if (!std::filesystem::exists(path / "config.json", error) &&
+        std::filesystem::exists(path / "model", error)) {
+      throw FileError(
+          absl::StrCat(name, " has no config.json: a run's model is in ", (path / "model").string()));
+    }
+    source.folder = path;
+  } else if (path.extension() == ".safetensors") {
+    throw FileError(name + " holds only weights: give the folder that has it and its config.json");
+  }
+  source.config = nn::read_config(nn::Json::read(source.folder.empty() ? path : path / "config.json"));
+  const nn::Json seq = source.config.source[kSeqField];
+  source.recipe.seq =
+      seq.present() ? nn::read_size(seq) : std::min(source.recipe.seq, source.config.max_positions);
+  return source;
+}
+
+nn::Decoder ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
+  require_room("the model's weights", config.parameter_count() * size_of(placement.dtype), placement.device);
+  nn::Decoder model(config, placement);
+  if (folder.empty()) {
+    model.initialize(seed);
+  } else {
+    nn::load_weights(model, folder);
+  }
+  return model;
+}
+
+void ModelSource::set_seq(int64_t seq) {
+  recipe.seq = seq;
+  config.source = config.source.with(kSeqField, std::to_string(seq));
+}
+
+}  // namespace weft::train
