@@ -1,6 +1,7 @@
 #include "weft/ops/check.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -53,6 +54,32 @@ void Check::floats(std::string_view name, const Tensor& tensor, const Shape& sha
     throw DTypeError(message(
         absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs f32, f16 or bf16")));
   }
+}
+
+Tensor Check::number(std::string_view name, const Tensor& tensor) {
+  this->tensor(name, tensor, Shape(tensor.rank(), 1), f32);
+  return tensor.reshape({1});
+}
+
+Tensor Check::flat(std::string_view name, const Tensor& tensor) {
+  present(name, tensor);
+  if (!tensor.is_contiguous()) {
+    throw ShapeError(
+        message(absl::StrCat(std::string(name), " has shape ", to_string(tensor.shape()), " with strides ",
+                             to_string(tensor.strides()), ", needs to be contiguous")));
+  }
+  return tensor.reshape({tensor.elements()});
+}
+
+void Check::positive(std::string_view name, double value) const {
+  if (value > 0) return;
+  throw ValueError(message(absl::StrCat(std::string(name), " is ", value, ", needs to be positive")));
+}
+
+void Check::within(std::string_view name, double value, double lowest, double highest) const {
+  if (value >= lowest && value <= highest) return;
+  throw ValueError(message(
+      absl::StrFormat("%s is %g, needs to be from %.8g to %.8g", std::string(name), value, lowest, highest)));
 }
 
 }  // namespace weft::ops

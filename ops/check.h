@@ -24,6 +24,15 @@ class Check {
   void present(std::string_view name, const Tensor& tensor);
   void shape(std::string_view name, const Tensor& tensor, const Shape& shape);
 
+  /// An f32 tensor of one element. Gives it as [1].
+  [[nodiscard]] Tensor number(std::string_view name, const Tensor& tensor);
+  /// A contiguous tensor. Gives it with one dimension.
+  [[nodiscard]] Tensor flat(std::string_view name, const Tensor& tensor);
+
+  /// Options. A NaN fails both.
+  void positive(std::string_view name, double value) const;
+  void within(std::string_view name, double value, double lowest, double highest) const;
+
   /// "op: problem", for an error that the operator throws itself.
   [[nodiscard]] std::string message(std::string_view problem) const;
 

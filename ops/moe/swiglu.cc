@@ -1,0 +1,57 @@
+#include "weft/ops/moe/swiglu.h"
+
+#include <optional>
+
+#include "weft/ops/check.h"
+#include "weft/ops/elementwise/blocks.h"
+#include "weft/ops/moe/swiglu_math.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+void swiglu_kernel(const Out& out, const In& gate, const In& up, const Shape& tile) {
+  for (const Indices at : element_tiles(out, tile))
+    out.store(at, swiglu(gate.load(at, tile), up.load(at, tile)));
+}
+
+void swiglu_backward_kernel(const In& dy, const In& gate, const In& up, const std::optional<Out>& dgate,
+                            const std::optional<Out>& dup, const Shape& tile) {
+  for (const Indices at : element_tiles(dy, tile)) {
+    const Pair gradients = swiglu_gradient(gate.load(at, tile), up.load(at, tile), dy.load(at, tile));
+    if (dgate) dgate->store(at, gradients.first);
+    if (dup) dup->store(at, gradients.second);
+  }
+}
+
+}  // namespace
+
+Tensor swiglu(const Tensor& gate, const Tensor& up) {
+  Check check("swiglu");
+  check.floats("gate", gate, gate.shape());
+  check.tensor("up", up, gate.shape(), gate.dtype());
+  Tensor out = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
+  for (const auto& [views, tile] : element_blocks({out, gate, up})) {
+    launch(swiglu_kernel, views[0], views[1], views[2], tile);
+  }
+  return out;
+}
+
+SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tensor& up, SwigluWanted wanted) {
+  Check check("swiglu_backward");
+  check.floats("gate", gate, gate.shape());
+  check.tensor("up", up, gate.shape(), gate.dtype());
+  check.tensor("dy", dy, gate.shape(), gate.dtype());
+
+  SwigluGradients gradients;
+  if (!wanted.gate && !wanted.up) return gradients;
+  if (wanted.gate) gradients.gate = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
+  if (wanted.up) gradients.up = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
+  for (const auto& [views, tile] : element_blocks({dy, gate, up, gradients.gate, gradients.up})) {
+    launch(swiglu_backward_kernel, views[0], views[1], views[2], views[3], views[4], tile);
+  }
+  return gradients;
+}
+
+}  // namespace weft::ops

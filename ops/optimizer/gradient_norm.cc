@@ -1,0 +1,68 @@
+#include "weft/ops/optimizer/gradient_norm.h"
+
+#include <vector>
+
+#include "weft/dsl/error.h"
+#include "weft/ops/check.h"
+#include "weft/ops/elementwise/sum.h"
+#include "weft/ops/streaming.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+void sum_squares_kernel(const In& x, const Out& partials, const Scalar& first_share, const Scalar& shares,
+                        int64_t extent) {
+  for (const Scalar share : grid(shares)) {
+    Tile squares = zeros({extent});
+    for (const Scalar first : share_of(share, shares, x.size(0), extent)) {
+      const Tile value = x.load({first}, {extent});
+      squares += value * value;
+    }
+    partials.store_at({first_share + share}, sum(squares));
+  }
+}
+
+void gradient_clip_kernel(const In& squares, const Out& out, const Scalar& max_norm) {
+  for ([[maybe_unused]] const Scalar only : grid(1).warps(1)) {
+    const Scalar norm = sqrt(squares.at({0}));
+    out.store_at({0}, norm);
+    out.store_at({1}, minimum(1, max_norm / (norm + 1e-6F)));
+    out.store_at({2}, where(is_finite(norm), 0.0F, 1.0F));
+  }
+}
+
+}  // namespace
+
+Tensor sum_of_squares(std::span<const Tensor> tensors) {
+  Check check("sum_of_squares");
+  if (tensors.empty()) throw ValueError(check.message("there are no tensors, needs at least one"));
+  for (const Tensor& tensor : tensors) check.floats("a tensor", tensor, tensor.shape());
+
+  const Device device = tensors.front().device();
+  const int64_t extent = tile_elements(device, /*per_thread=*/32);
+  std::vector<int64_t> starts{0};
+  for (const Tensor& tensor : tensors) {
+    starts.push_back(starts.back() + share_count(device, ceil_div(tensor.elements(), extent)));
+  }
+  const Tensor partials = Tensor::empty({starts.back()}, f32, device);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    launch(sum_squares_kernel, check.flat("a tensor", tensors[i]), partials, starts[i],
+           starts[i + 1] - starts[i], extent);
+  }
+  Tensor total = Tensor::empty({}, f32, device);
+  sum_leading(partials, {total});
+  return total;
+}
+
+GradientClip gradient_clip(const Tensor& squares, float max_norm) {
+  Check check("gradient_clip");
+  const Tensor number = check.number("squares", squares);
+  check.positive("max_norm", max_norm);
+  const Tensor out = Tensor::empty({3}, f32, squares.device());
+  launch(gradient_clip_kernel, number, out, max_norm);
+  return {.norm = out.select(0, 0), .factor = out.select(0, 1), .skip = out.select(0, 2)};
+}
+
+}  // namespace weft::ops

@@ -1,0 +1,40 @@
+// What the memory-bound kernels share: tile sizes for each device, and fixed-order partial sums.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/jit/launch.h"
+
+namespace weft::ops {
+
+struct RowTile {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int warps = 4;
+
+  [[nodiscard]] Shape shape() const { return {rows, columns}; }
+  bool operator==(const RowTile&) const = default;
+};
+
+/// The elements of a tile that gives each GPU thread of four warps `per_thread` values. A CPU has its own
+/// size.
+int64_t tile_elements(Device device, int64_t per_thread);
+
+/// A tile of about that many elements, for a matrix `width` wide. It covers whole rows if they fit.
+RowTile row_tile(Device device, int64_t width, int64_t per_thread);
+
+/// One that always covers whole rows, with more warps for long ones.
+RowTile whole_row_tile(Device device, int64_t width, int64_t per_thread);
+
+/// How many instances should share `tiles` tiles when each keeps a partial sum. On a CPU it does not
+/// depend on the number of threads, so neither do the sums.
+int64_t share_count(Device device, int64_t tiles);
+
+/// In a kernel: the origins of the tiles of `extent` that fall to one of `shares` shares of `size`.
+dsl::Range share_of(const dsl::Scalar& share, const dsl::Scalar& shares, const dsl::Scalar& size,
+                    int64_t extent);
+
+/// In a kernel: stores or adds a tile, as a Destination asks.
+void deposit(const dsl::InOut& out, const dsl::Indices& origin, const dsl::Tile& tile, bool accumulate);
+
+}  // namespace weft::ops
