@@ -1,0 +1,115 @@
+#include "weft/ops/attention/attention.h"
+
+#include <cmath>
+
+#include "weft/tests/ops/common.h"
+#include "weft/tests/ops/reference.h"
+
+namespace weft::test {
+namespace {
+
+using testing::HasSubstr;
+
+/// Attention and its gradients on the host, one query of one head at a time.
+struct HostAttention {
+  Array q, k, v, dout;
+  double scale;
+  Array out = 0 * q, dq = 0 * q, dk = 0 * k, dv = 0 * v;
+
+  /// Token t's document starts at `first`.
+  void add_query(int64_t first, int64_t t, int64_t head) {
+    const int64_t shared = head / (q.size(1) / k.size(1));
+    const int64_t size = q.size(2);
+    Array scores = Array::filled({t + 1 - first});
+    Array dp = scores;
+    for (int64_t s = first; s <= t; ++s) {
+      for (int64_t i = 0; i < size; ++i) {
+        scores(s - first) += scale * q(t, head, i) * k(s, shared, i);
+        dp(s - first) += dout(t, head, i) * v(s, shared, i);
+      }
+    }
+    const Array p = reference::softmax(scores);
+    const double mean_dp = inner(p, dp);
+    for (int64_t s = first; s <= t; ++s) {
+      const double weight = p(s - first);
+      const double dscore = scale * weight * (dp(s - first) - mean_dp);
+      for (int64_t i = 0; i < size; ++i) {
+        out(t, head, i) += weight * v(s, shared, i);
+        dv(s, shared, i) += weight * dout(t, head, i);
+        dq(t, head, i) += dscore * k(s, shared, i);
+        dk(s, shared, i) += dscore * q(t, head, i);
+      }
+    }
+  }
+};
+
+struct AttentionCase {
+  DType dtype;
+  int64_t heads, kv_heads, head_size;
+  std::vector<int64_t> boundaries;
+};
+
+void expect_attention(const AttentionCase& c, Device device) {
+  const Shape fused{c.boundaries.back(), c.heads + 2 * c.kv_heads, c.head_size};
+  SCOPED_TRACE(describe(c.dtype, fused));
+  const auto parts = [&](const Tensor& x) -> ops::Qkv {
+    const int64_t values = c.heads + c.kv_heads;
+    return {x.slice(1, 0, c.heads), x.slice(1, c.heads, values), x.slice(1, values, fused[1])};
+  };
+  const ops::Qkv in = parts(randn(fused, Seed{1}, device, c.dtype));
+  const ops::Qkv gradients = parts(Tensor::empty(fused, c.dtype, device));
+  const Tensor dout = randn(in.q.shape(), Seed{2}, device, c.dtype);
+  const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
+
+  HostAttention host{in.q, in.k, in.v, dout, scale};
+  for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
+    for (int64_t t = c.boundaries[d]; t < c.boundaries[d + 1]; ++t) {
+      for (int64_t head = 0; head < c.heads; ++head) host.add_query(c.boundaries[d], t, head);
+    }
+  }
+
+  const ops::PackedLayout layout(c.boundaries, device);
+  const ops::AttentionResult result = ops::attention(in, layout, scale);
+  ops::attention_backward(dout, in, result, layout, scale, gradients);
+  // The probabilities and the result are rounded. The scores' gradient also goes through the rounded output.
+  const int64_t terms = layout.longest() + c.head_size;
+  EXPECT_THAT(result.out, IsClose(host.out, tolerance(c.dtype, terms, /*roundings=*/2)));
+  EXPECT_THAT(gradients.v, IsClose(host.dv, tolerance(c.dtype, terms, /*roundings=*/2)));
+  EXPECT_THAT(gradients.q, IsClose(host.dq, tolerance(c.dtype, terms, /*roundings=*/4)));
+  EXPECT_THAT(gradients.k, IsClose(host.dk, tolerance(c.dtype, terms, /*roundings=*/4)));
+}
+
+TEST_P(EveryBackend, AttentionKeepsPackedDocumentsApart) {
+  // Empty documents, one of a single token, one of whole tiles, and one of several with a ragged end.
+  expect_attention({bf16, 4, 2, 64, {0, 0, 1, 129, 129, 460, 467, 467}}, device());
+}
+
+TEST_P(EveryBackend, AttentionTakesWideHeads) { expect_attention({bf16, 2, 1, 128, {0, 5, 310}}, device()); }
+
+TEST_P(EveryBackend, AttentionTakesNarrowAndOddHeads) {
+  expect_attention({f16, 2, 2, 16, {0, 140, 150}}, device());
+  expect_attention({bf16, 3, 1, 21, {0, 3, 140}}, device());
+}
+
+TEST_P(EveryBackend, AttentionTakesF32) { expect_attention({f32, 4, 2, 32, {0, 150, 150, 171}}, device()); }
+
+TEST(Attention, TakesNoTokens) { expect_attention({f32, 2, 1, 16, {0, 0}}, Device::interpreter()); }
+
+TEST(Attention, PositionsRestartInEachDocument) {
+  const ops::PackedLayout layout({0, 3, 3, 5}, Device::interpreter());
+  EXPECT_THAT(layout.positions(), IsExactly({{5}, {0, 1, 2, 0, 1}}));
+}
+
+TEST(Attention, ErrorsNameTheCause) {
+  const Device device = Device::interpreter();
+  const auto run = [&](const Shape& q, const Shape& kv) {
+    ops::attention({blank(q), blank(kv), blank(kv)}, ops::PackedLayout({0, 5}, device), 1);
+  };
+  EXPECT_THAT(message_of<ShapeError>([&] { run({4, 2, 8}, {4, 2, 8}); }), HasSubstr("q has shape [4, 2, 8]"));
+  EXPECT_THAT(message_of<ShapeError>([&] { run({5, 3, 8}, {5, 2, 8}); }), HasSubstr("heads"));
+  EXPECT_THAT(message_of<ValueError>([&] { const ops::PackedLayout layout({0, 5, 3}, device); }),
+              HasSubstr("boundaries"));
+}
+
+}  // namespace
+}  // namespace weft::test

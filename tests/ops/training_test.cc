@@ -1,0 +1,193 @@
+// The loss and the optimizer's kernels.
+#include <cmath>
+
+#include "weft/ops/loss/cross_entropy.h"
+#include "weft/ops/optimizer/adamw.h"
+#include "weft/ops/optimizer/gradient_norm.h"
+#include "weft/tests/ops/common.h"
+#include "weft/tests/ops/reference.h"
+
+namespace weft::test {
+namespace {
+
+using testing::HasSubstr;
+
+double cross_entropy(const Array& logits, const std::vector<int64_t>& labels, double smoothing) {
+  const Array p = reference::softmax(logits);
+  double total = 0;
+  for (int64_t t = 0; t < p.size(0); ++t) {
+    if (labels[t] == -100) continue;
+    total -= (1 - smoothing) * std::log(p(t, labels[t]));
+    for (int64_t v = 0; v < p.size(1); ++v)
+      total -= smoothing * std::log(p(t, v)) / static_cast<double>(p.size(1));
+  }
+  return total;
+}
+
+Array logits_of(const Array& hidden, const Array& weight) {
+  return reference::matmul(hidden, reference::transposed(weight));
+}
+
+TEST_P(EveryBackend, CrossEntropyGradientsMatchFiniteDifferences) {
+  // Three chunks, the last one short.
+  constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F, .chunk_rows = 4};
+  const std::vector<int64_t> labels{3, 100, -100, 0, 7, 7, 50, -100, 99, 1};
+  const Tensor hidden = randn({10, 12}, Seed{1}, device());
+  const Tensor weight = randn({101, 12}, Seed{2}, device(), f32, 0.3F);
+  const Tensor dweight = Tensor::empty(weight.shape(), f32, device());
+  const auto [loss_sum, dhidden] = ops::head_cross_entropy_with_gradients(
+      hidden, weight, integers(labels, device()), scalar(0.125F, device()), {dweight}, kOptions);
+
+  const Array h(hidden);
+  const Array w(weight);
+  const auto loss = [&](const Array& x, const Array& head) {
+    return cross_entropy(logits_of(x, head), labels, 0.25);
+  };
+  const double error = tolerance(f32, 101, /*roundings=*/2);
+  EXPECT_THAT(loss_sum, IsClose({{}, {loss(h, w)}}, error));
+  EXPECT_THAT(dhidden,
+              IsClose(0.125 * numeric_gradient([&](const Array& x) { return loss(x, w); }, h), error));
+  EXPECT_THAT(dweight,
+              IsClose(0.125 * numeric_gradient([&](const Array& x) { return loss(h, x); }, w), error));
+  EXPECT_THAT(ops::head_cross_entropy(hidden, weight, integers(labels, device()), kOptions),
+              IsClose(loss_sum, error));
+}
+
+TEST_P(EveryBackend, CrossEntropyCoversAVocabularyOfSeveralTiles) {
+  const std::vector<int64_t> labels{16999, -100, 0, 8192};
+  const Tensor hidden = randn({4, 16}, Seed{1}, device(), bf16);
+  const Tensor weight = randn({17000, 16}, Seed{2}, device(), bf16, 0.5F);
+  const Tensor dweight = Tensor::empty(weight.shape(), f32, device());
+  const auto [loss_sum, dhidden] = ops::head_cross_entropy_with_gradients(
+      hidden, weight, integers(labels, device()), scalar(1, device()), {dweight});
+
+  // The logits are stored in bf16.
+  const Array logits = logits_of(hidden, weight).to(device(), bf16);
+  Array dlogits = reference::softmax(logits);
+  for (int64_t v = 0; v < 17000; ++v) dlogits(1, v) = 0;
+  for (const int64_t t : {0, 2, 3}) dlogits(t, labels[t]) -= 1;
+  const double error = tolerance(bf16, 17000, /*roundings=*/2);
+  EXPECT_THAT(loss_sum, IsClose({{}, {cross_entropy(logits, labels, 0)}}, tolerance(f32, 17000)));
+  EXPECT_THAT(dhidden, IsClose(reference::matmul(dlogits, weight), error));
+  EXPECT_THAT(dweight, IsClose(reference::matmul(reference::transposed(dlogits), hidden), error));
+}
+
+TEST_P(EveryBackend, CrossEntropyCountsOnlyTheVocabularyAndShowsABadLabel) {
+  constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F};
+  const Tensor hidden = randn({2, 12}, Seed{1}, device());
+  const Tensor weight = Tensor::zeros({101, 12}, f32, device());
+  const auto loss = [&](int64_t label) {
+    return ops::head_cross_entropy(hidden, weight, integers({label, -100}, device()), kOptions);
+  };
+  EXPECT_THAT(loss(100), IsClose({{}, {std::log(101)}}, tolerance(f32, 101)));
+  EXPECT_THAT(loss(101), IsExactly({{}, {NAN}}));
+  EXPECT_THAT(loss(-1), IsExactly({{}, {NAN}}));
+}
+
+TEST_P(EveryBackend, CrossEntropyOfNoTokensIsZeroWithZeroGradients) {
+  const Tensor weight = randn({101, 12}, Seed{1}, device());
+  const Tensor dweight = Tensor::empty(weight.shape(), f32, device());
+  const auto [loss_sum, dhidden] = ops::head_cross_entropy_with_gradients(
+      Tensor::empty({0, 12}, f32, device()), weight, integers({}, device()), scalar(1, device()), {dweight});
+  EXPECT_THAT(loss_sum, IsExactly({{}, {0}}));
+  EXPECT_EQ(dhidden.shape(), (Shape{0, 12}));
+  EXPECT_THAT(dweight, IsExactly(Array::filled(weight.shape())));
+}
+
+TEST_P(EveryBackend, GradientNormSumsAllTensorsAndClips) {
+  const std::vector<Tensor> tensors{randn({300, 1000}, Seed{1}, device()), randn({0}, Seed{2}, device()),
+                                    randn({37}, Seed{3}, device(), bf16, 30)};
+  double squares = 0;
+  for (const Tensor& tensor : tensors) squares += inner(tensor, tensor);
+  const Tensor total = ops::sum_of_squares(tensors);
+  EXPECT_THAT(total, IsClose({{}, {squares}}, tolerance(f32, 1000)));
+
+  const ops::GradientClip clip = ops::gradient_clip(total, 2);
+  EXPECT_THAT(clip.norm, IsClose({{}, {std::sqrt(squares)}}, tolerance(f32, 1000)));
+  EXPECT_THAT(clip.factor, IsClose({{}, {2 / std::sqrt(squares)}}, tolerance(f32, 1000)));
+  EXPECT_THAT(clip.skip, IsExactly({{}, {0}}));
+  EXPECT_THAT(ops::gradient_clip(total, INFINITY).factor, IsExactly({{}, {1}}));
+}
+
+constexpr ops::AdamWOptions kAdamW{
+    .beta1 = 0.875F, .beta2 = 0.9375F, .epsilon = 0.01F, .weight_decay = 0.25F};
+constexpr double kRate = 0.125;
+
+Tensor coefficients(int64_t step, Device device) {
+  return Tensor::from_floats(ops::adamw_coefficients(kRate, step, kAdamW), {3}, f32, device);
+}
+
+ops::AdamWState new_state(const Tensor& parameter) {
+  const auto zeros = [&] { return Tensor::zeros(parameter.shape(), f32, parameter.device()); };
+  return {parameter.dtype() == f32 ? Tensor() : Array(parameter).to(parameter.device()), zeros(), zeros()};
+}
+
+TEST_P(EveryBackend, AdamWFollowsTheHostForSeveralSteps) {
+  for (const auto& [dtype, shape] : {std::pair{bf16, Shape{5, 1000}}, std::pair{f32, Shape{1031}}}) {
+    SCOPED_TRACE(describe(dtype, shape));
+    const Tensor parameter = randn(shape, Seed{0}, device(), dtype);
+    const ops::AdamWState state = new_state(parameter);
+    // The half parameter is clipped by 1/2, and the other not at all.
+    const ops::GradientClip clip =
+        dtype == f32 ? ops::GradientClip() : ops::gradient_clip(scalar(1e4F, device()), 50);
+    Array p(parameter);
+    Array m = Array::filled(shape);
+    Array v = m;
+    for (uint32_t step = 1; step <= 3; ++step) {
+      const Tensor gradient = randn(shape, Seed{step}, device());
+      ops::adamw_update(parameter, gradient, state, coefficients(step, device()), kAdamW, clip);
+      const Array g = (dtype == f32 ? 1 : 0.5) * Array(gradient);
+      m = kAdamW.beta1 * m + (1 - kAdamW.beta1) * g;
+      v = kAdamW.beta2 * v + (1 - kAdamW.beta2) * zip(g, g, std::multiplies());
+      const Array update = zip(m, v, [&](double mean, double square) {
+        return mean / (1 - std::pow(kAdamW.beta1, step)) /
+               (std::sqrt(square / (1 - std::pow(kAdamW.beta2, step))) + kAdamW.epsilon);
+      });
+      p = (1 - kRate * kAdamW.weight_decay) * p + -kRate * update;
+    }
+    EXPECT_THAT(state.first_moment, IsClose(m, tolerance(f32, 3)));
+    EXPECT_THAT(state.second_moment, IsClose(v, tolerance(f32, 3)));
+    const Tensor exact = state.master.defined() ? state.master : parameter;
+    EXPECT_THAT(exact, IsClose(p, tolerance(f32, 3)));
+    EXPECT_THAT(parameter, IsExactly(Array(exact).to(device(), dtype)));
+  }
+}
+
+TEST_P(EveryBackend, AdamWSkipsAStepWhoseNormIsNotFinite) {
+  for (const double bad : {NAN, INFINITY}) {
+    const Tensor parameter = randn({5, 1000}, Seed{0}, device(), bf16);
+    const Array before(parameter);
+    const ops::AdamWState state = new_state(parameter);
+    Array values = Array::filled(before.shape, 1);
+    values(4, 999) = bad;
+    const Tensor gradient = values.to(device());
+    const ops::GradientClip clip = ops::gradient_clip(ops::sum_of_squares({&gradient, 1}), 1);
+    ops::adamw_update(parameter, gradient, state, coefficients(1, device()), kAdamW, clip);
+    EXPECT_THAT(clip.skip, IsExactly({{}, {1}}));
+    EXPECT_THAT(parameter, IsExactly(before));
+    EXPECT_THAT(state.master, IsExactly(before));
+    EXPECT_THAT(state.second_moment, IsExactly(Array::filled(before.shape)));
+  }
+}
+
+TEST(LossAndOptimizer, ErrorsNameTheCause) {
+  const Tensor x = blank({3, 4});
+  const Tensor labels = blank({3}, i32);
+  EXPECT_EQ(message_of<ShapeError>([&] { ops::head_cross_entropy(x, blank({9, 5}), labels); }),
+            "head_cross_entropy: weight has shape [9, 5], needs [any, 4]");
+  EXPECT_EQ(message_of<ValueError>([&] { ops::head_cross_entropy(x, x, labels, {.label_smoothing = 2}); }),
+            "head_cross_entropy: label_smoothing is 2, needs to be from 0 to 1");
+  EXPECT_THAT(message_of<ValueError>([] { ops::sum_of_squares({}); }), HasSubstr("no tensors"));
+  EXPECT_THAT(message_of<ValueError>([] { ops::gradient_clip(blank({}), NAN); }),
+              HasSubstr("max_norm is nan"));
+  EXPECT_THAT(message_of<ValueError>([] { ops::adamw_coefficients(1, 0, {}); }), HasSubstr("step is 0"));
+  EXPECT_THAT(message_of<ValueError>([] { ops::adamw_coefficients(1, 1, {.beta2 = 1}); }),
+              HasSubstr("beta2 is 1"));
+  EXPECT_EQ(message_of<DTypeError>([&] {
+              ops::adamw_update(x, blank({3, 4}), {{}, blank({3, 4}, bf16), blank({3, 4})}, blank({3}), {});
+            }),
+            "adamw_update: first_moment is bf16, needs f32");
+}
+
+}  // namespace
+}  // namespace weft::test
