@@ -3,6 +3,7 @@
 #include "weft/jit/launch.h"
 #include "weft/ops/check.h"
 #include "weft/ops/matmul/tiling.h"
+#include "weft/ops/streaming.h"
 
 namespace weft::ops {
 namespace {

@@ -6,6 +6,7 @@
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/matmul/tiling.h"
+#include "weft/ops/streaming.h"
 
 namespace weft::ops {
 namespace {

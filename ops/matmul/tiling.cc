@@ -37,8 +37,4 @@ Tile GroupRows::index(const Scalar& first, int64_t count) const {
   return sources_ ? sources_->load({first}, {count}, -1) : first;
 }
 
-void deposit(const InOut& out, const Indices& origin, const Tile& tile, bool accumulate) {
-  out.store(origin, accumulate ? out.load(origin, tile.shape()) + tile : tile);
-}
-
 }  // namespace weft::ops

@@ -49,7 +49,4 @@ class GroupRows {
   std::optional<dsl::In> sources_;
 };
 
-/// Stores `tile`, or adds it to what is there.
-void deposit(const dsl::InOut& out, const dsl::Indices& origin, const dsl::Tile& tile, bool accumulate);
-
 }  // namespace weft::ops
