@@ -13,6 +13,9 @@ using testing::HasSubstr;
 /// Attention and its gradients on the host, one query of one head at a time.
 struct HostAttention {
   Array q, k, v, dout;
+  /// The output as backward is given it. Its rounding decides the gradient of a query with few keys,
+  /// whose terms nearly cancel.
+  Array stored_out;
   double scale;
   Array out = 0 * q, dq = 0 * q, dk = 0 * k, dv = 0 * v;
 
@@ -29,7 +32,8 @@ struct HostAttention {
       }
     }
     const Array p = reference::softmax(scores);
-    const double mean_dp = inner(p, dp);
+    double mean_dp = 0;
+    for (int64_t i = 0; i < size; ++i) mean_dp += dout(t, head, i) * stored_out(t, head, i);
     for (int64_t s = first; s <= t; ++s) {
       const double weight = p(s - first);
       const double dscore = scale * weight * (dp(s - first) - mean_dp);
@@ -60,23 +64,23 @@ void expect_attention(const AttentionCase& c, Device device) {
   const ops::Qkv gradients = parts(Tensor::empty(fused, c.dtype, device));
   const Tensor dout = randn(in.q.shape(), Seed{2}, device, c.dtype);
   const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
+  const ops::PackedLayout layout(c.boundaries, device);
+  const ops::AttentionResult result = ops::attention(in, layout, scale);
+  ops::attention_backward(dout, in, result, layout, scale, gradients);
 
-  HostAttention host{in.q, in.k, in.v, dout, scale};
+  HostAttention host{in.q, in.k, in.v, dout, result.out, scale};
   for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
     for (int64_t t = c.boundaries[d]; t < c.boundaries[d + 1]; ++t) {
       for (int64_t head = 0; head < c.heads; ++head) host.add_query(c.boundaries[d], t, head);
     }
   }
 
-  const ops::PackedLayout layout(c.boundaries, device);
-  const ops::AttentionResult result = ops::attention(in, layout, scale);
-  ops::attention_backward(dout, in, result, layout, scale, gradients);
-  // The probabilities and the result are rounded. The scores' gradient also goes through the rounded output.
-  const int64_t terms = layout.longest() + c.head_size;
-  EXPECT_THAT(result.out, IsClose(host.out, tolerance(c.dtype, terms, /*roundings=*/2)));
-  EXPECT_THAT(gradients.v, IsClose(host.dv, tolerance(c.dtype, terms, /*roundings=*/2)));
-  EXPECT_THAT(gradients.q, IsClose(host.dq, tolerance(c.dtype, terms, /*roundings=*/4)));
-  EXPECT_THAT(gradients.k, IsClose(host.dk, tolerance(c.dtype, terms, /*roundings=*/4)));
+  // The probabilities or the scores' gradients are rounded, and then the result.
+  const double error = tolerance(c.dtype, layout.longest() + c.head_size, /*roundings=*/2);
+  EXPECT_THAT(result.out, IsClose(host.out, error));
+  EXPECT_THAT(gradients.q, IsClose(host.dq, error));
+  EXPECT_THAT(gradients.k, IsClose(host.dk, error));
+  EXPECT_THAT(gradients.v, IsClose(host.dv, error));
 }
 
 TEST_P(EveryBackend, AttentionKeepsPackedDocumentsApart) {

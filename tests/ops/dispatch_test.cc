@@ -46,8 +46,7 @@ TEST_P(EveryBackend, PlanSortsByExpertThenToken) {
 }
 
 TEST_P(EveryBackend, PlanScansMoreBlocksThanOneTileHolds) {
-  if (GetParam() == Backend::interpreter) GTEST_SKIP() << "too slow here";
-  expect_stable_plan(random_integers({16500, 4}, 40, Seed{1}, device()), 40);
+  expect_stable_plan(random_integers({16500, 4}, 8, Seed{1}, device()), 8);
 }
 
 /// out[t] = Σ_j weights[t,j] · y[token_rows[t,j]]
