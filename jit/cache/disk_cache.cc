@@ -21,13 +21,8 @@ namespace fs = std::filesystem;
 
 constexpr size_t kDigestLength = 32;
 
-std::string digest(const std::string& bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
-}
-
 fs::path environment_path(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
@@ -78,6 +73,11 @@ void write_entry(const fs::path& entry, const std::string& bytes) {
 }
 
 }  // namespace
+
+std::string digest(const std::string& bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
+}
 
 std::string load_or_build(std::string_view key, const std::function<std::string()>& build) {
   const fs::path folder = cache_folder();

@@ -6,6 +6,9 @@
 
 namespace weft::jit {
 
+/// A 128-bit hash in hexadecimal, the same in every process.
+std::string digest(const std::string& bytes);
+
 /// The bytes stored on disk under `key`, or else those that `build` gives, which are then stored.
 /// The key holds all that the bytes depend on but Weft's own version, which is added here. Key on
 /// generated code rather than on IR, so that a changed compiler never meets its former output.

@@ -48,7 +48,6 @@ class Interpreter {
   Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments)
       : kernel_(kernel), arguments_(arguments), values_(kernel.types.size()) {}
 
-  // NOLINTBEGIN(misc-no-recursion)
   void run(const ir::Region& region) {
     for (const Op& op : region.ops) run(op);
   }
@@ -140,7 +139,6 @@ class Interpreter {
     run(taken);
     copy(taken.yields, op.results);
   }
-  // NOLINTEND(misc-no-recursion)
 
   void iota(const Op& op) {
     Elements& result = resized(op.result());

@@ -25,7 +25,7 @@ class Merger {
  public:
   explicit Merger(const ir::Kernel& kernel) : kernel_(kernel) {}
 
-  void merge(ir::Region& region, const Scope* outer) {  // NOLINT(misc-no-recursion)
+  void merge(ir::Region& region, const Scope* outer) {
     Scope scope{.outer = outer};
     std::vector<Op> kept;
     for (Op& op : region.ops) {

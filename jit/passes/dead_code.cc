@@ -24,7 +24,6 @@ std::span<const Value> controls(const ir::Values& values, const Op& op) {
 
 bool is_loop(const Op& op) { return op.kind == OpKind::for_loop || op.kind == OpKind::while_loop; }
 
-// NOLINTBEGIN(misc-no-recursion)
 class Liveness {
  public:
   explicit Liveness(const ir::Kernel& kernel) : live_(kernel.types.size()) {
@@ -103,7 +102,6 @@ class Liveness {
   std::vector<bool> live_;
   bool changed_ = true;
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

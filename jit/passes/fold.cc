@@ -55,7 +55,6 @@ bool is_lossless(DType from, DType to) {
   return to == i64 || (to == i32 && size_of(from) == 1);
 }
 
-// NOLINTBEGIN(misc-no-recursion)
 class Folder {
  public:
   explicit Folder(ir::Kernel& kernel) : kernel_(kernel) {}
@@ -218,7 +217,6 @@ class Folder {
   std::vector<Op>* output_ = nullptr;
   std::source_location location_;
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

@@ -28,7 +28,7 @@ void hoist_from(ir::Region& body, const ir::Kernel& kernel, std::vector<Op>& bef
   body.ops = std::move(kept);
 }
 
-void hoist_within(ir::Region& region, const ir::Kernel& kernel) {  // NOLINT(misc-no-recursion)
+void hoist_within(ir::Region& region, const ir::Kernel& kernel) {
   std::vector<Op> ops;
   for (Op& op : region.ops) {
     if (ir::is_control_flow(op.kind)) {

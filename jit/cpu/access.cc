@@ -1,0 +1,207 @@
+#include "weft/jit/cpu/access.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "weft/jit/cpu/arithmetic.h"
+#include "weft/jit/cpu/expression.h"
+
+namespace weft::jit::cpu {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+
+Reg widen(Builder& b, const Reg& value) { return b.convert("sext", value, "i64"); }
+
+struct Location {
+  Reg address;
+  Reg inside;
+};
+
+/// Finds the element at `position`. Dimension `unchecked` has no say in whether it is inside.
+Location locate(Frame& frame, const Op& op, const Position& position, int unchecked = -1) {
+  Builder& b = frame.b;
+  const Frame::Argument& view = frame.arguments[op.access.parameter];
+  const Shape& shape = frame.type(op.accessed()).shape;
+  Reg offset = index(0);
+  Reg inside = integer({"i1"}, 1);
+  for (int d = 0; d < std::ssize(op.access.dimensions); ++d) {
+    const ir::Access::Dimension& dimension = op.access.dimensions[d];
+    const Shape& index_shape = frame.type(op.index(d)).shape;
+    Reg at = widen(b, evaluate(frame, op.index(d), position.before_broadcast(index_shape, shape)));
+    if (dimension.kind == ir::Access::Kind::span) {
+      at = b.binary("add", at,
+                    position.offset(b, coordinate_strides(shape, places_of(shape, dimension.axis))));
+    }
+    if (d != unchecked) {
+      inside =
+          b.binary("and", inside, b.compare("icmp ult", at, widen(b, frame.scalars.at(op.window_size(d)))));
+    }
+    at = b.binary("add", at, widen(b, frame.scalars.at(op.window_begin(d))));
+    offset = b.binary("add", offset, b.binary("mul", at, view.strides[d]));
+  }
+  return {b.offset(view.value, memory_element(frame.type(op.accessed()).dtype), offset), inside};
+}
+
+void load_each_element(Frame& frame, const Op& op) {
+  Builder& b = frame.b;
+  const ir::Type& type = frame.type(op.result());
+  const Reg fill = b.variable(RegType{memory_element(type.dtype)}).pointer;
+  store_elements(b, type.dtype, frame.scalars.at(op.operands[0]), fill);
+  const auto load = [&](const Position& position) {
+    const Location element = locate(frame, op, position);
+    return load_elements(b, type.dtype, 1, b.select(element.inside, element.address, fill));
+  };
+  if (type.rank() == 0) {
+    frame.scalars[op.result()] = load(Position());
+    return;
+  }
+  const Storage& tile = frame.home(op.result());
+  for_each(b, Position(type.shape), places_of(type.shape),
+           [&](const Position& position) { tile.write(b, position, load(position)); });
+}
+
+const char* atomic_operation(OpKind kind, DType dtype) {
+  if (kind == OpKind::add) return dtype == f32 ? "fadd" : "add";
+  if (kind == OpKind::min) return dtype == u32 ? "umin" : "min";
+  return dtype == u32 ? "umax" : "max";
+}
+
+void write_each_element(Frame& frame, const Op& op) {
+  Builder& b = frame.b;
+  const ir::Type& type = frame.type(op.operands[0]);
+  for_each(b, Position(type.shape), places_of(type.shape), [&](const Position& position) {
+    const Location element = locate(frame, op, position);
+    const Reg value = evaluate(frame, op.operands[0], position);
+    b.when(element.inside, [&] {
+      if (op.kind == OpKind::store) return store_elements(b, type.dtype, value, element.address);
+      b.emit(value.type,
+             absl::StrCat("atomicrmw ", atomic_operation(static_cast<OpKind>(op.attribute(0)), type.dtype),
+                          " ", element.address.typed(), ", ", value.typed(), " monotonic"));
+    });
+  });
+}
+
+/// A tile whose rows are runs of neighbouring elements in the view. The table points into the view
+/// for a row that lies wholly inside, and to a spare row in the arena for any other.
+class RowAccess {
+ public:
+  RowAccess(Frame& frame, const Op& op, int axis)
+      : frame_(frame),
+        b_(frame.b),
+        op_(op),
+        type_(frame.type(op.accessed())),
+        axis_(axis),
+        length_(type_.shape[axis]),
+        unit_(frame.kernel().parameter(op).unit_dimension),
+        columns_(places_of(type_.shape, axis)),
+        rows_(without(places_of(type_.shape), columns_)) {
+    const Plan::Time until = op.kind == OpKind::load ? frame.plan.last_use(op.result()) : 0;
+    table_ = {type_.dtype,
+              frame.allocate(type_.elements() / length_ * static_cast<int64_t>(sizeof(void*)), until),
+              coordinate_strides(type_.shape, columns_), coordinate_strides(type_.shape, rows_)};
+    spare_ = frame.allocate(type_, until);
+    for (size_t place = 0; place < spare_.strides.size(); ++place) {
+      spare_.strides[place] = table_.strides[place] + table_.row_strides[place] * length_;
+    }
+
+    const Reg origin = widen(b_, frame.scalars.at(op.index(unit_)));
+    const auto column_at = [&](const Reg& boundary, const Reg& least) {
+      return b_.intrinsic(
+          "smin", {b_.intrinsic("smax", {b_.binary("sub", boundary, origin), least}), index(length_)});
+    };
+    begin_ = column_at(index(0), index(0));
+    end_ = column_at(widen(b_, frame.scalars.at(op.window_size(unit_))), begin_);
+    whole_ = b_.compare("icmp eq", b_.binary("sub", end_, begin_), index(length_));
+  }
+
+  void load() {
+    const Reg in_place = frame_.plan.may_stay_in_place(op_) ? whole_ : integer({"i1"}, 0);
+    build_table(in_place, [&](const Position& row, const Location& source) {
+      b_.when(b_.binary("xor", b_.binary("and", source.inside, whole_), 1), [&] { fill(row); });
+      b_.when(source.inside, [&] { copy_inside(spare_.address(b_, row), source.address); });
+    });
+    const Op* fill = frame_.plan.definition(op_.operands[0]);
+    if (fill == nullptr || fill->kind != OpKind::constant || fill->attributes[0] != 0)
+      table_.used_extents.clear();
+    frame_.tiles.emplace(op_.result(), table_);
+  }
+
+  void store() {
+    build_table(whole_, [](const Position& /*row*/, const Location& /*destination*/) {});
+    copy(frame_, op_.operands[0], table_);
+    b_.when(b_.binary("xor", whole_, 1), [&] {
+      for_each(b_, Position(type_.shape), rows_, [&](const Position& row) {
+        const Location destination = locate(frame_, op_, row, unit_);
+        b_.when(destination.inside, [&] { copy_inside(destination.address, spare_.address(b_, row)); });
+      });
+    });
+  }
+
+ private:
+  /// Calls `prepare_spare` for each row that is not used in place.
+  void build_table(const Reg& in_place,
+                   const std::function<void(const Position&, const Location&)>& prepare_spare) {
+    const Builder::Variable used_rows = b_.variable(index(0));
+    for_each(b_, Position(type_.shape), rows_, [&](const Position& row) {
+      const Location location = locate(frame_, op_, row, unit_);
+      const Reg number = row.offset(b_, table_.row_strides);
+      const Reg entry = b_.offset(table_.base, "ptr", number);
+      b_.set(used_rows, b_.select(location.inside, b_.binary("add", number, 1), b_.get(used_rows)));
+      b_.when(
+          b_.binary("and", location.inside, in_place), [&] { b_.store(location.address, entry); },
+          [&] {
+            b_.store(spare_.address(b_, row), entry);
+            prepare_spare(row, location);
+          });
+    });
+    if (type_.rank() != 2) return;
+    table_.used_extents.assign(2, b_.get(used_rows));
+    table_.used_extents[axis_] = end_;
+  }
+
+  void fill(const Position& row) {
+    const Places lanes = first(columns_, bit_count(frame_.target.lanes()) + 1);
+    const Reg value = b_.splat(frame_.scalars.at(op_.operands[0]), 1 << lanes.size());
+    for_each(b_, row.with_lanes(lanes), without(columns_, lanes),
+             [&](const Position& position) { spare_.write(b_, position, value); });
+  }
+
+  /// Copies the columns of one row that lie inside the view.
+  void copy_inside(const Reg& to, const Reg& from) {
+    const std::string element = memory_element(type_.dtype);
+    const Reg bytes = b_.binary("mul", b_.binary("sub", end_, begin_), size_of(type_.dtype));
+    const Reg destination = b_.offset(to, element, begin_);
+    b_.copy_bytes(destination, b_.offset(from, element, begin_), bytes);
+  }
+
+  Frame& frame_;
+  Builder& b_;
+  const Op& op_;
+  const ir::Type& type_;
+  int axis_;
+  int64_t length_;
+  int unit_;
+  Places columns_;
+  Places rows_;
+  Storage table_;
+  Storage spare_;
+  /// The columns inside the view, and whether those are all.
+  Reg begin_;
+  Reg end_;
+  Reg whole_;
+};
+
+}  // namespace
+
+void emit_access(Frame& frame, const Op& op) {
+  const std::optional<int> axis = row_axis(frame.kernel(), op);
+  if (op.kind == OpKind::load)
+    return axis ? RowAccess(frame, op, *axis).load() : load_each_element(frame, op);
+  return axis ? RowAccess(frame, op, *axis).store() : write_each_element(frame, op);
+}
+
+}  // namespace weft::jit::cpu

@@ -1,0 +1,136 @@
+#include "weft/jit/cpu/llvm.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/IRReader.h>
+#include <llvm-c/LLJIT.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/cache/disk_cache.h"
+
+namespace weft::jit::cpu {
+namespace {
+
+/// Loops arrive vectorised, unrolled and fused, so they need only tidying. A standard pipeline would
+/// take several times as long.
+constexpr const char* kPasses =
+    "verify,function(mem2reg,early-cse,simplifycfg,loop-mssa(licm),early-cse,adce)";
+
+template <class T>
+std::unique_ptr<T, void (*)(T*)> owned(T* object, void (*dispose)(T*)) {
+  return {object, dispose};
+}
+
+std::string take_message(char* message) { return owned(message, LLVMDisposeMessage).get(); }
+
+void check(LLVMErrorRef error) {
+  if (error == nullptr) return;
+  throw BackendError(
+      absl::StrCat("LLVM: ", owned(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage).get()));
+}
+
+void initialize() {
+  static const bool failed = LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0;
+  if (failed) throw BackendError("LLVM: this build cannot generate code for the host");
+}
+
+auto target_machine(const Target& target) {
+  const std::string triple = take_message(LLVMGetDefaultTargetTriple());
+  LLVMTargetRef architecture = nullptr;
+  char* message = nullptr;
+  if (LLVMGetTargetFromTriple(triple.c_str(), &architecture, &message) != 0) {
+    throw BackendError("LLVM: " + take_message(message));
+  }
+  return owned(
+      LLVMCreateTargetMachine(architecture, triple.c_str(), target.processor.c_str(), target.features.c_str(),
+                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
+      LLVMDisposeTargetMachine);
+}
+
+/// `assembly` ends in a zero byte, as LLVM's parser needs.
+std::string compile_object(const std::string& assembly, const Target& target) {
+  const auto context = owned(LLVMContextCreate(), LLVMContextDispose);
+  LLVMMemoryBufferRef source =
+      LLVMCreateMemoryBufferWithMemoryRange(assembly.c_str(), assembly.size(), "kernel", 1);
+  LLVMModuleRef module = nullptr;  // The context owns it.
+  char* message = nullptr;
+  if (LLVMParseIRInContext(context.get(), source, &module, &message) != 0) {
+    throw InternalError("the CPU back end wrote invalid code: " + take_message(message));
+  }
+  const auto machine = target_machine(target);
+  LLVMSetTarget(module, take_message(LLVMGetTargetMachineTriple(machine.get())).c_str());
+  LLVMSetModuleDataLayout(module,
+                          owned(LLVMCreateTargetDataLayout(machine.get()), LLVMDisposeTargetData).get());
+  const auto options = owned(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
+  check(LLVMRunPasses(module, kPasses, machine.get(), options.get()));
+
+  LLVMMemoryBufferRef buffer = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), module, LLVMObjectFile, &message, &buffer) != 0) {
+    throw BackendError("LLVM: " + take_message(message));
+  }
+  const auto object = owned(buffer, LLVMDisposeMemoryBuffer);
+  return {LLVMGetBufferStart(object.get()), LLVMGetBufferSize(object.get())};
+}
+
+std::string llvm_version() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  return absl::StrCat(major, ".", minor, ".", patch);
+}
+
+class Loader {
+ public:
+  Loader() { check(LLVMOrcCreateLLJIT(&jit_, nullptr)); }
+
+  void* load(const std::string& object, const std::string& entry) {
+    const std::scoped_lock lock(mutex_);
+    void*& function = functions_[entry];
+    if (function != nullptr) return function;
+    check(LLVMOrcLLJITAddObjectFile(
+        jit_, LLVMOrcLLJITGetMainJITDylib(jit_),
+        LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), entry.c_str())));
+    LLVMOrcExecutorAddress address = 0;
+    check(LLVMOrcLLJITLookup(jit_, &address, entry.c_str()));
+    function = reinterpret_cast<void*>(address);
+    return function;
+  }
+
+ private:
+  LLVMOrcLLJITRef jit_ = nullptr;
+  std::mutex mutex_;
+  std::map<std::string, void*> functions_;
+};
+
+}  // namespace
+
+Target host_target() {
+  Target target{take_message(LLVMGetHostCPUName()), take_message(LLVMGetHostCPUFeatures())};
+  const auto has = [&](const char* feature) {
+    return absl::StrContains(target.features + ",", absl::StrCat("+", feature, ","));
+  };
+  if (has("avx")) target.vector_bytes = 32;
+  if (has("avx512f")) target.vector_bytes = 64;
+  if (has("avx512f") || has("neon")) target.vector_registers = 32;
+  return target;
+}
+
+void* compile_and_load(const std::string& assembly, const std::string& entry, const Target& target) {
+  initialize();
+  const std::string key = absl::StrCat("LLVM ", llvm_version(), " ", kPasses, " ", target.processor, " ",
+                                       target.features, "\n", assembly);
+  // Never destroyed: a static destructor may still launch a kernel.
+  static Loader& loader = *new Loader;
+  return loader.load(load_or_build(key, [&] { return compile_object(assembly, target); }), entry);
+}
+
+}  // namespace weft::jit::cpu
