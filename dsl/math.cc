@@ -55,11 +55,11 @@ Tile operator|(const Operand& a, const Operand& b) { return binary("|", OpKind::
 Tile operator^(const Operand& a, const Operand& b) { return binary("^", OpKind::bit_xor, a, b); }
 Tile operator<<(const Operand& a, const Operand& b) { return binary("<<", OpKind::shl, a, b); }
 Tile operator>>(const Operand& a, const Operand& b) { return binary(">>", OpKind::shr, a, b); }
-Tile operator!(const Operand& a) { return at(a, Tile(a).to(boolean, a.location())) ^ true; }
+Tile operator!(const Tile& a) { return a.to(boolean) ^ true; }
 
 Tile operator~(const Operand& a) {
   const DType dtype = Tile(a).dtype();
-  if (dtype == boolean) return !a;
+  if (dtype == boolean) return a ^ true;
   return binary("~", OpKind::bit_xor, a, full({}, -1, widened(dtype)));
 }
 

@@ -22,7 +22,8 @@ Tile operator&(const Operand& a, const Operand& b);
 Tile operator|(const Operand& a, const Operand& b);
 Tile operator^(const Operand& a, const Operand& b);
 Tile operator~(const Operand& a);
-Tile operator!(const Operand& a);
+/// Takes a Tile, because for an Operand the deleted conversion to bool would be as good a match.
+Tile operator!(const Tile& a);
 Tile operator<<(const Operand& a, const Operand& b);
 Tile operator>>(const Operand& a, const Operand& b);
 
