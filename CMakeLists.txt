@@ -21,3 +21,7 @@ if(WEFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(WEFT_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -13,6 +13,7 @@
 #include "weft/dsl/error.h"
 #include "weft/dsl/printer.h"
 #include "weft/jit/cache/disk_cache.h"
+#include "weft/jit/cache/dump.h"
 #include "weft/jit/cpu/access.h"
 #include "weft/jit/cpu/arithmetic.h"
 #include "weft/jit/cpu/dot.h"
@@ -218,6 +219,7 @@ std::string entry_name(const ir::Kernel& kernel, const Target& target) {
 
 Program generate(ir::Kernel kernel, const Target& target) {
   const std::string entry = entry_name(kernel, target);
+  dump(entry + ".weft", ir::to_string(kernel));
   const Plan plan(std::move(kernel));
   Module module;
   Builder builder(module);

@@ -15,6 +15,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cache/disk_cache.h"
+#include "weft/jit/cache/dump.h"
 
 namespace weft::jit::cpu {
 namespace {
@@ -130,7 +131,10 @@ void* compile_and_load(const std::string& assembly, const std::string& entry, co
                                        target.features, "\n", assembly);
   // Never destroyed: a static destructor may still launch a kernel.
   static Loader& loader = *new Loader;
-  return loader.load(load_or_build(key, [&] { return compile_object(assembly, target); }), entry);
+  const std::string object = load_or_build(key, [&] { return compile_object(assembly, target); });
+  dump(entry + ".ll", assembly);
+  dump(entry + ".o", object);
+  return loader.load(object, entry);
 }
 
 }  // namespace weft::jit::cpu
