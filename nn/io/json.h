@@ -29,6 +29,8 @@ class Json {
   /// `text` as a JSON string.
   static std::string quote(std::string_view text);
 
+  /// The way to this value from the root, as in "rope_scaling.type".
+  [[nodiscard]] const std::string& field() const { return field_; }
   /// Neither missing nor null.
   [[nodiscard]] bool present() const;
   [[nodiscard]] bool is_array() const;

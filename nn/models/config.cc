@@ -89,7 +89,7 @@ int64_t read_size(const Json& field) { return field.integer(1, DecoderConfig::kM
 Json either(const Json& first, const Json& second) {
   if (!second.present()) return first;
   if (first.present() && first != second) {
-    second.refuse(absl::StrCat("but its other spelling has ", absl::StripAsciiWhitespace(first.dump())));
+    second.refuse(absl::StrCat("but ", first.field(), " is ", absl::StripAsciiWhitespace(first.dump())));
   }
   return second;
 }
