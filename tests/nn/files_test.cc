@@ -1,0 +1,175 @@
+// Text, safetensors and config files.
+#include "weft/nn/io/files.h"
+
+#include <cstring>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/io/safetensors.h"
+#include "weft/nn/models/config.h"
+#include "weft/ops/rope/rope.h"
+#include "weft/tests/support/files.h"
+#include "weft/tests/support/matchers.h"
+#include "weft/tests/support/tensors.h"
+
+namespace weft::test {
+namespace {
+
+using nn::Json;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using namespace std::string_literals;
+
+TEST(Text, ReadsAlikeHoweverItWasSaved) {
+  const TemporaryFolder folder;
+  for (const std::string& saved : {"a\né"s, "\xEF\xBB\xBF"s + "a\r\né", "a\ré"s,
+                                   "\xFF\xFE"s + "a\0\r\0\n\0\xE9\0"s, "\xFE\xFF\0a\0\n\0\xE9"s}) {
+    nn::write_text(folder / "text", saved);
+    EXPECT_EQ(nn::read_text(folder / "text"), "a\né");
+  }
+  EXPECT_THAT(message_of<FileError>([&] { nn::read_text(folder / "absent"); }),
+              HasSubstr("absent: No such file"));
+  EXPECT_THAT(message_of<FileError>([&] { nn::read_text(folder.path()); }), HasSubstr("Is a directory"));
+}
+
+TEST(StagedFile, LeavesTheOldFileUntilItIsCommitted) {
+  const TemporaryFolder folder;
+  nn::write_text(folder / "file", "old");
+  nn::StagedFile(folder / "file").write("abandoned");
+  EXPECT_EQ(nn::read_text(folder / "file"), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(Json, ErrorsNameTheOriginTheFieldAndTheValue) {
+  const Json json = Json::parse(R"({"a": {"b": [1, 2.0, 2.5]}})", "file:3");
+  EXPECT_EQ(json["a"]["b"].items()[1].integer(), 2);
+  EXPECT_EQ(message_of<FileError>([&] { return json["a"]["b"].integers(0, 9); }),
+            "file:3: a.b[2] is 2.5, needs to be a whole number from 0 to 9");
+  EXPECT_EQ(message_of<FileError>([&] { return json["x"]["y"].string(); }),
+            "file:3: x.y is missing, needs to be a string");
+  EXPECT_THAT(
+      message_of<FileError>([] { Json::parse(std::string(100000, '[') + std::string(100000, ']'), "f"); }),
+      HasSubstr("more than 64 levels"));
+}
+
+TEST(Safetensors, KeepsEveryTensorAndAlignsIt) {
+  const Device device = Device::interpreter();
+  const TemporaryFolder folder;
+  const std::vector<nn::NamedTensor> tensors = {{"bytes", random_integers({3}, 200, Seed{1}, device, u8)},
+                                                {"a \"half\"", randn({3, 1}, Seed{2}, device, bf16)},
+                                                {"view", randn({2, 5}, Seed{3}, device).transposed()},
+                                                {"scalar", scalar(4, device)},
+                                                {"empty", Tensor::empty({0, 7}, f16, device)},
+                                                {"long", random_integers({2}, 1000, Seed{4}, device, i64)}};
+  nn::write_safetensors(folder / "file", tensors);
+  const nn::SafetensorsFile file(folder / "file");
+  EXPECT_EQ(file.entries().size(), tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    EXPECT_EQ(file.entry(name).dtype, tensor.dtype());
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(file.entry(name).bytes.data()) % size_of(tensor.dtype()), 0)
+        << name;
+    EXPECT_THAT(file.load(name, device), IsExactly(tensor)) << name;
+  }
+  EXPECT_THAT(message_of<FileError>([&] { return file.entry("other"); }), HasSubstr("no tensor other"));
+}
+
+std::string refusal_of_bytes(const std::string& bytes) {
+  const TemporaryFolder folder;
+  nn::write_text(folder / "file", bytes);
+  return message_of<FileError>([&] { return nn::SafetensorsFile(folder / "file"); });
+}
+
+/// For a file with this header and 16 bytes of data.
+std::string refusal_of_header(const std::string& header) {
+  const uint64_t size = header.size();
+  std::string length(sizeof size, '\0');
+  std::memcpy(length.data(), &size, sizeof size);
+  return refusal_of_bytes(length + header + std::string(16, '\0'));
+}
+
+TEST(Safetensors, RefusesADamagedFile) {
+  const auto entry = [](const std::string& name, const std::string& dtype, const std::string& shape,
+                        const std::string& offsets) {
+    return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape + R"(],"data_offsets":[)" +
+           offsets + "]}";
+  };
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {entry("w", "F32", "5", "0,20"), "cut short"},
+      {entry("w", "F32", "3", "0,16"), "needs to span the 12 bytes"},
+      {entry("w", "F32", "2", "8,0"), "needs to span"},
+      {entry("w", "F32", "2", "-8,0"), "w.data_offsets[0] is -8"},
+      {entry("w", "F32", "-4", "0,16"), "w.shape[0] is -4"},
+      {entry("w", "F32", "4294967296,4294967296", "0,0"), "too large"},
+      {entry("w", "F32", "1,1,1,1,1,1,1,1,1", "0,4"), "at most 8 dimensions"},
+      {entry("w", "F8_E4M3", "4", "0,4"), "F8_E4M3"},
+      {entry("v", "F32", "2", "0,8") + "," + entry("w", "F32", "2", "4,12"), "v and w overlap"},
+      {R"("w":3)", "w is 3, needs to be an object"},
+      {R"("w")", "not valid JSON"}};
+  for (const auto& [members, cause] : cases)
+    EXPECT_THAT(refusal_of_header("{" + members + "}"), HasSubstr(cause));
+  EXPECT_THAT(refusal_of_bytes(""), HasSubstr("not a safetensors file"));
+  EXPECT_THAT(refusal_of_bytes(std::string(64, '\xFF')), HasSubstr("not a safetensors file"));
+  EXPECT_THAT(refusal_of_bytes("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("git lfs pull"));
+}
+
+Json reference_config() { return Json::read(test_data("qwen3_moe/config.json")); }
+
+TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
+  const Json modern =
+      reference_config().with("rope_parameters", R"({"rope_theta": 1e6, "rope_type": "default"})");
+  const Json older = modern.with("rope_parameters", "null")
+                         .with("rope_theta", "1000000")
+                         .with("num_local_experts", "null")
+                         .with("num_experts", "8.0");
+  for (const Json& json : {modern, older}) {
+    const nn::DecoderConfig config = nn::read_config(json);
+    EXPECT_NEAR(ops::rope_frequencies(config.head_size, config.rope_theta)[1], 0.17783, 1e-5);
+    EXPECT_EQ(config.experts, 8);
+  }
+}
+
+TEST(Config, ReadsSpecialTokensAndDerivesTheHeadSize) {
+  const nn::DecoderConfig config = nn::read_config(reference_config()
+                                                       .with("eos_token_id", "[7, 9]")
+                                                       .with("pad_token_id", "-1")
+                                                       .with("head_dim", "null")
+                                                       .with("hidden_size", "96"));
+  EXPECT_THAT(config.end_tokens, ElementsAre(7, 9));
+  EXPECT_EQ(config.padding_token, 100);
+  EXPECT_EQ(config.head_size, 24);
+}
+
+TEST(Config, RefusesByNameWhatItCannotApply) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"model_type", R"("gpt2")"},
+      {"attention_bias", "true"},
+      {"attention_dropout", "0.1"},
+      {"hidden_act", R"("gelu")"},
+      {"use_sliding_window", "true"},
+      {"layer_types", R"(["full_attention", "sliding_attention"])"},
+      {"decoder_sparse_step", "2"},
+      {"mlp_only_layers", "[0]"},
+      {"partial_rotary_factor", "0.5"},
+      {"quantization_config", R"({"quant_method": "awq"})"},
+      {"rope_scaling", R"({"type": "yarn", "factor": 4})"},
+      {"rope_scaling", R"({"factor": 4})"},
+      {"rope_parameters", R"({"rope_type": "linear", "factor": 2})"},
+      {"rope_theta", "500"},
+      {"num_experts", "4"},
+      {"num_experts_per_tok", "9"},
+      {"num_key_value_heads", "3"},
+      {"head_dim", "15"},
+      {"hidden_size", "null"},
+      {"hidden_size", "1e12"},
+      {"vocab_size", R"("101")"},
+      {"eos_token_id", "101"},
+      {"rms_norm_eps", "-1"}};
+  for (const auto& [field, value] : cases) {
+    const Json json = reference_config().with(field, value);
+    EXPECT_THAT(message_of<FileError>([&] { nn::read_config(json); }),
+                AllOf(HasSubstr("config.json"), HasSubstr(field)));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,178 @@
+// Reading, packing and shuffling data, and sampling tokens.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "weft/dsl/error.h"
+#include "weft/tests/support/files.h"
+#include "weft/tests/support/matchers.h"
+#include "weft/train/data/packing.h"
+#include "weft/train/data/reader.h"
+#include "weft/train/generate.h"
+
+namespace weft::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::UnorderedElementsAre;
+using train::Batch;
+using train::Corpus;
+using train::kIgnored;
+using train::PackedRows;
+using namespace std::string_literals;
+
+Corpus read(const std::string& name, const std::string& content,
+            const train::CorpusReader::Options& options = {.vocabulary = 200, .end_token = 1}) {
+  const TemporaryFolder folder;
+  nn::write_text(folder / name, content);
+  const train::Tokenizer tokenizer(options.vocabulary);
+  return train::CorpusReader(tokenizer, options).read(std::array{folder / name});
+}
+
+TEST(Reader, TextIsOneDocumentWithTheEndToken) {
+  const Corpus corpus = read("a.txt", "a\r\n\r\n{}");
+  EXPECT_THAT(corpus.ids(), ElementsAre('a', '\n', '\n', '{', '}', 1));
+  EXPECT_THAT(corpus.ends(), ElementsAre(6));
+}
+
+TEST(Reader, JsonLinesReadAlikeHoweverTheyWereSaved) {
+  const std::string text = R"({"text": "ab"})";
+  const std::string labelled = R"({"input_ids": [5, 6], "labels": [-100, 7]})";
+  const std::string ids = R"({"input_ids": [8, 9]})";
+  const std::vector<std::pair<std::string, std::string>> files = {
+      {"a.jsonl", text + "\n" + labelled + "\n" + ids + "\n"},
+      {"a.JSONL", "\xEF\xBB\xBF\r\n" + text + "\r\n \t\r\n" + labelled + "\r\n" + ids},
+      {"no-extension",
+       text + "\n" + labelled + "\n" + R"({"id": 3, "labels": null, "input_ids": [8.0, 9e0]})"},
+      {"list.json", "[\n" + text + ",\n" + labelled + ",\n" + ids + "\n]"}};
+  for (const auto& [name, content] : files) {
+    const Corpus corpus = read(name, content);
+    EXPECT_THAT(corpus.ids(), ElementsAre('a', 'b', 1, 5, 6, 8, 9)) << name;
+    EXPECT_THAT(corpus.labels(), ElementsAre('a', 'b', 1, kIgnored, 7, 8, 9)) << name;
+    EXPECT_THAT(corpus.ends(), ElementsAre(3, 5, 7)) << name;
+  }
+}
+
+TEST(Reader, AFaultyRowIsNamedByFileLineAndValue) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"input_ids": [1, 200]})", "a.jsonl:3: input_ids[1] is 200"},
+      {R"({"input_ids": [1, 2.5]})", "a.jsonl:3: input_ids[1] is 2.5"},
+      {R"({"input_ids": "1 2"})", "a.jsonl:3: input_ids is \"1 2\""},
+      {R"({"input_ids": [1, 2], "labels": [1]})", "a.jsonl:3: labels is [1], with 1 labels"},
+      {R"({"input_ids": [1, 2], "labels": [1, -1]})", "a.jsonl:3: labels[1] is -1"},
+      {R"({"input_ids": [1, 0], "attention_mask": [1, 0]})", "a.jsonl:3: attention_mask is [1,0]"},
+      {R"({"content": "hello"})", "needs `text` or `input_ids`"},
+      {R"({"text": 5})", "a.jsonl:3: text is 5"},
+      {R"({"text": "cut)", "a.jsonl:3: not valid JSON"},
+      {R"({"text": "€"})", "a.jsonl:3 has the byte 226"}};
+  for (const auto& [line, cause] : cases) {
+    const std::string content = "{\"text\": \"a\"}\n\n" + line;
+    EXPECT_THAT(message_of<UserError>([&] { read("a.jsonl", content); }), HasSubstr(cause));
+  }
+}
+
+TEST(Reader, RawIdsAreUsedAsGiven) {
+  const std::string bytes = "\x05\x01\0\0\x07\0\0\0"s;
+  const auto as = [](int width) {
+    return train::CorpusReader::Options{.vocabulary = 300, .end_token = 1, .raw_id_bytes = width};
+  };
+  EXPECT_THAT(read("a.bin", bytes, as(2)).ids(), ElementsAre(261, 0, 7, 0));
+  EXPECT_THAT(read("a.bin", bytes, as(4)).ids(), ElementsAre(261, 7));
+  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes + "x", as(2)); }), HasSubstr("9 bytes"));
+  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes + "xx", as(2)); }),
+              HasSubstr("byte 8 is 30840"));
+  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes); }), HasSubstr("--token-type"));
+}
+
+/// Documents of these lengths, in which no id comes twice.
+Corpus counting(const std::vector<int>& lengths) {
+  Corpus corpus;
+  for (const int length : lengths) {
+    std::vector<int32_t> ids(length);
+    std::iota(ids.begin(), ids.end(), static_cast<int32_t>(corpus.ids().size()));
+    corpus.add(ids);
+  }
+  return corpus;
+}
+
+TEST(Packing, CutsOnlyALongDocumentAndShiftsTheLabels) {
+  const PackedRows rows(counting({6, 0, 1, 2, 3}), /*seq=*/4);
+  const Batch batch = train::ShuffledBatches(rows, 8, 0).next();
+  EXPECT_EQ(batch.targets(), 5 + 1 + 2);
+  const Batch in_order = rows.batch(std::array<int64_t, 3>{0, 1, 2});
+  EXPECT_THAT(in_order.ids, ElementsAre(0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 11));
+  EXPECT_THAT(in_order.labels, ElementsAre(1, 2, 3, 4, 5, kIgnored, 8, kIgnored, 10, 11, kIgnored));
+  EXPECT_THAT(in_order.documents, ElementsAre(0, 4, 6, 8, 11));
+  EXPECT_THAT(in_order.rows, ElementsAre(0, 4, 8, 11));
+}
+
+TEST(Packing, LosesNoTargetAtAnyLength) {
+  std::mt19937 random(1);
+  std::vector<int> lengths(200);
+  for (int& length : lengths) length = static_cast<int>(random() % 40);
+  const Corpus corpus = counting(lengths);
+  std::vector<int32_t> expected = corpus.ids();
+  std::erase_if(expected,
+                [&](int32_t id) { return id == 0 || std::ranges::binary_search(corpus.ends(), id); });
+
+  for (const int64_t seq : {1, 2, 7, 16, 39, 1000}) {
+    const PackedRows rows(corpus, seq);
+    Batch batch = train::ShuffledBatches(rows, rows.size(), 0).next();
+    for (int64_t row = 0; row < batch.row_count(); ++row)
+      EXPECT_LE(batch.rows[row + 1] - batch.rows[row], seq);
+    std::erase(batch.labels, kIgnored);
+    std::ranges::sort(batch.labels);
+    EXPECT_EQ(batch.labels, expected) << "seq " << seq;
+  }
+}
+
+TEST(Shuffling, EachPassTakesEveryRowOnceInAnOrderThatTheSeedAloneGives) {
+  const PackedRows rows(counting({2, 2, 2, 2, 2}), /*seq=*/2);
+  const auto passes = [&](int64_t batch_rows, uint64_t seed) {
+    train::ShuffledBatches batches(rows, batch_rows, seed);
+    std::vector<std::vector<int32_t>> orders(4);
+    for (std::vector<int32_t>& order : orders) {
+      while (order.size() < 5) {
+        const Batch batch = batches.next();
+        for (int64_t row = 0; row < batch.row_count(); ++row) order.push_back(batch.ids[batch.rows[row]] / 2);
+      }
+    }
+    return orders;
+  };
+  const auto orders = passes(2, 7);
+  EXPECT_THAT(orders, testing::Each(UnorderedElementsAre(0, 1, 2, 3, 4)));
+  EXPECT_NE(orders[0], orders[1]);
+  EXPECT_EQ(orders, passes(3, 7));
+  EXPECT_NE(orders, passes(2, 8));
+}
+
+TEST(Utf8Decoder, KeepsCharactersAndReplacesTheRest) {
+  train::Utf8Decoder decoder;
+  std::string text;
+  for (const char byte : "aé€😀\xFF\xE2\x82x\xED\xA0\xC3"s) text += decoder.push(static_cast<uint8_t>(byte));
+  EXPECT_EQ(text + decoder.finish(), "aé€😀\uFFFD\uFFFDx\uFFFD\uFFFD\uFFFD");
+}
+
+TEST(Sampler, DrawsByTemperatureFromTheTopOfTheMass) {
+  const std::array logits{std::log(0.1F), std::log(0.6F), -INFINITY, std::log(0.3F)};
+  const auto expect_shares = [&](const train::SamplingOptions& options, const std::vector<double>& expected) {
+    constexpr int kDraws = 10000;
+    train::Sampler sampler(options);
+    std::vector<double> shares(logits.size());
+    for (int draw = 0; draw < kDraws; ++draw) shares[sampler.draw(logits)] += 1.0 / kDraws;
+    // Four standard errors.
+    EXPECT_THAT(shares, testing::Pointwise(testing::DoubleNear(2 / std::sqrt(kDraws)), expected));
+  };
+  expect_shares({}, {0.1, 0.6, 0, 0.3});
+  expect_shares({.temperature = 0}, {0, 1, 0, 0});
+  expect_shares({.temperature = 0.5}, {1 / 46.0, 36 / 46.0, 0, 9 / 46.0});
+  expect_shares({.top_p = 0.7}, {0, 2 / 3.0, 0, 1 / 3.0});
+  EXPECT_THAT(message_of<ValueError>([] { train::Sampler({}).draw(std::array{1.0F, NAN}); }),
+              HasSubstr("not finite"));
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,386 @@
+// The whole model and its training step, against what transformers computed: see
+// tests/data/make_reference.py.
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/runtime/runtime.h"
+#include "weft/nn/models/pretrained.h"
+#include "weft/ops/elementwise/fill.h"
+#include "weft/tests/support/backends.h"
+#include "weft/tests/support/files.h"
+#include "weft/tests/support/matchers.h"
+#include "weft/tests/support/tensors.h"
+#include "weft/train/data/reader.h"
+#include "weft/train/evaluate.h"
+#include "weft/train/memory.h"
+#include "weft/train/model_source.h"
+#include "weft/train/trainer.h"
+
+namespace weft::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using train::Batch;
+using train::ModelSource;
+using train::PackedRows;
+using train::StepResult;
+using train::Trainer;
+using train::TrainerOptions;
+using Arrays = std::map<std::string, Array>;
+
+/// A gradient passes through about this many roundings, whose errors add as a random walk.
+constexpr double kRoundings = 64;
+const double kF32Error = 32 * std::sqrt(kRoundings) * 0x1p-24;  // 32 for the sums inside each operator.
+const double kBf16Error = std::sqrt(kRoundings) * 0x1p-8;
+
+Batch whole(const PackedRows& rows) {
+  std::vector<int64_t> all(rows.size());
+  std::iota(all.begin(), all.end(), 0);
+  return rows.batch(all);
+}
+
+struct Reference {
+  explicit Reference(const std::string& name = "qwen3_moe")
+      : source(ModelSource::open(test_data(name))),
+        expected(nn::Json::read(source.folder / "expected.json")) {}
+
+  [[nodiscard]] PackedRows rows(int64_t seq = 80) const {
+    const train::Tokenizer tokenizer(source.config.vocabulary);
+    train::CorpusReader reader(tokenizer, {.vocabulary = source.config.vocabulary});
+    return {reader.read(std::array{source.folder / "batch.jsonl"}), seq};
+  }
+
+  [[nodiscard]] Arrays gradients() const {
+    const nn::SafetensorsFile file(source.folder / "gradients.safetensors");
+    Arrays arrays;
+    for (const auto& [name, entry] : file.entries())
+      arrays.emplace(name, file.load(name, Device::interpreter()));
+    return arrays;
+  }
+
+  ModelSource source;
+  nn::Json expected;
+};
+
+/// The recipe of the reference's five steps.
+TrainerOptions plain_options() {
+  TrainerOptions options{.balance_weight = 0};
+  options.adamw.rule.weight_decay = 0;
+  return options;
+}
+
+Arrays arrays_of(const std::vector<nn::NamedTensor>& tensors) {
+  Arrays arrays;
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, tensor);
+  return arrays;
+}
+
+Arrays weights_of(const nn::Decoder& model) {
+  return arrays_of(nn::checkpoint_tensors(model, nn::ExpertLayout::separate));
+}
+
+struct Differentiated {
+  StepResult result;
+  Arrays gradients;
+};
+
+Differentiated differentiate(nn::Decoder model, const Batch& batch,
+                             const TrainerOptions& options = plain_options()) {
+  const StepResult result = Trainer(model, options).compute_gradients(batch).wait();
+  const auto gradient = [](const nn::Parameter& parameter) { return parameter.gradient().value(); };
+  return {result, arrays_of(nn::checkpoint_tensors(model, nn::ExpertLayout::separate, gradient))};
+}
+
+/// Each tensor on its own: the norm of its error is at most `error` times its own, and its length along
+/// the expected direction is right to within `scale_error`.
+void expect_each_close(const Arrays& got, const Arrays& expected, double error, double scale_error = 1) {
+  ASSERT_EQ(got.size(), expected.size());
+  for (const auto& [name, want] : expected) {
+    const Array difference = got.at(name) + -1 * want;
+    EXPECT_LE(std::sqrt(inner(difference, difference)), error * std::sqrt(inner(want, want))) << name;
+    EXPECT_LE(std::abs(inner(difference, want)), scale_error * inner(want, want)) << name;
+  }
+}
+
+void expect_five_steps(const Reference& reference, const nn::Placement& placement, double loss_error,
+                       double norm_error) {
+  nn::Decoder model = reference.source.load(placement);
+  Trainer trainer(model, plain_options());
+  const Batch batch = whole(reference.rows());
+  for (const nn::Json& step : reference.expected["steps"].items()) {
+    const StepResult result = trainer.step(batch, 1e-3).wait();
+    EXPECT_NEAR(result.loss / step["loss"].number(), 1, loss_error);
+    EXPECT_NEAR(result.gradient_norm / step["grad_norm"].number(), 1, norm_error);
+  }
+}
+
+void expect_agreement_in_f32(const Reference& reference, Device device) {
+  nn::Decoder model = reference.source.load({device, f32});
+  const train::Evaluation evaluation = train::evaluate(model, reference.rows(), /*micro_batch=*/8);
+  EXPECT_EQ(evaluation.targets, reference.expected["tokens"].integer());
+  EXPECT_NEAR(evaluation.loss / reference.expected["loss"].number(), 1, kF32Error);
+  expect_each_close(differentiate(model, whole(reference.rows())).gradients, reference.gradients(),
+                    kF32Error);
+  expect_five_steps(reference, {device, f32}, kF32Error, 5 * kF32Error);
+}
+
+TEST_P(EveryBackend, ModelAgreesWithTransformersInF32) { expect_agreement_in_f32(Reference(), device()); }
+
+// No size is a multiple of 4. The head is not tied, routing weights are not renormalized, and the batch
+// holds the padding token.
+TEST_P(EveryBackend, ModelOfOddSizesAgreesWithTransformers) {
+  expect_agreement_in_f32(Reference("qwen3_moe_odd"), device());
+}
+
+// In bf16 the router's logits are off by about 0.01, and a token's last choice leads the next by about
+// 0.4, so one token in 40 picks another expert. An expert's gradient is a sum of nearly orthogonal terms,
+// one for each row: with a share s of them changed, it is off by √s of its norm, but by only s along its
+// own direction. The least used expert has under 20 rows, so s may reach a quarter. A gradient that is
+// zero, halved or doubled is off by a half or more along its direction.
+TEST_P(EveryBackend, ModelAgreesWithTransformersInBf16) {
+  const Reference reference;
+  const double changed = 0.25;
+  const Differentiated got = differentiate(reference.source.load({device(), bf16}), whole(reference.rows()));
+  expect_each_close(got.gradients, reference.gradients(), std::sqrt(changed), changed);
+  // The loss and the norm are sums over all tokens, of which the share 1/40 changes at each of two layers.
+  expect_five_steps(reference, {device(), bf16}, /*loss_error=*/0.02, /*norm_error=*/0.05);
+}
+
+// When every token takes every expert no choice can flip, and only rounding is left.
+TEST_P(EveryBackend, Bf16GradientsAreWithinRoundingWhereNoChoiceCanFlip) {
+  Reference reference;
+  reference.source.config.top_k = reference.source.config.experts;
+  const nn::Decoder model = reference.source.load({device(), bf16});
+  nn::Decoder exact = model;
+  exact.map_parameters([](const std::string& /*name*/, const nn::Parameter& parameter) {
+    return parameter.with_value(Array(parameter.value()).to(Device::cpu()));
+  });
+  const Batch batch = whole(reference.rows());
+  const TrainerOptions options{.balance_weight = 0.5};
+  expect_each_close(differentiate(model, batch, options).gradients,
+                    differentiate(exact, batch, options).gradients, kBf16Error);
+}
+
+TEST_P(EveryBackend, MicroBatchesChangeNoResult) {
+  // The rows differ in their tokens and their targets, so a mean of means would show.
+  const Reference reference;
+  const Batch batch = whole(reference.rows(/*seq=*/50));
+  ASSERT_EQ(batch.row_count(), 4);
+  const nn::Decoder model = reference.source.load({device(), f32});
+  const Differentiated at_once = differentiate(model, batch, {.balance_weight = 0.5});
+  const Differentiated in_parts = differentiate(model, batch, {.balance_weight = 0.5, .micro_batch = 3});
+  EXPECT_NEAR(in_parts.result.loss / at_once.result.loss, 1, kF32Error);
+  EXPECT_NEAR(in_parts.result.balance_loss.value() / at_once.result.balance_loss.value(), 1, kF32Error);
+  expect_each_close(in_parts.gradients, at_once.gradients, kF32Error);
+}
+
+TEST_P(EveryBackend, RerunsAreBitIdenticalAndTheSeedChoosesTheWeights) {
+  Reference reference;
+  const Batch batch = reference.rows().batch(std::array<int64_t, 1>{0});
+  reference.source.folder.clear();
+  const auto trained = [&](uint64_t seed) {
+    nn::Decoder model = reference.source.load({device(), bf16}, seed);
+    Trainer trainer(model, {});
+    for (int step = 0; step < 2; ++step) trainer.step(batch, 1e-2);
+    return weights_of(model);
+  };
+  const Arrays first = trained(5);
+  expect_each_close(trained(5), first, 0);
+  EXPECT_NE(weights_of(reference.source.load({device(), bf16}, 6)).at("model.embed_tokens.weight").values,
+            weights_of(reference.source.load({device(), bf16}, 5)).at("model.embed_tokens.weight").values);
+}
+
+// This is where the kernels that moe-1.3b really uses are compiled, and checked for spills.
+TEST_P(EveryBackend, ALayerOfTheLargePresetTakesAStep) {
+  if (!device().is_cuda()) GTEST_SKIP() << "these widths are for GPUs";
+  ModelSource source = ModelSource::open("moe-1.3b");
+  source.config.layers = 1;
+  source.config.vocabulary = 1024;
+  train::Corpus corpus;
+  std::vector<int32_t> ids(64);
+  std::iota(ids.begin(), ids.end(), 0);
+  corpus.add(ids);
+  nn::Decoder model = source.load({device(), bf16});
+  Trainer trainer(model, {});
+  const Batch batch = whole(PackedRows(corpus, 64));
+  const StepResult first = trainer.step(batch, 1e-3).wait();
+  EXPECT_NEAR(first.loss, std::log(1024), 1);
+  EXPECT_LT(trainer.step(batch, 1e-3).wait().loss, first.loss - 1);
+}
+
+// What follows does not depend on the back end.
+
+nn::Placement on_cpu() { return {Device::cpu(), f32}; }
+
+TEST(Model, PackedDocumentsDoNotSeeEachOther) {
+  train::Corpus corpus;
+  corpus.add(std::array{5, 6, 7});
+  corpus.add(std::array{8, 9});
+  const PackedRows together(corpus, 5);
+  const PackedRows apart(corpus, 3);
+  ASSERT_EQ(together.size(), 1);
+  ASSERT_EQ(apart.size(), 2);
+  EXPECT_THAT(train::MicroBatch(whole(together), 0, 1, Device::cpu()).layout.positions(),
+              IsExactly(Array({5}, {0, 1, 2, 0, 1})));
+  nn::Decoder model = Reference().source.load(on_cpu());
+  const train::Evaluation packed = train::evaluate(model, together, 1);
+  EXPECT_EQ(packed.targets, 3);
+  EXPECT_NEAR(packed.loss / train::evaluate(model, apart, 1).loss, 1, kF32Error);
+}
+
+TEST(Model, AZeroTiedTableGivesTheLossOfItsVocabularyAndABalanceOfOne) {
+  const Reference reference;
+  const nn::Decoder model = reference.source.load(on_cpu());
+  ops::fill(model.embedding.value(), 0);
+  const StepResult result = differentiate(model, whole(reference.rows()), {.balance_weight = 0.5}).result;
+  EXPECT_NEAR(result.loss, std::log(101), 1e-4);
+  EXPECT_NEAR(result.balance_loss.value(), 1, 1e-5);
+}
+
+TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
+  const Reference reference;
+  const nn::Decoder model = reference.source.load(on_cpu());
+  // With no target the balance loss is alone. Scaling the last router changes none of the choices.
+  Batch batch = whole(reference.rows());
+  std::ranges::fill(batch.labels, train::kIgnored);
+  const TrainerOptions options{.balance_weight = 0.25};
+  const Tensor router = model.blocks.back().experts.router.value();
+  const Array weights = router;
+  const Differentiated at_one = differentiate(model, batch, options);
+  const auto balance_at = [&](double factor) {
+    router.upload((factor * weights).to(Device::cpu()).to_bytes());
+    return differentiate(model, batch, options).result.balance_loss.value();
+  };
+  const double slope = (balance_at(1.02) - balance_at(0.98)) / 0.04;
+  EXPECT_EQ(at_one.result.loss, 0);
+  EXPECT_NEAR(inner(at_one.gradients.at("model.layers.1.mlp.gate.weight"), weights) / (0.25 * slope), 1,
+              2e-3);
+}
+
+TEST(Model, NewWeightsHaveTheConfigsDeviationAndNoTwoAreAlike) {
+  const ModelSource source = ModelSource::open("moe-tiny");
+  const Arrays weights = weights_of(source.load(on_cpu()));
+  double count = 0;
+  std::set<double> first_values;
+  for (const auto& [name, weight] : weights) {
+    const auto size = static_cast<double>(weight.values.size());
+    count += size;
+    if (weight.shape.size() == 1) {
+      EXPECT_THAT(weight.values, testing::Each(1)) << name;
+    } else {
+      // Five standard errors.
+      EXPECT_NEAR(std::sqrt(inner(weight, weight) / size) / 0.02, 1, 5 / std::sqrt(2 * size)) << name;
+      EXPECT_TRUE(first_values.insert(weight.values[0]).second) << name;
+    }
+  }
+  EXPECT_EQ(count, source.config.parameter_count());
+}
+
+/// The reference's weights after `edit` has changed its file's tensors.
+Arrays reloaded(nn::ExpertLayout layout, const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
+  const nn::Decoder model = Reference().source.load(on_cpu());
+  const TemporaryFolder folder;
+  nn::save_pretrained(model, folder.path());
+  std::vector<nn::NamedTensor> tensors = nn::checkpoint_tensors(model, layout);
+  edit(tensors);
+  nn::write_safetensors(folder / "model.safetensors", tensors);
+  return weights_of(ModelSource::open(folder.path()).load(on_cpu()));
+}
+
+TEST(Pretrained, BothLayoutsOfExpertsGiveTheSameWeights) {
+  const Arrays original = weights_of(Reference().source.load(on_cpu()));
+  expect_each_close(reloaded(nn::ExpertLayout::fused, [](auto& tensors) { EXPECT_EQ(tensors.size(), 24); }),
+                    original, 0);
+  const auto repeat_the_table = [](auto& tensors) {
+    tensors.push_back({"lm_head.weight", tensors[0].tensor});
+  };
+  expect_each_close(reloaded(nn::ExpertLayout::separate, repeat_the_table), original, 0);
+}
+
+TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
+  const auto refusal = [](const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
+    return message_of<FileError>([&] { reloaded(nn::ExpertLayout::separate, edit); });
+  };
+  EXPECT_THAT(refusal([](auto& tensors) { tensors.erase(tensors.end() - 2); }),
+              HasSubstr("no tensor model.layers.1.mlp.experts.7.down_proj.weight"));
+  EXPECT_THAT(refusal([](auto& tensors) { tensors[0].tensor = tensors[0].tensor.transposed(); }),
+              AllOf(HasSubstr("model.embed_tokens.weight is f32 [64, 101]"), HasSubstr("[101, 64]")));
+  EXPECT_THAT(refusal([](auto& tensors) { tensors.push_back({"model.norm.bias", tensors.back().tensor}); }),
+              HasSubstr("model.norm.bias"));
+  EXPECT_THAT(refusal([](auto& tensors) {
+                tensors.push_back({"lm_head.weight", randn({101, 64}, Seed{1}, Device::cpu())});
+              }),
+              HasSubstr("tie_word_embeddings"));
+}
+
+Batch random_rows(int64_t rows, int64_t seq, int64_t vocabulary) {
+  const std::vector<int64_t> ids =
+      random_integers({rows * seq + 1}, vocabulary, Seed{3}, Device::cpu()).to_integers();
+  train::Corpus corpus;
+  corpus.add(std::vector<int32_t>(ids.begin(), ids.end()));
+  return whole(PackedRows(corpus, seq));
+}
+
+TEST(Memory, TheEstimateBoundsAStepsPeakWithinAFactorOfTwo) {
+  const ModelSource source = Reference().source;
+  const Device device = Device::cpu();
+  const size_t before = device.memory_use().allocated;
+  device.reset_peak_memory();
+  nn::Decoder model = source.load(on_cpu());
+  Trainer trainer(model, {.micro_batch = 16});
+  for (int step = 0; step < 2; ++step) trainer.step(random_rows(32, 128, 101), 1e-3);
+  const auto peak = static_cast<double>(device.memory_use().peak_allocated - before);
+  const double estimate =
+      train::state_bytes(source.config, f32) + train::activation_bytes(source.config, f32, 16 * 128);
+  EXPECT_LE(peak, estimate);
+  EXPECT_GE(peak, estimate / 2);
+}
+
+/// The CPU, with little memory.
+class SmallRuntime : public jit::Runtime {
+ public:
+  explicit SmallRuntime(size_t bytes) { info_.memory_bytes = bytes; }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  jit::CachingAllocator& allocator() override { return allocator_; }
+  jit::Queue& default_queue() override { return jit::cpu_runtime().default_queue(); }
+  jit::Queue& new_queue() override { return jit::cpu_runtime().new_queue(); }
+  std::unique_ptr<jit::Executable> compile(const ir::Kernel& kernel) override {
+    return jit::cpu_runtime().compile(kernel);
+  }
+
+ private:
+  DeviceInfo info_ = Device::cpu().info();
+  jit::CachingAllocator allocator_{
+      info_, [](size_t bytes) { return std::aligned_alloc(jit::CachingAllocator::kAlignment, bytes); },
+      [](void* block) { std::free(block); }};
+};
+
+TEST(Memory, AStepThatDoesNotFitStartsAgainWithASmallerMicroBatch) {
+  static SmallRuntime& small = *new SmallRuntime(6 << 20);
+  const ModelSource source = Reference().source;
+  const Batch batch = random_rows(16, 64, 101);
+  const nn::Decoder model = source.load({Device(small), f32});
+  EXPECT_THAT(message_of<OutOfMemoryError>([&] { differentiate(model, batch, {}); }),
+              HasSubstr("of 6.0 MiB"));
+  expect_each_close(differentiate(model, batch, {.shrink_micro_batch = true}).gradients,
+                    differentiate(source.load(on_cpu()), batch, {}).gradients, kF32Error);
+}
+
+TEST(Memory, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
+  const nn::DecoderConfig config = ModelSource::open("moe-tiny").config;
+  EXPECT_EQ(train::largest_micro_batch(config, on_cpu(), 16, 128), 16);
+  const int64_t rows = train::largest_micro_batch(config, on_cpu(), 1 << 22, 1024);
+  const auto memory = static_cast<double>(Device::cpu().info().memory_bytes);
+  EXPECT_LT(train::activation_bytes(config, f32, rows * 1024), memory);
+  EXPECT_GT(train::activation_bytes(config, f32, rows * 1024), memory / 4);
+}
+
+}  // namespace
+}  // namespace weft::test
