@@ -108,9 +108,8 @@ Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labe
     const Tensor rows = hidden.slice(0, begin, end);
     const Tensor logits = buffer.slice(0, 0, end - begin);
     matmul_into(rows, weight.transposed(), {logits});
-    launch(cross_entropy_kernel, logits, labels.slice(0, begin, end), gradients.scale,
-           costs.slice(0, begin, end), options.ignore_index, options.label_smoothing,
-           logit_tile(device, vocabulary));
+    cross_entropy_in_place(logits, labels.slice(0, begin, end), gradients.scale, costs.slice(0, begin, end),
+                           options);
     if (gradients.dhidden.defined()) matmul_into(logits, weight, {gradients.dhidden.slice(0, begin, end)});
     if (gradients.dweight.wanted()) matmul_into(logits.transposed(), rows, gradients.dweight);
     gradients.dweight.accumulate = true;
@@ -122,6 +121,17 @@ Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labe
 }
 
 }  // namespace
+
+void cross_entropy_in_place(const Tensor& logits, const Tensor& labels, const Tensor& scale,
+                            const Tensor& costs, const CrossEntropyOptions& options) {
+  Check check("cross_entropy_in_place");
+  check.floats("logits", logits, {Check::kAny, Check::kAny});
+  check.tensor("labels", labels, {logits.size(0)}, i32);
+  check.tensor("costs", costs, labels.shape(), f32);
+  check.within("label_smoothing", options.label_smoothing, 0, 1);
+  launch(cross_entropy_kernel, logits, labels, scale.defined() ? check.number("scale", scale) : Tensor(),
+         costs, options.ignore_index, options.label_smoothing, logit_tile(logits.device(), logits.size(1)));
+}
 
 Tensor head_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                           const CrossEntropyOptions& options) {

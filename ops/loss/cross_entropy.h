@@ -18,6 +18,11 @@ struct CrossEntropyOptions {
   int64_t chunk_rows = 0;
 };
 
+/// One chunk's work: writes the cost of each row of `logits` [T,V] into f32 `costs` [T]. If `scale` (f32, of
+/// one element) is given, the logits are then replaced by the gradient of scale · Σ costs.
+void cross_entropy_in_place(const Tensor& logits, const Tensor& labels, const Tensor& scale,
+                            const Tensor& costs, const CrossEntropyOptions& options = {});
+
 /// f32 []: the summed cost of the logits hidden·weightᵀ, for `hidden` [T,H] and `weight` [V,H] of one
 /// float dtype. labels[t] (i32 [T]) is the target of hidden[t]: the caller has shifted them.
 Tensor head_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,

@@ -72,6 +72,19 @@ TEST_P(EveryBackend, CrossEntropyCoversAVocabularyOfSeveralTiles) {
   EXPECT_THAT(dweight, IsClose(reference::matmul(reference::transposed(dlogits), hidden), error));
 }
 
+TEST_P(EveryBackend, CrossEntropySurvivesATileOfOnlyMinusInfinity) {
+  Array values = Array::filled({1, 17000}, -INFINITY);
+  values(0, 16998) = values(0, 16999) = 0;
+  const Tensor logits = values.to(device(), bf16);
+  const Tensor costs = Tensor::empty({1}, f32, device());
+  ops::cross_entropy_in_place(logits, integers({16999}, device()), scalar(1, device()), costs);
+  Array gradient = Array::filled(values.shape);
+  gradient(0, 16998) = 0.5;
+  gradient(0, 16999) = -0.5;
+  EXPECT_THAT(costs, IsClose({{1}, {std::log(2)}}, tolerance(f32)));
+  EXPECT_THAT(logits, IsExactly(gradient));
+}
+
 TEST_P(EveryBackend, CrossEntropyCountsOnlyTheVocabularyAndShowsABadLabel) {
   constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F};
   const Tensor hidden = randn({2, 12}, Seed{1}, device());
