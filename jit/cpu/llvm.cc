@@ -5,13 +5,18 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Object.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <unistd.h>
 
+#include <cstdlib>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cache/disk_cache.h"
@@ -89,6 +94,29 @@ std::string llvm_version() {
   return absl::StrCat(major, ".", minor, ".", patch);
 }
 
+/// Tells Linux's `perf` the names of an object's functions, through the file that it looks for.
+void write_perf_map(const std::string& object, const std::string& entry, uint64_t entry_address) {
+  const auto buffer = owned(LLVMCreateMemoryBufferWithMemoryRange(object.data(), object.size(), "", 0),
+                            LLVMDisposeMemoryBuffer);
+  char* message = nullptr;
+  const auto binary = owned(LLVMCreateBinary(buffer.get(), nullptr, &message), LLVMDisposeBinary);
+  if (binary == nullptr) throw BackendError("LLVM: " + take_message(message));
+  std::map<std::string, std::pair<uint64_t, uint64_t>> spans;
+  const auto symbol = owned(LLVMObjectFileCopySymbolIterator(binary.get()), LLVMDisposeSymbolIterator);
+  for (; LLVMObjectFileIsSymbolIteratorAtEnd(binary.get(), symbol.get()) == 0;
+       LLVMMoveToNextSymbol(symbol.get())) {
+    spans[LLVMGetSymbolName(symbol.get())] = {LLVMGetSymbolAddress(symbol.get()),
+                                              LLVMGetSymbolSize(symbol.get())};
+  }
+  std::ofstream map(absl::StrCat("/tmp/perf-", getpid(), ".map"), std::ios::app);
+  const uint64_t base = entry_address - spans.at(entry).first;
+  for (const auto& [name, span] : spans) {
+    if (span.second == 0) continue;
+    map << std::hex << base + span.first << " " << span.second << " " << entry
+        << (name == entry ? "" : "." + name) << "\n";
+  }
+}
+
 class Loader {
  public:
   Loader() { check(LLVMOrcCreateLLJIT(&jit_, nullptr)); }
@@ -102,6 +130,7 @@ class Loader {
         LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), entry.c_str())));
     LLVMOrcExecutorAddress address = 0;
     check(LLVMOrcLLJITLookup(jit_, &address, entry.c_str()));
+    if (std::getenv("WEFT_PERF_MAP") != nullptr) write_perf_map(object, entry, address);
     function = reinterpret_cast<void*>(address);
     return function;
   }
