@@ -1,0 +1,108 @@
+"""Times single operators and layers."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from gpu_moe import MoeLayer, group_ends
+from gpu_triton import Tiling, bound_gemm, increment
+from gpu_workloads import ATTENTION_SHAPES, DEVICE, GEMM_SHAPES, MOE_SHAPES, Row, milliseconds, normal, speed
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+TRITON_TILINGS = [Tiling(128, 256, 3, 8), Tiling(128, 128, 4, 4), Tiling(128, 128, 4, 8)]
+
+
+def gemm() -> Iterator[Row]:
+    for m, n, k in GEMM_SHAPES:
+        a, b, out = normal(m, k), normal(n, k), normal(m, n)
+        row: Row = {"work": "gemm", "shape": f"{m}x{n}x{k}"}
+        ms = milliseconds(partial(torch.mm, a, b.T, out=out))
+        yield {**row, "peer": "cublas", **speed(ms, 2 * m * n * k)}
+
+        times = []
+        for tiling in TRITON_TILINGS:
+            result = torch.zeros_like(out)
+            times.append(milliseconds(bound_gemm(a, b, result, tiling)))
+            torch.testing.assert_close(result, out, rtol=2**-6, atol=2**-8 * k**0.5)
+        yield {**row, "peer": "triton", **speed(min(times), 2 * m * n * k)}
+
+
+def grouped() -> Iterator[Row]:
+    """The gate and up projection's three products, with the group sizes that random routing gives."""
+    for name, shape in MOE_SHAPES.items():
+        ids = torch.topk(torch.randn(shape.tokens, shape.experts, device=DEVICE), shape.top_k).indices
+        ends = group_ends(ids.flatten().sort().values, shape.experts)
+        x = normal(ids.numel(), shape.hidden)
+        dy = normal(ids.numel(), 2 * shape.inner)
+        w = normal(shape.experts, 2 * shape.inner, shape.hidden)
+        for form, operands in {"forward": (x, w.mT), "dinput": (dy, w), "dweight": (dy.T, x)}.items():
+            ms = milliseconds(partial(torch._grouped_mm, *operands, ends))
+            row: Row = {"work": "grouped", "shape": name, "form": form, "peer": "torch"}
+            yield row | speed(ms, 2 * shape.projection_flops)
+
+
+def both_passes_ms(
+    forward: Callable[[], torch.Tensor], leaves: Sequence[torch.Tensor], dout: torch.Tensor
+) -> float:
+    return milliseconds(lambda: torch.autograd.grad(forward(), leaves, dout))
+
+
+def mebibytes_kept(forward: Callable[[], torch.Tensor]) -> float:
+    """What the result holds on to for backward, besides itself."""
+    start = torch.cuda.memory_allocated()
+    result = forward()
+    return float(torch.cuda.memory_allocated() - start - result.nbytes) / 2**20
+
+
+def moe() -> Iterator[Row]:
+    for name, shape in MOE_SHAPES.items():
+        layer = MoeLayer(shape)
+        x = normal(shape.tokens, shape.hidden).requires_grad_()
+        for peer, module in {
+            "torch-eager": layer,
+            "torch-compile": torch.compile(layer, dynamic=False),
+        }.items():
+            forward = partial(module, x)
+            ms = both_passes_ms(forward, [x, *layer.parameters()], normal(*x.shape))
+            row: Row = {"work": "moe", "shape": name, "peer": peer, "kept_mib": mebibytes_kept(forward)}
+            # Three projections, each with three products.
+            yield row | speed(ms, 9 * shape.projection_flops)
+
+
+def attention() -> Iterator[Row]:
+    for batch, heads, kv_heads, length, head_size in ATTENTION_SHAPES:
+        q, k, v = (normal(batch, n, length, head_size).requires_grad_() for n in (heads, kv_heads, kv_heads))
+        forward = partial(functional.scaled_dot_product_attention, q, k, v, is_causal=True, enable_gqa=True)
+        shape = f"b{batch}h{heads}kv{kv_heads}s{length}d{head_size}"
+        for peer, backend in {
+            "flash2": SDPBackend.FLASH_ATTENTION,
+            "cudnn": SDPBackend.CUDNN_ATTENTION,
+        }.items():
+            with sdpa_kernel(backend):
+                ms = both_passes_ms(forward, [q, k, v], normal(*q.shape))
+            # Two products forward and five backward, each over half of the scores.
+            flops = 7 * batch * heads * length**2 * head_size
+            yield {"work": "attention", "shape": shape, "peer": peer, **speed(ms, flops)}
+
+
+def launch() -> Iterator[Row]:
+    """What Triton takes to launch a compiled kernel, and to compile a new one."""
+    launches = 20000
+    values = torch.zeros(1024, device=DEVICE)
+    increment[(1,)](values, 1024, 1024)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(launches):
+        increment[(1,)](values, 1024, 1024)
+    torch.cuda.synchronize()
+    yield {"work": "launch", "peer": "triton", "us": 1e6 * (time.perf_counter() - start) / launches}
+
+    # No other command uses this tiling, so it is not cached.
+    first_call = bound_gemm(
+        normal(1024, 1024), normal(1024, 1024), normal(1024, 1024), Tiling(256, 128, 3, 8)
+    )
+    start = time.perf_counter()
+    first_call()
+    yield {"work": "compile-gemm", "peer": "triton", "ms": 1e3 * (time.perf_counter() - start)}
