@@ -121,8 +121,8 @@ Grid<std::array<Scalar, 2>> tiles(const Operand& rows, int64_t row_extent, const
 
 std::array<Scalar, 2> banded(const Scalar& number, const Scalar& rows, const Scalar& columns, int64_t band) {
   const Scalar first = number / (band * columns) * band;
-  const Scalar height = minimum(rows - first, band);
-  const Scalar within = number - first * columns;
+  const Scalar height = clamp(rows - first, 1, band);
+  const Scalar within = number % (band * columns);
   return {first + within % height, within / height};
 }
 

@@ -29,9 +29,11 @@ class FactFinder {
       if (op.kind == OpKind::for_loop) {
         visit_loop(op);
       } else if (!op.regions.empty()) {
+        if (op.kind == OpKind::parallel) facts_[op.regions[0].parameters[0]].non_negative = true;
         for (const ir::Region& nested : op.regions) visit(nested);
       } else if (!op.results.empty()) {
         facts_[op.result()] = deduce(op);
+        facts_[op.result()].non_negative = is_integer(kernel_->type(op.result()).dtype) && is_non_negative(op);
       }
     }
   }
@@ -39,6 +41,7 @@ class FactFinder {
   /// Carried values start with their initial divisors, which fall until they hold all round the loop.
   void visit_loop(const ir::Op& loop) {
     const ir::Region& body = loop.regions.front();
+    facts_[body.parameters[0]].non_negative = facts_[loop.operands[0]].non_negative;
     facts_[body.parameters[0]].divisor = std::min(divisor(loop.operands[0]), divisor_of(loop.attributes[0]));
     for (size_t i = 0; i < loop.results.size(); ++i)
       facts_[body.parameters[i + 1]].divisor = divisor(loop.operands[i + 2]);
@@ -50,6 +53,26 @@ class FactFinder {
         changed = changed || divisor(body.yields[i]) < carried;
         carried = facts_[loop.results[i]].divisor = std::min(carried, divisor(body.yields[i]));
       }
+    }
+  }
+
+  [[nodiscard]] bool is_non_negative(const ir::Op& op) const {
+    const auto holds = [&](ir::Value value) { return facts_[value].non_negative; };
+    switch (op.kind) {
+      case OpKind::constant: return op.attributes[0] >= 0;
+      case OpKind::size:
+      case OpKind::iota: return true;
+      case OpKind::add:
+      case OpKind::mul:
+      case OpKind::div:
+      case OpKind::min: return std::ranges::all_of(op.operands, holds);
+      case OpKind::max:
+      case OpKind::bit_and: return std::ranges::any_of(op.operands, holds);
+      case OpKind::rem:
+      case OpKind::shr: return holds(op.operands[0]);
+      case OpKind::cast: return kernel_->type(op.result()).dtype == i64 && holds(op.operands[0]);
+      case OpKind::select: return holds(op.operands[1]) && holds(op.operands[2]);
+      default: return ir::is_rearrangement(op.kind) && std::ranges::all_of(op.operands, holds);
     }
   }
 

@@ -15,6 +15,8 @@ struct Fact {
   int64_t divisor = 1;
   /// Its value, if it is a constant or a broadcast one.
   std::optional<ir::Word> constant;
+  /// For integers, provided that no arithmetic on the way to it overflows.
+  bool non_negative = false;
 };
 
 /// One fact for each value. Expects folded constants.

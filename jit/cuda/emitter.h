@@ -1,0 +1,157 @@
+// The state of code generation for one role, the producer or the consumers. Each emit_*.cc turns one
+// family of operations into code.
+//
+// Generated code can rely on `tid` and `warp`, the thread's and the warp's number within its team; `team`;
+// `round`, the count of instances that the block has begun; and `scratch`, an offset in shared memory.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/dsl/ir.h"
+#include "weft/jit/cuda/assign_layouts.h"
+#include "weft/jit/cuda/pipeline.h"
+#include "weft/jit/cuda/shared_memory.h"
+#include "weft/jit/cuda/source.h"
+#include "weft/jit/cuda/tensor_map.h"
+
+namespace weft::jit::cuda {
+
+/// What both roles share.
+struct BlockState {
+  const Target& target;
+  const Pipeline& pipeline;
+  const SharedPlan& shared;
+  /// Sets of consumer warps that run their own instances: 2 for ping-pong.
+  int teams;
+
+  SharedNeeds needs;
+  std::vector<TensorMapPlan> tensor_maps;
+  /// Device functions that were generated on demand, by name.
+  std::map<std::string, std::string> functions;
+};
+
+/// A wgmma that has been issued and not yet waited for.
+struct ProductInFlight {
+  /// -1 once a later product has taken over its accumulator.
+  ir::Value result;
+  Registers accumulator;
+  std::set<int> channels_read;
+  /// Channels to release when it is done.
+  std::vector<int> releases;
+  /// For one from a loop's previous iteration, the condition that there was one.
+  std::string earlier_iteration;
+};
+
+class Emitter {
+ public:
+  Emitter(BlockState& block, bool is_producer);
+
+  [[nodiscard]] const ir::Type& type(ir::Value value) const { return kernel.type(value); }
+  [[nodiscard]] int threads() const { return warps * kLanes; }
+
+  /// Declares uninitialised registers.
+  Registers declare(DType dtype, int count);
+  /// Declares registers and gives each the value of `expression`, in which `i` is its number.
+  Registers define(DType dtype, int count, const std::string& expression);
+  void assign(const Registers& to, int count, const std::string& expression);
+  std::string fresh_name(const char* prefix) { return StrCat(prefix, next_name_++); }
+
+  void hold(ir::Value value, const Layout& layout, Registers registers);
+  [[nodiscard]] const Registers& held(ir::Value value, const Layout& layout) const;
+  [[nodiscard]] Registers operand(const ir::Op& op, size_t i, const Layout& layout) const;
+  /// The name of a value of one element.
+  [[nodiscard]] std::string scalar(ir::Value value) const;
+
+  /// An expression for bits of the index of the element in register `number`, moved by `map`.
+  [[nodiscard]] static std::string coordinate(const Layout& layout, const std::string& number, const BitMap& map);
+
+  /// Waits for the team's other threads, and orders their memory accesses.
+  void synchronize();
+  void need_scratch(int bytes);
+  /// The name of the kernel's parameter for this map.
+  std::string tensor_map(const TensorMapPlan& plan);
+
+  BlockState& block;
+  const bool is_producer;
+  const ir::Kernel& kernel;
+  const int warps;
+  const std::vector<Fact> facts;
+  const std::vector<int> uses;
+  const Layouts layouts;
+  Source out{2};
+
+  /// Oldest first.
+  std::deque<ProductInFlight> in_flight;
+  /// The `InOut` parameters that were read, and written, since the team last synchronised.
+  std::set<int> unordered_reads;
+  std::set<int> unordered_writes;
+
+ private:
+  std::map<ir::Value, std::vector<std::pair<Layout, Registers>>> held_;
+  int next_name_ = 0;
+};
+
+// emit_control.cc
+void emit_region(Emitter& e, const ir::Region& region);
+
+// emit_values.cc: sources, elementwise operations and rearrangements, all within a thread.
+Registers emit_value(Emitter& e, const ir::Op& op, const Layout& layout);
+
+// emit_exchange.cc: operations in which threads trade values.
+Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const Layout& layout, const Layout& wanted);
+/// A reduction or a scan.
+std::vector<Registers> emit_combination(Emitter& e, const ir::Op& op, const Layout& layout);
+Registers emit_lookup(Emitter& e, const ir::Op& op, const Layout& layout);
+
+// emit_shared.cc: between registers and shared memory.
+struct SharedPlace {
+  /// An expression for the byte offset.
+  std::string base;
+  SharedTile tile;
+};
+/// The registers whose number, masked, equals `value`.
+struct RegisterSubset {
+  int mask = 0;
+  int value = 0;
+};
+enum class Direction : uint8_t { read, write };
+void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers& registers, const Layout& layout,
+                   const SharedPlace& place, RegisterSubset subset = {});
+/// The byte offset of the element in register `number`.
+std::string shared_offset(const SharedPlace& place, const Layout& layout, const std::string& number);
+
+// emit_global.cc: between registers and global memory.
+Registers emit_load(Emitter& e, const ir::Op& op, const Layout& layout);
+void emit_write(Emitter& e, const ir::Op& op, const Layout& layout);
+/// Declares `address` and `inside` for the element in register `i`.
+void emit_address(Emitter& e, const ir::Op& op, const Layout& layout);
+
+// emit_tma.cc
+void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier);
+/// Returns false, and emits nothing, if TMA does not suit the write.
+bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout);
+
+// emit_channel.cc: the rings between producer and consumers.
+void emit_send(Emitter& e, const ir::Op& op, const Layout& layout);
+void emit_receive(Emitter& e, const ir::Op& op);
+/// Where a consumer's SharedValue lies in the current stage.
+SharedPlace received_place(const Emitter& e, ir::Value value);
+/// `step` is an expression for the stage's position in the channel.
+std::string release_statement(const Emitter& e, int channel, const std::string& step);
+/// The variable that counts a channel's stages.
+std::string step_of(int channel);
+/// The two halves of the ping-pong handshake, around the loop that uses nested channels.
+void emit_await_turn(Emitter& e);
+void emit_pass_turn(Emitter& e);
+
+// emit_dot.cc
+Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout);
+/// Waits for the oldest `count` products in flight, and releases the stages that they read.
+void emit_wait(Emitter& e, size_t count);
+
+}  // namespace weft::jit::cuda

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/dsl/ir.h"
+#include "weft/jit/cuda/target.h"
+#include "weft/jit/cuda/tensor_map.h"
+
+namespace weft::jit::cuda {
+
+/// CUDA C++ for one kernel, and what launching it takes. Its parameters are the kernel's, a view as its
+/// address, sizes and strides in 64 bits each, and then the tensor maps.
+struct Program {
+  std::string entry;
+  std::string source;
+  int threads = 0;
+  int shared_bytes = 0;
+  bool persistent = false;
+  std::vector<TensorMapPlan> tensor_maps;
+};
+
+/// Takes a kernel as it was traced. Throws ResourceError if its tiles do not fit the target.
+Program generate(const ir::Kernel& kernel, const Target& target);
+
+}  // namespace weft::jit::cuda

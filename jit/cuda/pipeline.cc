@@ -1,0 +1,183 @@
+#include "weft/jit/cuda/pipeline.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "weft/jit/cuda/access.h"
+#include "weft/jit/cuda/tensor_map.h"
+#include "weft/jit/passes/dead_code.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+
+bool is_view(const Op& op) { return op.kind == OpKind::reshape || op.kind == OpKind::transpose; }
+
+class Splitter {
+ public:
+  Splitter(const ir::Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), facts_(find_facts(kernel)) {}
+
+  Pipeline run(bool prefetch) {
+    choose_loads(prefetch);
+    // A tile that gives another's address has to be in the producer's registers, so it is not staged.
+    bool separable = true;
+    const ir::Kernel trial = producer();
+    ir::walk(trial.body, [&](const Op& op) {
+      if (op.kind == OpKind::load) staged_.erase(op.result());
+      separable = separable && op.kind != OpKind::dot &&
+                  (op.kind != OpKind::load || kernel_.parameter(op).kind == ir::Parameter::Kind::in);
+    });
+    if (!separable) staged_.clear();
+
+    pipeline_.consumer = kernel_;
+    rewrite_consumer(pipeline_.consumer.body, false);
+    pipeline_.consumer = remove_dead_code(std::move(pipeline_.consumer));
+    if (!staged_.empty()) pipeline_.producer = producer();
+    return std::move(pipeline_);
+  }
+
+ private:
+  struct Staged {
+    int depth = 0;
+    bool prefetch = false;
+    int slot = -1;
+  };
+
+  [[nodiscard]] Transport transport(const Op& load) const {
+    const ir::Type& type = kernel_.type(load.result());
+    const bool fits_box = std::all_of(type.shape.begin(), type.shape.end() - 1, [](int64_t n) { return n <= kMaxBoxExtent; });
+    if (target_.hopper && fits_box && suits_tma(kernel_, facts_, load)) return Transport::tma;
+    const int run = blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
+    const bool whole_words = run * size_of(type.dtype) >= 4;
+    return whole_words && facts_[load.operands[0]].constant == 0 ? Transport::async_copy : Transport::registers;
+  }
+
+  void choose_loads(bool prefetch) {
+    const std::vector<const Op*> definitions = ir::definitions(kernel_);
+    bool pipelined = false;
+    ir::walk(kernel_.body, [&](const Op& op) {
+      pipelined = pipelined || (op.kind == OpKind::for_loop && op.attribute(1) > 0);
+      if (op.kind != OpKind::dot) return;
+      for (Value operand : {op.operands[0], op.operands[1]}) {
+        while (definitions[operand] != nullptr && is_view(*definitions[operand])) operand = definitions[operand]->operands[0];
+        product_operands_.insert(operand);
+      }
+    });
+    choose_loads(kernel_.parallel_loop().regions[0], 0, prefetch && pipelined && kernel_.schedule.persistent);
+  }
+
+  void choose_loads(const ir::Region& region, int stages, bool prefetch) {
+    for (const Op& op : region.ops) {
+      for (const ir::Region& nested : op.regions) {
+        choose_loads(nested, op.kind == OpKind::for_loop && op.attribute(1) > 0 ? op.attribute(1) : stages, false);
+      }
+      if (op.kind != OpKind::load || kernel_.parameter(op).kind != ir::Parameter::Kind::in) continue;
+      const ir::Type& type = kernel_.type(op.result());
+      if (type.elements() == 1) continue;
+      if (stages > 0 || product_operands_.contains(op.result())) {
+        staged_[op.result()] = {stages > 0 ? stages : 2};
+      } else if (prefetch && type.rank() > 1 && transport(op) == Transport::tma) {
+        staged_[op.result()] = {2, true};
+      }
+    }
+  }
+
+  [[nodiscard]] ir::Kernel producer() const {
+    ir::Kernel kernel = kernel_;
+    rewrite_producer(kernel, kernel.body);
+    return remove_dead_code(std::move(kernel));
+  }
+
+  void rewrite_producer(ir::Kernel& kernel, ir::Region& region) const {
+    for (Op& op : std::exchange(region.ops, {})) {
+      if (ir::writes_memory(op.kind)) continue;
+      for (ir::Region& nested : op.regions) rewrite_producer(kernel, nested);
+      if (op.kind == OpKind::load && staged_.contains(op.result())) {
+        Op& send = region.ops.emplace_back(op);
+        send.kind = OpKind::send;
+        send.attributes = {staged_.at(op.result()).slot};
+        send.results = {kernel.add_value(kernel.type(op.result()))};
+      }
+      region.ops.push_back(std::move(op));
+    }
+  }
+
+  /// `open` is the channel that the load may join, or -1.
+  Op to_receive(const Op& load, bool nested, int& open) {
+    Staged& staged = staged_.at(load.result());
+    if (open < 0 || pipeline_.channels[open].prefetch != staged.prefetch) {
+      open = static_cast<int>(pipeline_.channels.size());
+      const int depth = nested || kernel_.schedule.persistent ? staged.depth : 1;
+      pipeline_.channels.push_back({.depth = depth, .nested = nested, .prefetch = staged.prefetch});
+    }
+    Channel& channel = pipeline_.channels[open];
+    const ir::Type& type = kernel_.type(load.result());
+    const SharedTile tile = SharedTile::panels(type.shape, size_of(type.dtype));
+    const auto offset = static_cast<int>(round_up(channel.stage_bytes, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
+    const bool gathers = std::ranges::count(load.access.dimensions, ir::Access::Kind::gather, &ir::Access::Dimension::kind) > 0;
+    channel.stage_bytes = offset + tile.bytes();
+    channel.slots.push_back(staged.slot = static_cast<int>(pipeline_.slots.size()));
+    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers, product_operands_.contains(load.result())});
+    pipeline_.shared[load.result()] = {staged.slot, tile};
+    return {.kind = OpKind::receive, .results = load.results, .attributes = {staged.slot}};
+  }
+
+  void rewrite_consumer(ir::Region& region, bool nested) {
+    ir::Kernel& kernel = pipeline_.consumer;
+    auto& shared = pipeline_.shared;
+    int open = -1;
+    std::map<Value, Value> fetched;
+    // A tile enters registers only just before its first use there.
+    const auto fetch = [&](Value& value) {
+      if (!shared.contains(value)) return;
+      if (!fetched.contains(value)) {
+        fetched[value] = kernel.add_value(kernel.type(value));
+        region.ops.push_back({.kind = OpKind::fetch, .operands = {value}, .results = {fetched[value]}});
+      }
+      value = fetched[value];
+      open = -1;
+    };
+    for (Op& op : std::exchange(region.ops, {})) {
+      if (op.kind == OpKind::load && staged_.contains(op.result())) {
+        op = to_receive(op, nested, open);
+      } else if (is_view(op) && shared.contains(op.operands[0])) {
+        const SharedValue& source = shared[op.operands[0]];
+        shared[op.result()] = {source.slot, source.tile.seen_through(source_bits(kernel, op))};
+      } else {
+        for (size_t i = 0; i < op.operands.size(); ++i) {
+          Value& operand = op.operands[i];
+          const bool read_in_place = op.kind == OpKind::dot && i < 2 && shared.contains(operand) &&
+                                     shared[operand].tile.contiguous_axis(kernel.type(operand).shape);
+          if (!read_in_place) fetch(operand);
+        }
+        for (ir::Region& inner : op.regions) rewrite_consumer(inner, op.kind != OpKind::parallel);
+        if (op.kind == OpKind::dot || !op.regions.empty() || ir::writes_memory(op.kind)) open = -1;
+      }
+      region.ops.push_back(std::move(op));
+    }
+    for (Value& value : region.yields) fetch(value);
+  }
+
+  const ir::Kernel& kernel_;
+  const Target& target_;
+  std::vector<Fact> facts_;
+  std::set<Value> product_operands_;
+  std::map<Value, Staged> staged_;
+  Pipeline pipeline_;
+};
+
+}  // namespace
+
+bool Pipeline::uses(const Channel& channel, Transport transport) const {
+  return std::ranges::any_of(channel.slots, [&](int slot) { return slots[slot].transport == transport; });
+}
+
+Pipeline split_pipeline(const ir::Kernel& kernel, const Target& target, bool prefetch) {
+  return Splitter(kernel, target).run(prefetch);
+}
+
+}  // namespace weft::jit::cuda

@@ -1,0 +1,54 @@
+#include "weft/jit/cuda/tensor_map.h"
+
+#include <array>
+
+#include "weft/jit/cuda/layout.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+/// The driver's code for the element type. Only an addition needs more than its size.
+int element_code(DType dtype) {
+  constexpr int kF32 = 7;
+  constexpr int kU64 = 4;
+  if (dtype == f32) return kF32;
+  return size_of(dtype) == 8 ? kU64 : log2_of(size_of(dtype));
+}
+
+}  // namespace
+
+TensorMapPlan TensorMapPlan::for_access(const ir::Kernel& kernel, const ir::Op& op, const Shape& box, int swizzle) {
+  TensorMapPlan plan{op.access.parameter, kernel.parameter(op).dtype, swizzle};
+  const auto& dimensions = op.access.dimensions;
+  // Fixed dimensions have axis -1, and so come after the tile's.
+  for (int axis = static_cast<int>(box.size()) - 1; axis >= -1; --axis) {
+    for (int d = 0; d < std::ssize(dimensions); ++d) {
+      if (dimensions[d].axis == axis) plan.dimensions.push_back({d, axis < 0 ? 1 : static_cast<uint32_t>(box[axis])});
+    }
+  }
+  for (int d = 0; d < std::ssize(dimensions); ++d) {
+    if (dimensions[d].axis >= 0 && dimensions[d].windowed) plan.dimensions.push_back({d, 1, true});
+  }
+  return plan;
+}
+
+void TensorMapPlan::encode(const Argument& view, TensorMap& map) const {
+  constexpr int kPromoteTo256Bytes = 3;
+  std::array<uint64_t, 5> sizes{};
+  std::array<uint64_t, 5> strides{};
+  std::array<uint32_t, 5> box{};
+  constexpr std::array<uint32_t, 5> kSteps{1, 1, 1, 1, 1};
+  auto address = reinterpret_cast<uintptr_t>(view.data);
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    const Dimension& dimension = dimensions[i];
+    sizes[i] = view.sizes[dimension.source];
+    strides[i] = view.strides[dimension.source] * size_of(dtype);
+    box[i] = dimension.box;
+    if (dimension.window_end) address -= sizes[i]++ * strides[i];
+  }
+  driver().encode_tensor_map(&map, element_code(dtype), static_cast<uint32_t>(dimensions.size()),
+                             reinterpret_cast<void*>(address), sizes.data(), &strides[1], box.data(), kSteps.data(), 0,
+                             swizzle == 0 ? 0 : log2_of(swizzle / 16), kPromoteTo256Bytes, 0);
+}
+
+}  // namespace weft::jit::cuda
