@@ -3,13 +3,13 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <filesystem>
-#include <fstream>
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <vector>
 
 #include "weft/jit/cache/disk_cache.h"
+#include "weft/jit/cache/dump.h"
 #include "weft/jit/cuda/libraries.h"
 
 namespace weft::jit::cuda {
@@ -22,7 +22,8 @@ std::string nvrtc_version() {
   int minor = 0;
   nvrtc_library().find<int(int*, int*)>("nvrtcVersion")(&major, &minor);
   if (major < 12) {
-    throw DeviceError(absl::StrCat(nvrtc_library().status().path, " is NVRTC ", major, ", and 12 or newer is needed"));
+    throw DeviceError(
+        absl::StrCat(nvrtc_library().status().path, " is NVRTC ", major, ", and 12 or newer is needed"));
   }
   return absl::StrCat(major, ".", minor);
 }
@@ -39,28 +40,23 @@ std::string read_output(Handle program, const std::string& what) {
 std::string run_nvrtc(const Program& program, const std::vector<const char*>& options) {
   const SharedLibrary& nvrtc = nvrtc_library();
   Handle handle = nullptr;
-  int result = nvrtc.find<int(Handle*, const char*, const char*, int, const char**, const char**)>("nvrtcCreateProgram")(
-      &handle, program.source.c_str(), (program.entry + ".cu").c_str(), 0, nullptr, nullptr);
-  const std::unique_ptr<Handle, int (*)(Handle*)> owner(&handle, nvrtc.find<int(Handle*)>("nvrtcDestroyProgram"));
+  int result = nvrtc.find<int(Handle*, const char*, const char*, int, const char**, const char**)>(
+      "nvrtcCreateProgram")(&handle, program.source.c_str(), (program.entry + ".cu").c_str(), 0, nullptr,
+                            nullptr);
+  const std::unique_ptr<Handle, int (*)(Handle*)> owner(&handle,
+                                                        nvrtc.find<int(Handle*)>("nvrtcDestroyProgram"));
   if (result == 0) {
-    result = nvrtc.find<int(Handle, int, const char* const*)>("nvrtcCompileProgram")(handle, static_cast<int>(options.size()), options.data());
+    result = nvrtc.find<int(Handle, int, const char* const*)>("nvrtcCompileProgram")(
+        handle, static_cast<int>(options.size()), options.data());
   }
   std::string log = read_output(handle, "ProgramLog");
   log.resize(std::min(log.size(), log.find('\0')));
   if (result != 0) {
-    throw BackendError(absl::StrCat("NVRTC could not compile ", program.entry, " with ", options.front(), ": ",
-                                    nvrtc.find<const char*(int)>("nvrtcGetErrorString")(result), "\n", log));
+    throw BackendError(absl::StrCat("NVRTC could not compile ", program.entry, " with ", options.front(),
+                                    ": ", nvrtc.find<const char*(int)>("nvrtcGetErrorString")(result), "\n",
+                                    log));
   }
   return log + '\0' + read_output(handle, "CUBIN");
-}
-
-void dump(const Program& program, const Target& target, const char* extension, const std::string& content) {
-  const std::filesystem::path folder = environment("WEFT_DUMP");
-  if (folder.empty()) return;
-  std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
-  const auto stamp = absl::Hex(std::hash<std::string>()(program.source) & 0xFFFFFF, absl::kZeroPad6);
-  std::ofstream(folder / absl::StrCat(program.entry, "-", target.architecture, "-", stamp, extension), std::ios::binary) << content;
 }
 
 /// The number that stands just before `words` in the log, or 0.
@@ -73,20 +69,26 @@ int number_before(const std::string& log, const char* words) {
 
 int Cubin::registers() const { return number_before(log, " registers"); }
 int Cubin::spilled_bytes() const { return number_before(log, " bytes spill stores"); }
-bool Cubin::serializes_products() const { return log.find("instructions are serialized") != std::string::npos; }
+bool Cubin::serializes_products() const {
+  return log.find("instructions are serialized") != std::string::npos;
+}
 
 void require_nvrtc() { nvrtc_version(); }
 
 Cubin compile_program(const Program& program, const Target& target) {
-  dump(program, target, ".cu", program.source);
+  const auto stamp = absl::Hex(std::hash<std::string>()(program.source) & 0xFFFFFF, absl::kZeroPad6);
+  const std::string name = absl::StrCat(program.entry, "-", target.architecture, "-", stamp);
+  dump(name + ".cu", program.source);
   const std::string architecture = "--gpu-architecture=" + target.architecture;
-  const std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v", "--disable-warnings"};
-  const std::string key = absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
+  const std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v",
+                                         "--disable-warnings"};
+  const std::string key =
+      absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
   const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options); });
   const size_t end = both.find('\0');
   Cubin cubin{both.substr(end + 1), both.substr(0, end)};
-  dump(program, target, ".cubin", cubin.image);
-  dump(program, target, ".log", cubin.log);
+  dump(name + ".cubin", cubin.image);
+  dump(name + ".log", cubin.log);
   return cubin;
 }
 

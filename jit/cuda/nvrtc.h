@@ -17,7 +17,7 @@ struct Cubin {
   [[nodiscard]] bool serializes_products() const;
 };
 
-/// Compiles with NVRTC, which needs no GPU, or takes the result from the disk cache. If WEFT_DUMP names
+/// Compiles with NVRTC, which needs no GPU, or takes the result from the disk cache. If WEFT_DUMP_DIR names
 /// a folder, the source, the image and the log are also written there.
 Cubin compile_program(const Program& program, const Target& target);
 

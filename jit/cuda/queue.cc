@@ -6,7 +6,7 @@
 namespace weft::jit::cuda {
 namespace {
 
-using OwnedEvent = std::unique_ptr<std::remove_pointer_t<Event>, void (*)(Event)>;
+using OwnedEvent = std::shared_ptr<std::remove_pointer_t<Event>>;
 
 OwnedEvent record(StreamHandle stream) {
   Event event = nullptr;
@@ -46,14 +46,15 @@ void CudaQueue::wait_for(Queue& other) {
   driver().wait_for_event(enter(), reached.get(), 0);
 }
 
-double CudaQueue::time(const std::function<void()>& work) {
+std::function<double()> CudaQueue::time(const std::function<void()>& work) {
   const OwnedEvent start = record(enter());
   work();
-  const OwnedEvent end = record(enter());
-  synchronize();
-  float milliseconds = 0;
-  driver().elapsed_milliseconds(&milliseconds, start.get(), end.get());
-  return milliseconds / 1e3;
+  return [this, start, end = record(enter())] {
+    synchronize();
+    float milliseconds = 0;
+    driver().elapsed_milliseconds(&milliseconds, start.get(), end.get());
+    return milliseconds / 1e3;
+  };
 }
 
 }  // namespace weft::jit::cuda

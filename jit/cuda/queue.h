@@ -18,7 +18,7 @@ class CudaQueue final : public Queue {
   void fill(void* to, uint8_t byte, size_t bytes) override;
   void synchronize() override;
   void wait_for(Queue& other) override;
-  double time(const std::function<void()>& work) override;
+  std::function<double()> time(const std::function<void()>& work) override;
 
  private:
   Context context_;

@@ -8,6 +8,7 @@
 #include "weft/dsl/error.h"
 #include "weft/dsl/trace.h"
 #include "weft/jit/runtime/kernel_table.h"
+#include "weft/jit/runtime/profile.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/jit/runtime/stream.h"
 
@@ -95,6 +96,14 @@ void check_writes(Slots slots, const std::string& kernel) {
   }
 }
 
+std::string shapes(Slots slots) {
+  std::string text;
+  for (const Call::Slot& slot : slots) {
+    if (slot.tensor != nullptr) absl::StrAppend(&text, text.empty() ? "" : " ", to_string(slot.tensor->shape()));
+  }
+  return text;
+}
+
 }  // namespace
 
 int Call::add(const Slot& slot) {
@@ -124,9 +133,12 @@ void Call::run(const KernelKey& key) const {
   const CompiledKernel& kernel =
       find_or_compile(key, device.runtime(), std::span(parameters).first(count_), index);
   check_writes(slots, kernel.name);
-  if (const int64_t bound = kernel.bound.evaluate(arguments); bound > 0) {
-    kernel.executable->launch(arguments, bound, Stream::current(device).queue());
-  }
+  const int64_t bound = kernel.bound.evaluate(arguments);
+  if (bound <= 0) return;
+  Queue& queue = Stream::current(device).queue();
+  const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
+  if (Profile* profile = Profile::current()) return profile->add(kernel.name, shapes(slots), queue.time(launch));
+  launch();
 }
 
 }  // namespace weft::jit

@@ -18,10 +18,11 @@ class HostQueue final : public Queue {
   void synchronize() override {}
   void wait_for(Queue& /*other*/) override {}
 
-  double time(const std::function<void()>& work) override {
+  std::function<double()> time(const std::function<void()>& work) override {
     const auto start = std::chrono::steady_clock::now();
     work();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    return [taken] { return taken.count(); };
   }
 };
 

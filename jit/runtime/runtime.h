@@ -33,7 +33,8 @@ class Queue {
   virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
   virtual void synchronize() = 0;
   virtual void wait_for(Queue& other) = 0;
-  virtual double time(const std::function<void()>& work) = 0;
+  /// Runs `work`, and gives a function that waits for what it queued and returns its seconds on the device.
+  virtual std::function<double()> time(const std::function<void()>& work) = 0;
 };
 
 /// A compiled kernel. Several threads may launch it at once.

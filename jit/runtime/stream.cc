@@ -31,7 +31,7 @@ void Stream::wait_for(const Stream& other) const {
 
 double Stream::time(const std::function<void()>& work) const {
   const StreamScope scope(*this);
-  return queue_->time(work);
+  return queue_->time(work)();
 }
 
 StreamScope::StreamScope(const Stream& stream) : stream_(stream), outer_(innermost_scope) {

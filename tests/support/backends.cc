@@ -3,6 +3,7 @@
 #include <array>
 
 #include "weft/jit/runtime/runtime.h"
+#include "weft/tests/jit/cuda/offline_device.h"
 
 namespace weft::test {
 namespace {
@@ -12,6 +13,8 @@ jit::Runtime& runtime_of(Backend backend) {
     case Backend::cpu: return jit::cpu_runtime();
     case Backend::cuda: return jit::cuda_runtime(0);
     case Backend::cuda_portable: return jit::cuda_runtime(0, /*portable=*/true);
+    case Backend::sm_90a: return offline_cuda_device(90).runtime();
+    case Backend::sm_80: return offline_cuda_device(80).runtime();
     default: return jit::interpreter_runtime();
   }
 }
@@ -32,7 +35,7 @@ void EveryBackend::SetUp() {
 
 INSTANTIATE_TEST_SUITE_P(, EveryBackend,
                          testing::Values(Backend::interpreter, Backend::cpu, Backend::cuda,
-                                         Backend::cuda_portable),
+                                         Backend::cuda_portable, Backend::sm_90a, Backend::sm_80),
                          testing::PrintToStringParamName());
 
 }  // namespace weft::test

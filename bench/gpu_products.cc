@@ -1,0 +1,166 @@
+// Dense and grouped products, the fused expert layer, and attention, all in bf16.
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "weft/bench/gpu_timing.h"
+#include "weft/ops/attention/attention.h"
+#include "weft/ops/elementwise/copy.h"
+#include "weft/ops/elementwise/fill.h"
+#include "weft/ops/matmul/grouped.h"
+#include "weft/ops/matmul/matmul.h"
+#include "weft/ops/moe/fused_experts.h"
+#include "weft/ops/moe/route.h"
+
+namespace weft::bench {
+namespace {
+
+struct MoeShape {
+  std::string name;
+  int64_t tokens;
+  int64_t hidden;
+  int64_t inner;
+  int64_t experts;
+  int64_t top_k;
+  /// Half the tokens choose expert 0 for certain, and the last quarter of the experts get none.
+  bool skewed = false;
+
+  [[nodiscard]] int64_t rows() const { return tokens * top_k; }
+  [[nodiscard]] double weights_touched() const { return static_cast<double>(rows() * hidden * inner); }
+};
+
+/// Fails the benchmark unless `got` is a·b at a few places.
+void check_product(benchmark::State& state, const Tensor& a, const Tensor& b, const Tensor& got) {
+  for (const double place : {0.0, 0.37, 0.71, 0.9999}) {
+    const auto row = static_cast<int64_t>(place * static_cast<double>(got.size(0)));
+    const auto column = static_cast<int64_t>(place * static_cast<double>(got.size(1)));
+    const std::vector<float> left = ops::contiguous(a.select(0, row)).to_floats();
+    const std::vector<float> right = ops::contiguous(b.select(1, column)).to_floats();
+    double expected = 0;
+    for (size_t k = 0; k < left.size(); ++k) expected += double{left[k]} * right[k];
+    const double error = got.select(0, row).select(0, column).to_floats()[0] - expected;
+    // bf16 keeps 8 bits, and f32 sums drift a little with their length.
+    if (!(std::abs(error) <= std::abs(expected) / 256 + 1e-5 * static_cast<double>(left.size()))) state.SkipWithError("wrong result");
+  }
+}
+
+void gemm(benchmark::State& state) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const Tensor a = random_tensor({state.range(0), state.range(2)}, bf16, *device);
+  const Tensor b = random_tensor({state.range(1), state.range(2)}, bf16, *device).transposed();
+  Tensor out;
+  const double seconds = time_on_gpu(state, *device, [&] { out = ops::matmul(a, b); });
+  report_flops(state, 2.0 * static_cast<double>(out.elements() * a.size(1)), seconds);
+  check_product(state, a, b, out);
+}
+
+enum class Form : uint8_t { forward, dinput, dweight };
+
+void grouped(benchmark::State& state, const MoeShape& shape, Form form) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const Tensor ids = ops::route(random_tensor({shape.tokens, shape.experts}, f32, *device), {shape.top_k}).ids;
+  const ops::RowGroups routed = ops::plan_dispatch(ids, shape.experts).groups;
+  const Tensor x = random_tensor({shape.rows(), shape.hidden}, bf16, *device);
+  const Tensor w = random_tensor({shape.experts, 2 * shape.inner, shape.hidden}, bf16, *device);
+  const Tensor dy = random_tensor({shape.rows(), 2 * shape.inner}, bf16, *device);
+  Tensor out = Tensor::empty(w.shape(), bf16, *device);
+  const double seconds = time_on_gpu(state, *device, [&] {
+    // New groups each time, so that listing their tiles is timed too.
+    const ops::RowGroups groups(routed.offsets(), routed.rows());
+    if (form == Form::forward) out = ops::grouped_matmul(x, w.transposed(), groups);
+    if (form == Form::dinput) out = ops::grouped_matmul(dy, w, groups);
+    if (form == Form::dweight) ops::grouped_outer_product(dy, x, groups, {out});
+  });
+  report_flops(state, 4 * shape.weights_touched(), seconds);
+
+  const std::vector<int64_t> offsets = routed.offsets().to_integers();
+  for (const int64_t e : {int64_t{0}, shape.experts - 1}) {
+    const auto rows = [&](const Tensor& tensor) { return tensor.slice(0, offsets[e], offsets[e + 1]); };
+    if (form == Form::forward) check_product(state, rows(x), w.select(0, e).transposed(), rows(out));
+    if (form == Form::dinput) check_product(state, rows(dy), w.select(0, e), rows(out));
+    if (form == Form::dweight) check_product(state, rows(dy).transposed(), rows(x), out.select(0, e));
+  }
+}
+
+/// The router and the experts, forward and backward, with f32 weight gradients.
+void moe_layer(benchmark::State& state, const MoeShape& shape) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const auto weight = [&](const Shape& sizes) { return random_tensor(sizes, bf16, *device, 0.02F); };
+  const auto gradient = [&](const Tensor& of) { return ops::Destination{Tensor::empty(of.shape(), f32, *device)}; };
+  const Tensor x = random_tensor({shape.tokens, shape.hidden}, bf16, *device);
+  const Tensor dout = random_tensor(x.shape(), bf16, *device);
+  const Tensor router = weight({shape.experts, shape.hidden});
+  const ops::ExpertWeights weights{weight({shape.experts, 2 * shape.inner, shape.hidden}), weight({shape.experts, shape.hidden, shape.inner})};
+  const ops::Destination drouter = gradient(router);
+  const ops::Destination dgate_up = gradient(weights.gate_up);
+  const ops::Destination ddown = gradient(weights.down);
+  const ops::RouteOptions options{shape.top_k, true};
+
+  size_t kept = 0;
+  const auto layer = [&] {
+    const size_t before = device->memory_use().allocated;
+    const Tensor logits = ops::matmul(x, router.transposed());
+    if (shape.skewed) {
+      ops::fill(logits.slice(0, 0, shape.tokens / 2).select(1, 0), 10);
+      ops::fill(logits.slice(1, shape.experts * 3 / 4, shape.experts), -100);
+    }
+    const ops::Routing routing = ops::route(logits, options);
+    const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, shape.experts);
+    const ops::FusedExpertsResult result = ops::fused_experts(x, weights, plan, routing.weights);
+    kept = device->memory_use().allocated - before - result.out.bytes();
+
+    const auto [dx, dweights] = ops::fused_experts_backward(dout, x, weights, plan, routing.weights, result.preactivations, dgate_up, ddown);
+    const Tensor dlogits = ops::route_backward(dweights, logits, routing.ids, options);
+    ops::matmul_into(dlogits.transposed(), x, drouter);
+    ops::matmul_into(dlogits, router, {dx, true});
+  };
+  report_flops(state, 18 * shape.weights_touched(), time_on_gpu(state, *device, layer));
+  state.counters["kept_MiB"] = static_cast<double>(kept) / (1 << 20);
+  print_profile(layer);
+}
+
+/// Forward and backward. The arguments are the batch, heads, key heads, sequence length and head size.
+void attention(benchmark::State& state) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const int64_t length = state.range(3);
+  std::vector<int64_t> boundaries;
+  for (int64_t i = 0; i <= state.range(0); ++i) boundaries.push_back(i * length);
+  const ops::PackedLayout layout(boundaries, *device);
+  const auto heads = [&](int64_t count) { return random_tensor({layout.tokens(), count, state.range(4)}, bf16, *device); };
+  const ops::Qkv in{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
+  const ops::Qkv gradients{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
+  const Tensor dout = heads(state.range(1));
+  const float scale = 1 / std::sqrt(static_cast<float>(state.range(4)));
+  const auto both = [&] { ops::attention_backward(dout, in, ops::attention(in, layout, scale), layout, scale, gradients); };
+  report_flops(state, 7.0 * static_cast<double>(dout.elements() * length), time_on_gpu(state, *device, both));
+  print_profile(both);
+}
+
+const bool registered = [] {
+  const std::vector<MoeShape> shapes{{"granite-1b", 16384, 1024, 512, 32, 8},
+                                     {"olmoe-7b", 16384, 2048, 1024, 64, 8},
+                                     {"qwen3-30b", 16384, 2048, 768, 128, 8},
+                                     {"mixtral-8x7b", 8192, 4096, 14336, 8, 2}};
+  std::vector<MoeShape> layers = shapes;
+  layers.push_back({"granite-1b-skewed", 16384, 1024, 512, 32, 8, true});
+  layers.push_back({"granite-1b-16411-tokens", 16411, 1024, 512, 32, 8});
+  for (const MoeShape& shape : shapes) {
+    for (const auto& [name, form] : {std::pair("forward", Form::forward), {"dinput", Form::dinput}, {"dweight", Form::dweight}}) {
+      benchmark::RegisterBenchmark(("gpu_grouped/" + shape.name + "/" + name).c_str(), grouped, shape, form)->Apply(timed_once);
+    }
+  }
+  for (const MoeShape& shape : layers) {
+    benchmark::RegisterBenchmark(("gpu_moe/" + shape.name).c_str(), moe_layer, shape)->Apply(timed_once);
+  }
+  return true;
+}();
+
+BENCHMARK(gemm)->Name("gpu_gemm")->Args({4096, 4096, 4096})->Args({8192, 8192, 8192})->Args({16384, 2048, 1024})->Apply(timed_once);
+BENCHMARK(attention)->Name("gpu_attention")->Args({8, 16, 8, 2048, 64})->Args({4, 32, 4, 4096, 128})->Apply(timed_once);
+
+}  // namespace
+}  // namespace weft::bench

@@ -1,0 +1,81 @@
+// A whole training step of moe-1.3b, and the cost of a launch.
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <vector>
+
+#include "weft/bench/gpu_timing.h"
+#include "weft/jit/launch.h"
+#include "weft/train/model_source.h"
+#include "weft/train/trainer.h"
+
+namespace weft::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+train::Batch random_batch(const train::ModelSource& source, std::mt19937& random) {
+  std::uniform_int_distribution<int32_t> token(0, static_cast<int32_t>(source.config.vocabulary) - 1);
+  train::Batch batch;
+  for (int64_t row = 0; row < source.recipe.batch; ++row) {
+    batch.ids.push_back(token(random));
+    for (int64_t t = 0; t < source.recipe.seq; ++t) batch.labels.push_back(batch.ids.emplace_back(token(random)));
+    batch.ids.pop_back();
+    batch.documents.push_back(batch.tokens());
+    batch.rows.push_back(batch.tokens());
+  }
+  return batch;
+}
+
+/// As for the peers: nine steps on random tokens by the wall clock, and the median of the last six.
+void training_step(benchmark::State& state) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  device->release_cached_memory();
+  device->reset_peak_memory();
+  const train::ModelSource source = train::ModelSource::open("moe-1.3b");
+  nn::Decoder model = source.load({*device, bf16});
+  train::Trainer trainer(model, {});
+  std::mt19937 random(0);
+  std::vector<double> seconds;
+  for (int step = 0; step < 9; ++step) {
+    const train::Batch batch = random_batch(source, random);
+    device->synchronize();
+    const auto start = Clock::now();
+    const train::PendingStep pending = trainer.step(batch, 1e-4);
+    state.counters["host_ms"] = seconds_since(start) * 1e3;
+    state.counters["loss"] = pending.wait().loss;
+    seconds.push_back(seconds_since(start));
+  }
+  state.counters["first_step_s"] = seconds.front();
+  state.counters["peak_GiB"] = static_cast<double>(device->memory_use().peak_allocated) / (1 << 30);
+  state.counters["reserved_GiB"] = static_cast<double>(device->memory_use().peak_reserved) / (1 << 30);
+  std::sort(seconds.begin() + 3, seconds.end());
+  for ([[maybe_unused]] auto once : state) state.SetIterationTime((seconds[5] + seconds[6]) / 2);
+  print_profile([&] { static_cast<void>(trainer.step(random_batch(source, random), 1e-4).wait()); });
+}
+
+void add_one(dsl::InOut x) {
+  for (dsl::Scalar i : dsl::tiles(x.size(0), 1024)) x.store({i}, x.load({i}, {1024}) + 1);
+}
+
+void launch_cost(benchmark::State& state) {
+  constexpr int kLaunches = 20000;
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const Tensor x = Tensor::zeros({1024}, f32, *device);
+  launch(add_one, x);
+  const auto start = Clock::now();
+  for (int i = 0; i < kLaunches; ++i) launch(add_one, x);
+  device->synchronize();
+  for ([[maybe_unused]] auto once : state) state.SetIterationTime(seconds_since(start) / kLaunches);
+  if (x.to_floats().back() != kLaunches + 1) state.SkipWithError("wrong result");
+}
+
+BENCHMARK(training_step)->Name("gpu_train/moe-1.3b")->Apply(timed_once);
+BENCHMARK(launch_cost)->Name("gpu_launch")->Apply(timed_once);
+
+}  // namespace
+}  // namespace weft::bench
