@@ -30,7 +30,7 @@ Tensor random_tensor(const Shape& shape, DType dtype, Device device, float devia
   return tensor;
 }
 
-double time_on_gpu(benchmark::State& state, Device device, const std::function<void()>& work) {
+double median_seconds(Device device, const std::function<void()>& work) {
   using std::chrono::steady_clock;
   using namespace std::chrono_literals;
   constexpr int64_t kFlushBytes = 256'000'000;
@@ -47,7 +47,11 @@ double time_on_gpu(benchmark::State& state, Device device, const std::function<v
   sample_for(50ms);
   std::vector<double> seconds = sample_for(300ms);
   std::ranges::sort(seconds);
-  const double median = seconds[seconds.size() / 2];
+  return seconds[seconds.size() / 2];
+}
+
+double time_on_gpu(benchmark::State& state, Device device, const std::function<void()>& work) {
+  const double median = median_seconds(device, work);
   for ([[maybe_unused]] auto once : state) state.SetIterationTime(median);
   return median;
 }

@@ -17,7 +17,8 @@ Tensor random_tensor(const Shape& shape, DType dtype, Device device, float devia
 
 /// Times `work` as Triton's `do_bench` does, so that figures compare with the peers': 50 ms of warm-up, then
 /// the median over 300 ms of runs, each timed on the device after a write that flushes the L2 cache.
-/// Reports the median to `state`, and returns it in seconds. Register the benchmark with
+double median_seconds(Device device, const std::function<void()>& work);
+/// Reports that median to `state`, and returns it in seconds. Register the benchmark with
 /// `->Apply(timed_once)`.
 double time_on_gpu(benchmark::State& state, Device device, const std::function<void()>& work);
 void timed_once(benchmark::internal::Benchmark* benchmark);
