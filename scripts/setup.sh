@@ -2,7 +2,7 @@
 # The set-up that scripts/run, scripts/test and .ci/run share. Source it.
 #
 #   WEFT_BUILD_DIR     where to build (build/ by default)
-#   WEFT_CMAKE_FLAGS   more flags for CMake
+#   WEFT_CMAKE_FLAGS   more flags for CMake, such as -DLLVM_ROOT=/opt/llvm-19
 #   WEFT_JOBS          compilers at once (by default one for each core, if memory allows)
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -15,12 +15,10 @@ die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 has_command() { command -v "$1" >/dev/null; }
 has_header() { printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | "${CXX:-c++}" -x c++ -E - &>/dev/null; }
 has_python_module() { python3 -c "import $1" &>/dev/null; }
+# The places where jit/CMakeLists.txt looks.
 has_llvm() {
-  local config
-  for config in llvm-config-19 llvm-config; do
-    [[ $("$config" --version 2>/dev/null) == 19.* && -f $("$config" --includedir)/llvm/IR/Module.h ]] && return
-  done
-  [[ -n ${LLVM_DIR:-} ]]
+  [[ -f /usr/lib/llvm-19/include/llvm-c/LLJIT.h || -d /usr/lib64/llvm19 || ${WEFT_CMAKE_FLAGS:-} == *LLVM_ROOT* ]] ||
+    [[ $(llvm-config --version 2>/dev/null) == 19.* ]]
 }
 
 as_root() {
@@ -58,8 +56,6 @@ gcc                 has_command cc
 cmake               has_command cmake
 ninja-build         has_command ninja
 llvm-19-dev         has_llvm
-zlib1g-dev          has_header zlib.h
-libzstd-dev         has_header zstd.h
 libabsl-dev         has_header absl/strings/str_cat.h
 libcli11-dev        has_header CLI/CLI.hpp
 libxxhash-dev       has_header xxhash.h
@@ -110,7 +106,7 @@ require_cuda_library() {
   say "Installing $1 ($wheel) in $folder"
   mkdir -p "$folder"
   unpacked=$(mktemp -d "$folder/../unpacked.XXXXXX")
-  if python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+  if PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
     --target "$unpacked" "$wheel" >&2; then
     find "$unpacked" -name 'lib*.so*' ! -name '*.alt.*' -exec mv -t "$folder" {} +
   fi
