@@ -2,6 +2,19 @@
 
 namespace weft::ir {
 
+bool contains(const Op& op, OpKind kind) {
+  bool found = false;
+  for (const Region& region : op.regions)
+    walk(region, [&](const Op& nested) { found = found || nested.kind == kind; });
+  return found;
+}
+
+std::set<Value> values_read(const Op& op) {
+  std::set<Value> values(op.operands.begin(), op.operands.end());
+  for (const Region& region : op.regions) walk_uses(region, [&](Value value) { values.insert(value); });
+  return values;
+}
+
 std::vector<const Op*> definitions(const Kernel& kernel) {
   std::vector<const Op*> defined_by(kernel.types.size());
   walk(kernel.body, [&](const Op& op) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <source_location>
 #include <string>
 #include <vector>
@@ -224,6 +225,12 @@ void walk_uses(RegionType& region, const Visit& visit) {
   }
   for (auto& yielded : region.yields) visit(yielded);
 }
+
+/// Whether an operation of this kind is nested in `op`.
+bool contains(const Op& op, OpKind kind);
+
+/// The values that `op` reads, in its regions too.
+std::set<Value> values_read(const Op& op);
 
 /// For each value, the operation whose result it is; null for a region's parameter.
 std::vector<const Op*> definitions(const Kernel& kernel);

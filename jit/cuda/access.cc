@@ -21,9 +21,10 @@ int vector_length(const ir::Kernel& kernel, const std::vector<Fact>& facts, cons
   const ir::Parameter& parameter = kernel.parameter(op);
   if (!parameter.aligned || !is_row_contiguous(kernel, op)) return 1;
   const size_t unit = static_cast<unsigned char>(parameter.unit_dimension);
-  return static_cast<int>(std::min({int64_t{ir::Parameter::kVectorBytes / size_of(parameter.dtype)},
-                                    kernel.type(op.accessed()).shape.back(), facts[op.index(unit)].divisor,
-                                    facts[op.window_begin(unit)].divisor, facts[op.window_size(unit)].divisor}));
+  return static_cast<int>(
+      std::min({int64_t{ir::Parameter::kVectorBytes / size_of(parameter.dtype)},
+                kernel.type(op.accessed()).shape.back(), facts[op.index(unit)].divisor,
+                facts[op.window_begin(unit)].divisor, facts[op.window_size(unit)].divisor}));
 }
 
 bool suits_tma(const ir::Kernel& kernel, const std::vector<Fact>& facts, const ir::Op& op) {
@@ -50,15 +51,14 @@ bool suits_tma(const ir::Kernel& kernel, const std::vector<Fact>& facts, const i
 }
 
 ir::Kernel add_in_memory(ir::Kernel kernel) {
+  if (!contains(kernel.parallel_loop(), OpKind::dot)) return kernel;
   const std::vector<const ir::Op*> definitions = ir::definitions(kernel);
   const std::vector<int> uses = ir::use_counts(kernel);
   std::vector<int> accesses(kernel.parameters.size());
-  bool has_product = false;
+
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (op.access.parameter >= 0) ++accesses[op.access.parameter];
-    has_product = has_product || op.kind == OpKind::dot;
   });
-  if (!has_product) return kernel;
 
   // A column-major view is accessed through transposes, which stay with the addend.
   const auto under_transpose = [&](ir::Value value) {
@@ -69,12 +69,15 @@ ir::Kernel add_in_memory(ir::Kernel kernel) {
   };
   std::vector<std::pair<ir::Value, ir::Value>> replacements;
   for (ir::Op& store : kernel.body.ops.back().regions[0].ops) {
-    if (store.kind != OpKind::store || kernel.parameter(store).dtype != f32 || accesses[store.access.parameter] != 2) continue;
+    if (store.kind != OpKind::store || kernel.parameter(store).dtype != f32 ||
+        accesses[store.access.parameter] != 2)
+      continue;
     if (std::ranges::count(store.access.dimensions, Kind::gather, &ir::Access::Dimension::kind) > 0) continue;
     const auto [sum, transposed] = under_transpose(store.operands[0]);
     if (sum == nullptr || sum->kind != OpKind::add) continue;
     const auto [load, load_transposed] = under_transpose(sum->operands[0]);
-    if (load == nullptr || load->kind != OpKind::load || load->access != store.access || load_transposed != transposed ||
+    if (load == nullptr || load->kind != OpKind::load || load->access != store.access ||
+        load_transposed != transposed ||
         !std::ranges::equal(std::span(load->operands).subspan(1), std::span(store.operands).subspan(1))) {
       continue;
     }

@@ -28,7 +28,9 @@ bool has_own_node(const Op& op) {
 }
 
 /// The entries of `values` that correspond to the results of a loop or a branch.
-std::span<const Value> carried(const ir::Values& values, const Op& op) { return std::span(values).last(op.results.size()); }
+std::span<const Value> carried(const ir::Values& values, const Op& op) {
+  return std::span(values).last(op.results.size());
+}
 
 }  // namespace
 
@@ -52,21 +54,25 @@ class Layouts::Solver {
 
   void solve() {
     ir::walk(kernel_.body, [&](const Op& op) {
-      if (op.kind != OpKind::dot || product_unit(kernel_, op, self_.warps_, *self_.target_) == ProductUnit::fma) return;
+      if (op.kind != OpKind::dot ||
+          product_unit(kernel_, op, self_.warps_, *self_.target_) == ProductUnit::fma)
+        return;
       const Shape& shape = kernel_.type(op.result()).shape;
       offer(op.result(), accumulator_layout(shape[0], shape[1], self_.warps_));
       products_.push_back(&op);
     });
     spread();
     for (const Op* dot : products_) {
-      if (const auto layout = self_.operand(*dot, 0, *self_.homes_[dot->result()])) offer(dot->operands[0], *layout);
+      if (const auto layout = self_.operand(*dot, 0, *self_.homes_[dot->result()]))
+        offer(dot->operands[0], *layout);
     }
     spread();
 
     // With the widest elements first, every access of a mixed kernel is dense across a warp.
     std::ranges::stable_sort(order_, std::greater(), [&](size_t i) {
       const Node& node = nodes_[i];
-      return std::tuple(node.access != nullptr && node.access->kind == OpKind::send, node.bits, node.access != nullptr && run(node) > 1,
+      return std::tuple(node.access != nullptr && node.access->kind == OpKind::send, node.bits,
+                        node.access != nullptr && run(node) > 1,
                         node.access == nullptr ? 0 : size_of(kernel_.parameter(*node.access).dtype));
     });
     for (const size_t i : order_) {
@@ -95,7 +101,9 @@ class Layouts::Solver {
     return node.access == nullptr ? kDefaultRun : vector_length(kernel_, facts_, *node.access);
   }
 
-  [[nodiscard]] size_t node_of(const Op& op) const { return has_own_node(op) ? self_.nodes_.at(&op) : op.result(); }
+  [[nodiscard]] size_t node_of(const Op& op) const {
+    return has_own_node(op) ? self_.nodes_.at(&op) : op.result();
+  }
 
   [[nodiscard]] bool is_cheap(const Op& op) const {
     if (op.kind == OpKind::fetch || op.kind == OpKind::receive) return true;
@@ -104,7 +112,9 @@ class Layouts::Solver {
     if (op.kind == OpKind::load) {
       const ir::Type& type = kernel_.type(op.result());
       const bool is_vector = std::ranges::count_if(type.shape, [](int64_t n) { return n > 1; }) <= 1;
-      if (!is_vector || type.elements() > kShortVector || kernel_.parameter(op).kind != ir::Parameter::Kind::in) return false;
+      if (!is_vector || type.elements() > kShortVector ||
+          kernel_.parameter(op).kind != ir::Parameter::Kind::in)
+        return false;
     } else if (op.kind > OpKind::concat) {
       return false;
     }
@@ -131,7 +141,8 @@ class Layouts::Solver {
   }
 
   void lead(size_t from, size_t to, const BitMap& map, bool exact = false) {
-    if (nodes_[from].takes_part && nodes_[to].takes_part && nodes_[from].bits > 0) nodes_[from].edges.push_back({to, map, exact});
+    if (nodes_[from].takes_part && nodes_[to].takes_part && nodes_[from].bits > 0)
+      nodes_[from].edges.push_back({to, map, exact});
   }
 
   void tie(size_t a, size_t b) {
@@ -155,12 +166,14 @@ class Layouts::Solver {
       }
     } else if (op.kind == OpKind::reduce) {
       for (const Value operand : op.operands) tie(node_of(op), operand);
-      for (const Value result : op.results) lead(node_of(op), result, invert(source_bits(kernel_, op), self_.bits(op.operands[0])));
+      for (const Value result : op.results)
+        lead(node_of(op), result, invert(source_bits(kernel_, op), self_.bits(op.operands[0])));
     } else if (op.access.parameter >= 0) {
       if (op.results.empty()) tie(node_of(op), op.operands[0]);
       for (size_t d = 0; d < op.access.dimensions.size(); ++d) {
         const Value index = op.index(d);
-        lead(node_of(op), index, broadcast_bits(kernel_.type(op.accessed()).shape, kernel_.type(index).shape));
+        lead(node_of(op), index,
+             broadcast_bits(kernel_.type(op.accessed()).shape, kernel_.type(index).shape));
         if (self_.bits(index) == self_.bits(op.accessed())) tie(node_of(op), index);
       }
     } else if (op.kind == OpKind::dot || op.kind == OpKind::lookup) {
@@ -180,12 +193,15 @@ class Layouts::Solver {
     const auto lanes = std::span(layout.threads).first(kLaneBits);
     const int sector = log2_of(std::min<int64_t>(kSectorBytes / size_of(type.dtype), type.shape.back()));
     return std::ranges::any_of(lanes, [&](int bit) { return bit != kNoBit && bit <= sector + 1; }) &&
-           std::ranges::none_of(std::span(layout.threads).subspan(kLaneBits), [&](int bit) { return bit != kNoBit && bit < sector; });
+           std::ranges::none_of(std::span(layout.threads).subspan(kLaneBits),
+                                [&](int bit) { return bit != kNoBit && bit < sector; });
   }
 
   void offer(size_t i, const Layout& layout) {
     const Node& node = nodes_[i];
-    if (!node.takes_part || self_.homes_[i] || (node.access != nullptr && !suits_memory(*node.access, layout))) return;
+    if (!node.takes_part || self_.homes_[i] ||
+        (node.access != nullptr && !suits_memory(*node.access, layout)))
+      return;
     self_.homes_[i] = layout;
     frontier_.push_back(i);
   }
@@ -209,8 +225,8 @@ class Layouts::Solver {
   std::deque<size_t> frontier_;
 };
 
-Layouts::Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts, const std::map<Value, SharedValue>& shared,
-                 int warps, const Target& target)
+Layouts::Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts,
+                 const std::map<Value, SharedValue>& shared, int warps, const Target& target)
     : kernel_(&kernel), shared_(&shared), warps_(warps), target_(&target), wanted_(kernel.types.size()) {
   Solver(*this, facts).solve();
   // What an operation makes is in its own layout, whatever reached its results from their users first.
@@ -219,9 +235,11 @@ Layouts::Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts, const
       std::optional<Layout>& home = homes_[op.results[i]];
       if (op.kind == OpKind::scan) home = homes_[op.result()];
       if (op.kind == OpKind::reduce) {
-        home = of(op).front().through(invert(source_bits(kernel, op), bits(op.operands[0])), bits(op.result()));
+        home =
+            of(op).front().through(invert(source_bits(kernel, op), bits(op.operands[0])), bits(op.result()));
       }
-      if (op.kind == OpKind::for_loop || op.kind == OpKind::while_loop) home = homes_[carried(op.regions[0].parameters, op)[i]];
+      if (op.kind == OpKind::for_loop || op.kind == OpKind::while_loop)
+        home = homes_[carried(op.regions[0].parameters, op)[i]];
     }
   });
   collect_wants(kernel.body);
@@ -240,8 +258,7 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
   const Value value = op.operands[i];
   const Shape& shape = kernel_->type(value).shape;
   if (shared_->contains(value)) return std::nullopt;
-  if (ir::is_rearrangement(op.kind)) return layout.through(source_bits(*kernel_, op), bits(value));
-  if (op.access.parameter >= 0) return layout.through(broadcast_bits(kernel_->type(op.accessed()).shape, shape), bits(value));
+  if (const auto map = operand_bits(*kernel_, op, i)) return layout.through(*map, bits(value));
   if (op.kind == OpKind::lookup && i == 0) return blocked_layout(shape[0], warps_, 1);
   if (op.kind != OpKind::dot || i == 2) return layout;
   const bool in_registers = i == 0 && product_unit(*kernel_, op, warps_, *target_) != ProductUnit::fma;

@@ -8,30 +8,39 @@
 namespace weft::jit::cuda {
 namespace {
 
-std::string barrier_at(int first, int count, const std::string& step) { return StrCat(first, " + ", step, " % ", count, " * 8"); }
+std::string barrier_at(int first, int count, const std::string& step) {
+  return StrCat(first, " + ", step, " % ", count, " * 8");
+}
 std::string phase(int count, const std::string& step) { return StrCat(step, " / ", count, " & 1"); }
 
 SharedPlace slot_place(const Emitter& e, const Slot& slot) {
   const SharedPlan::Ring& ring = e.block.shared.rings[slot.channel];
-  return {StrCat(ring.offset + slot.offset, " + ", step_of(slot.channel), " % ", ring.depth, " * ", ring.stage_bytes), slot.tile};
+  return {StrCat(ring.offset + slot.offset, " + ", step_of(slot.channel), " % ", ring.depth, " * ",
+                 ring.stage_bytes),
+          slot.tile};
 }
 
 /// Each of the producer's threads copies its own elements.
-void emit_copy(Emitter& e, const ir::Op& op, const Layout& layout, const SharedPlace& place, Transport transport) {
+void emit_copy(Emitter& e, const ir::Op& op, const Layout& layout, const SharedPlace& place,
+               Transport transport) {
   // Enough loads to overlap, and few enough for the producer's registers.
   constexpr int kLoadsInFlight = 4;
   const DType dtype = e.type(op.result()).dtype;
   const int length = std::min(vector_length(e.kernel, e.facts, op), layout.run_length());
   const int count = layout.register_count();
   const bool gathers = e.block.pipeline.slots[op.attribute(0)].gathers;
-  const std::string first_copy = layout.copy_mask() == 0 ? "" : StrCat(" if (!(tid & ", layout.copy_mask(), "))");
+  const std::string first_copy =
+      layout.copy_mask() == 0 ? "" : StrCat(" if (!(tid & ", layout.copy_mask(), "))");
   // A gather's indices are registers, so its loop has to be unrolled.
   const bool rolled = !gathers && count / length > 2 * kLoadsInFlight && length * size_of(dtype) < 16;
   if (rolled) e.out.line("#pragma unroll ", kLoadsInFlight);
-  const auto loop = e.out.block(rolled ? StrCat("for (int i = 0; i < ", count, "; i += ", length, ")") : Source::unrolled("i", count, length), first_copy);
+  const auto loop = e.out.block(rolled ? StrCat("for (int i = 0; i < ", count, "; i += ", length, ")")
+                                       : Source::unrolled("i", count, length),
+                                first_copy);
   emit_address(e, op, layout);
   if (transport == Transport::async_copy) {
-    e.out.line("copy_async<", length * size_of(dtype), ">(", shared_offset(place, layout, "i"), ", address, inside);");
+    e.out.line("copy_async<", length * size_of(dtype), ">(", shared_offset(place, layout, "i"),
+               ", address, inside);");
     return;
   }
   e.out.line(c_type(dtype), " piece[", length, "];");
@@ -44,7 +53,8 @@ std::vector<std::pair<std::string, std::string>> passed_positions(const Emitter&
   std::vector<std::pair<std::string, std::string>> positions;
   for (int channel = 0; channel < std::ssize(e.block.pipeline.channels); ++channel) {
     if (!e.block.pipeline.channels[channel].nested) continue;
-    positions.emplace_back(step_of(channel), StrCat("shared_array<u32>(", e.block.shared.turns + 16, ")[", channel, "]"));
+    positions.emplace_back(step_of(channel),
+                           StrCat("shared_array<u32>(", e.block.shared.turns + 16, ")[", channel, "]"));
   }
   return positions;
 }
@@ -62,9 +72,11 @@ void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
   const std::string full = barrier_at(ring.full_barriers, ring.full_count, step);
 
   if (op.attribute(0) == channel.slots.front()) {
-    e.out.line("await(", barrier_at(ring.empty_barriers, ring.depth, step), ", (", phase(ring.depth, step), ") ^ 1);");
+    e.out.line("await(", barrier_at(ring.empty_barriers, ring.depth, step), ", (", phase(ring.depth, step),
+               ") ^ 1);");
     int bytes = 0;
-    for (const int i : channel.slots) bytes += pipeline.slots[i].transport == Transport::tma ? pipeline.slots[i].tile.bytes() : 0;
+    for (const int i : channel.slots)
+      bytes += pipeline.slots[i].transport == Transport::tma ? pipeline.slots[i].tile.bytes() : 0;
     if (bytes > 0) e.out.line("if (tid == 0) arrive_expecting(", full, ", ", bytes, ");");
   }
   const SharedPlace place = slot_place(e, slot);
@@ -86,16 +98,18 @@ void emit_receive(Emitter& e, const ir::Op& op) {
   if (op.attribute(0) != channel.slots.front()) return;
 
   // The producer may be waiting for the only stage of a ring.
-  for (size_t count = e.in_flight.size(); count > 0; --count) {
-    if (std::ranges::any_of(e.in_flight[count - 1].releases, [&](int held) { return e.block.shared.rings[held].depth == 1; })) {
-      emit_wait(e, count);
-      break;
-    }
-  }
+  wait_for(e, [&](const ProductInFlight& product) {
+    return std::ranges::any_of(product.releases,
+                               [&](int held) { return e.block.shared.rings[held].depth == 1; });
+  });
   const SharedPlan::Ring& ring = e.block.shared.rings[number];
-  e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(number)), ", ", phase(ring.full_count, step_of(number)), ");");
-  const auto needs_fence = [&](int i) { return pipeline.slots[i].feeds_product && pipeline.slots[i].transport != Transport::tma; };
-  if (e.block.target.hopper && std::ranges::any_of(channel.slots, needs_fence)) e.out.line("fence_async_proxy();");
+  e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(number)), ", ",
+             phase(ring.full_count, step_of(number)), ");");
+  const auto needs_fence = [&](int i) {
+    return pipeline.slots[i].feeds_product && pipeline.slots[i].transport != Transport::tma;
+  };
+  if (e.block.target.hopper && std::ranges::any_of(channel.slots, needs_fence))
+    e.out.line("fence_async_proxy();");
 }
 
 SharedPlace received_place(const Emitter& e, ir::Value value) {
@@ -111,7 +125,8 @@ std::string release_statement(const Emitter& e, int channel, const std::string& 
 void emit_await_turn(Emitter& e) {
   const auto later = e.out.block("if (round > 0)");
   e.out.line("await(", e.block.shared.turns, " + team * 8, (round - 1) / 2 & 1);");
-  for (const auto& [step, cell] : passed_positions(e)) e.out.line(step, " = __shfl_sync(~0u, ", cell, ", 0);");
+  for (const auto& [step, cell] : passed_positions(e))
+    e.out.line(step, " = __shfl_sync(~0u, ", cell, ", 0);");
 }
 
 void emit_pass_turn(Emitter& e) {

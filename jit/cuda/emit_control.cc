@@ -13,32 +13,15 @@ using ir::OpKind;
 using ir::Value;
 using Tuple = std::vector<Registers>;
 
-bool contains(const Op& op, OpKind kind) {
-  bool found = false;
-  for (const ir::Region& region : op.regions) ir::walk(region, [&](const Op& nested) { found = found || nested.kind == kind; });
-  return found;
-}
-
-/// The values that `op` reads, in its regions too.
-std::set<Value> values_read(const Op& op) {
-  std::set<Value> values(op.operands.begin(), op.operands.end());
-  for (const ir::Region& region : op.regions) ir::walk_uses(region, [&](Value value) { values.insert(value); });
-  return values;
-}
-
-/// Waits for every product in flight up to the last one for which `needed` holds.
-void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed) {
-  emit_wait(e, e.in_flight.rend() - std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), needed));
-}
-
 bool is_wgmma(const Emitter& e, const Op& op) {
   return op.kind == OpKind::dot && product_unit(e.kernel, op, e.warps, e.block.target) == ProductUnit::wgmma;
 }
 
 void wait_for_operands(Emitter& e, const Op& op) {
   if (e.in_flight.empty()) return;
-  if (ir::is_control_flow(op.kind) && (op.kind != OpKind::branch || contains(op, OpKind::dot) || contains(op, OpKind::receive))) {
-    return emit_wait(e, e.in_flight.size());
+  if (ir::is_control_flow(op.kind) &&
+      (op.kind != OpKind::branch || contains(op, OpKind::dot) || contains(op, OpKind::receive))) {
+    return wait_for_all(e);
   }
   std::set<Value> needed = values_read(op);
   // The tensor cores order products that add to one accumulator.
@@ -61,7 +44,8 @@ void provide(Emitter& e, Value value, const Registers& registers) {
 class Carried {
  public:
   Carried(Emitter& e, const Op& op) : e_(e), op_(op) {
-    for (const Value result : op.results) variables_.push_back(e.declare(e.type(result).dtype, layout(result).register_count()));
+    for (const Value result : op.results)
+      variables_.push_back(e.declare(e.type(result).dtype, layout(result).register_count()));
   }
 
   [[nodiscard]] const Registers& operator[](size_t i) const { return variables_[i]; }
@@ -73,14 +57,17 @@ class Carried {
       const Layout& home = layout(op_.results[i]);
       const Registers& source = e_.held(std::span(values).last(variables_.size())[i], home);
       const bool aliases = std::ranges::count(variables_, source.name, &Registers::name) > 0;
-      copies.push_back(aliases ? e_.define(e_.type(op_.results[i]).dtype, home.register_count(), source["i"]) : source);
+      copies.push_back(aliases ? e_.define(e_.type(op_.results[i]).dtype, home.register_count(), source["i"])
+                               : source);
     }
-    for (size_t i = 0; i < variables_.size(); ++i) e_.assign(variables_[i], layout(op_.results[i]).register_count(), copies[i]["i"]);
+    for (size_t i = 0; i < variables_.size(); ++i)
+      e_.assign(variables_[i], layout(op_.results[i]).register_count(), copies[i]["i"]);
   }
 
   /// Makes the variables the last of `values`.
   void provide_as(const ir::Values& values) {
-    for (size_t i = 0; i < variables_.size(); ++i) provide(e_, std::span(values).last(variables_.size())[i], variables_[i]);
+    for (size_t i = 0; i < variables_.size(); ++i)
+      provide(e_, std::span(values).last(variables_.size())[i], variables_[i]);
   }
 
  private:
@@ -97,7 +84,8 @@ void emit_operations(Emitter& e, const ir::Region& region);
 std::set<int> own_channels(const Emitter& e, const ir::Region& region) {
   std::set<int> channels;
   for (const Op& op : region.ops) {
-    if (op.kind == OpKind::send || op.kind == OpKind::receive) channels.insert(e.block.pipeline.slots[op.attribute(0)].channel);
+    if (op.kind == OpKind::send || op.kind == OpKind::receive)
+      channels.insert(e.block.pipeline.slots[op.attribute(0)].channel);
   }
   return channels;
 }
@@ -109,7 +97,8 @@ void advance_channels(Emitter& e, const ir::Region& region) {
 /// A loop's body follows its own previous iteration, as well as what came before the loop.
 void assume_earlier_iteration(Emitter& e, const ir::Region& body) {
   ir::walk(body, [&](const Op& op) {
-    if (op.access.parameter >= 0) (op.results.empty() ? e.unordered_writes : e.unordered_reads).insert(op.access.parameter);
+    if (op.access.parameter >= 0)
+      (op.results.empty() ? e.unordered_writes : e.unordered_reads).insert(op.access.parameter);
   });
 }
 
@@ -124,10 +113,11 @@ void optionally(Emitter& e, const std::function<void()>& emit) {
 
 class CountedLoop {
  public:
-  CountedLoop(Emitter& e, const Op& op) : e_(e), op_(op), body_(op.regions[0]), carried_(e, op), counter_(e.fresh_name("k")) {}
+  CountedLoop(Emitter& e, const Op& op)
+      : e_(e), op_(op), body_(op.regions[0]), carried_(e, op), counter_(e.fresh_name("k")) {}
 
-  /// `after_last_issue` runs when the loop has issued all its products, perhaps before they finish.
-  void emit(const std::function<void()>& after_last_issue) {
+  /// Its last products may still be in flight afterwards.
+  void emit() {
     carried_.assign(op_.operands);
     // What is in flight at the top of the body is what was at its end, which a trial run shows.
     if (contains(op_, OpKind::dot)) {
@@ -136,11 +126,12 @@ class CountedLoop {
       e_.out.text().resize(length);
     }
     optionally(e_, [&] { emit_loop(); });
-    after_last_issue();
+
     for (ProductInFlight& product : e_.in_flight) {
+      product.result =
+          op_.results[std::ranges::find(body_.parameters, product.result) - body_.parameters.begin() - 1];
       product.earlier_iteration = StrCat(e_.scalar(op_.operands[0]), " < ", e_.scalar(op_.operands[1]));
     }
-    emit_wait(e_, e_.in_flight.size());
     carried_.provide_as(op_.results);
   }
 
@@ -150,8 +141,11 @@ class CountedLoop {
     const size_t position = std::ranges::find(body_.yields, result) - body_.yields.begin();
     if (position == body_.yields.size() || e_.uses[result] != 1) return std::nullopt;
     const Value parameter = body_.parameters[position + 1];
-    const auto dot = std::ranges::find_if(body_.ops, [&](const Op& op) { return op.results == ir::Values{result}; });
-    if (dot->operands[2] != parameter || e_.uses[parameter] != 1 || e_.layouts.home(parameter) != e_.layouts.home(result)) return std::nullopt;
+    const auto dot =
+        std::ranges::find_if(body_.ops, [&](const Op& op) { return op.results == ir::Values{result}; });
+    if (dot == body_.ops.end() || dot->kind != OpKind::dot || dot->operands[2] != parameter ||
+        e_.uses[parameter] != 1 || e_.layouts.home(parameter) != e_.layouts.home(result))
+      return std::nullopt;
     // The next iteration would overwrite an operand in registers while it is being read.
     if (!e_.block.pipeline.shared.contains(dot->operands[0])) return std::nullopt;
     return position;
@@ -162,8 +156,9 @@ class CountedLoop {
     const Value counter = body_.parameters[0];
     const std::string type = c_type(e_.type(counter).dtype);
     if (contains(op_, OpKind::receive) || contains(op_, OpKind::send)) e_.out.line("#pragma unroll 1");
-    const auto loop = e_.out.block("for (", type, " ", counter_, " = ", begin, "; ", counter_, " < ", e_.scalar(op_.operands[1]),
-                                   "; ", counter_, " += ", op_.attributes[0], ")");
+    const auto loop =
+        e_.out.block("for (", type, " ", counter_, " = ", begin, "; ", counter_, " < ",
+                     e_.scalar(op_.operands[1]), "; ", counter_, " += ", op_.attributes[0], ")");
     assume_earlier_iteration(e_, body_);
     provide(e_, counter, {counter_});
     carried_.provide_as(body_.parameters);
@@ -210,7 +205,8 @@ void emit_branch(Emitter& e, const Op& op) {
   const auto untouched = std::exchange(e.in_flight, {});
   for (const ir::Region& region : op.regions) {
     optionally(e, [&] {
-      const auto side = e.out.block(&region == op.regions.data() ? StrCat("if (", e.scalar(op.operands[0]), ")") : "else");
+      const auto side =
+          e.out.block(&region == op.regions.data() ? StrCat("if (", e.scalar(op.operands[0]), ")") : "else");
       emit_region(e, region);
       carried.assign(region.yields);
     });
@@ -223,11 +219,13 @@ void emit_parallel(Emitter& e, const Op& op) {
   const ir::Region& body = op.regions[0];
   const int teams = e.is_producer ? 1 : e.block.teams;
   const bool persistent = e.kernel.schedule.persistent;
-  const auto loop = e.out.block(persistent ? StrCat("for (u32 round = ", teams > 1 ? "team" : "0", ";; round += ", teams, ")") : "do");
+  const auto loop = e.out.block(
+      persistent ? StrCat("for (u32 round = ", teams > 1 ? "team" : "0", ";; round += ", teams, ")") : "do");
   // Dealing to and fro evens out the load when the longest instances come first.
-  const Registers instance = e.define(
-      e.type(body.parameters[0]).dtype, 1,
-      persistent ? "u64(round) * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)" : "blockIdx.x");
+  const Registers instance =
+      e.define(e.type(body.parameters[0]).dtype, 1,
+               persistent ? "u64(round) * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
+                          : "blockIdx.x");
   e.out.line("if (", instance.name, " >= ", e.scalar(op.operands[0]), ") break;");
   if (persistent) {
     for (const int channel : own_channels(e, body)) e.out.line(step_of(channel), " = round;");
@@ -239,18 +237,15 @@ void emit_parallel(Emitter& e, const Op& op) {
 void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
   const bool takes_turns = outermost && !e.is_producer && e.block.teams > 1 && contains(op, OpKind::receive);
   if (takes_turns) emit_await_turn(e);
-  const auto pass_turn = [&] {
-    if (takes_turns) emit_pass_turn(e);
-  };
   switch (op.kind) {
-    case OpKind::for_loop: return CountedLoop(e, op).emit(pass_turn);
+    case OpKind::for_loop: CountedLoop(e, op).emit(); break;
     case OpKind::while_loop: emit_while(e, op); break;
     case OpKind::branch: emit_branch(e, op); break;
     default:
       emit_parallel(e, op);
       if (!e.kernel.schedule.persistent) e.out.line("while (false);");
   }
-  pass_turn();
+  if (takes_turns) emit_pass_turn(e);
 }
 
 Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
@@ -306,8 +301,9 @@ std::map<int, const Op*> last_readers(const Emitter& e, const ir::Region& region
 }
 
 void release(Emitter& e, int channel) {
-  const auto reader = std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
-                                   [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
+  const auto reader =
+      std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
+                   [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
   if (reader == e.in_flight.rend()) {
     e.out.line(release_statement(e, channel, step_of(channel)));
   } else {
@@ -329,7 +325,7 @@ void emit_operations(Emitter& e, const ir::Region& region) {
 
 void emit_region(Emitter& e, const ir::Region& region) {
   emit_operations(e, region);
-  emit_wait(e, e.in_flight.size());
+  wait_for_all(e);
   advance_channels(e, region);
 }
 

@@ -25,14 +25,17 @@ std::string wgmma_function(Emitter& e, DType dtype, int columns, int lower, bool
     outputs.push_back(StrCat("\"+f\"(d[", i / 4 * 2 + i % 2 + i / 2 % 2 * lower, "])"));
   }
   const auto input = [&](int i) { return StrCat("%", count + i); };
-  const std::string left = from_registers ? StrCat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}") : input(4);
-  e.block.functions[name] = StrCat(
-      "template <int kAdds, int kTransposeA, int kTransposeB>\nDEVICE void ", name, "(f32* d, ",
-      from_registers ? "u32 a0, u32 a1, u32 a2, u32 a3" : "u64 a", ", u64 b) {\n  asm volatile(\"{.reg .pred p; setp.ne.b32 p, ",
-      input(0), ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, ".", type, " {", absl::StrJoin(places, ","),
-      "}, ", left, ", ", input(3), ", p, 1, 1, ", from_registers ? "" : input(1) + ", ", input(2), ";}\"\n      : ",
-      absl::StrJoin(outputs, ", "), "\n      : \"n\"(kAdds), \"n\"(kTransposeA), \"n\"(kTransposeB), \"l\"(b), ",
-      from_registers ? R"("r"(a0), "r"(a1), "r"(a2), "r"(a3))" : R"("l"(a))", ");\n}\n");
+  const std::string left =
+      from_registers ? StrCat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}") : input(4);
+  e.block.functions[name] =
+      StrCat("template <int kAdds, int kTransposeA, int kTransposeB>\nDEVICE void ", name, "(f32* d, ",
+             from_registers ? "u32 a0, u32 a1, u32 a2, u32 a3" : "u64 a",
+             ", u64 b) {\n  asm volatile(\"{.reg .pred p; setp.ne.b32 p, ", input(0),
+             ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, ".", type, " {",
+             absl::StrJoin(places, ","), "}, ", left, ", ", input(3), ", p, 1, 1, ",
+             from_registers ? "" : input(1) + ", ", input(2), ";}\"\n      : ", absl::StrJoin(outputs, ", "),
+             "\n      : \"n\"(kAdds), \"n\"(kTransposeA), \"n\"(kTransposeB), \"l\"(b), ",
+             from_registers ? R"("r"(a0), "r"(a1), "r"(a2), "r"(a3))" : R"("l"(a))", ");\n}\n");
   return name;
 }
 
@@ -68,7 +71,8 @@ class Product {
       if (!layout) places_[i] = received_place(e_, op_.operands[i]);
       if (!layout || (i == 0 && unit_ != ProductUnit::fma)) continue;
       if (scratch_bytes_ == 0) e_.synchronize();
-      places_[i] = {plus("scratch", StrCat(scratch_bytes_)), SharedTile::panels(e_.type(op_.operands[i]).shape, size_of(dtype_))};
+      places_[i] = {plus("scratch", StrCat(scratch_bytes_)),
+                    SharedTile::panels(e_.type(op_.operands[i]).shape, size_of(dtype_))};
       scratch_bytes_ += static_cast<int>(round_up(places_[i]->tile.bytes(), kSharedAlignment));
       emit_transfer(e_, Direction::write, dtype_, e_.operand(op_, i, layout_), *layout, *places_[i]);
     }
@@ -90,7 +94,9 @@ class Product {
   /// The registers of the left operand's four words for 16 rows and 16 terms.
   [[nodiscard]] std::array<int, 4> left_fragment(int64_t row, int64_t k) const {
     const Layout layout = left_operand_layout(rows_, depth_, e_.warps);
-    const auto at = [&](int64_t down, int64_t across) { return layout.register_of((row + down) * depth_ + k + across); };
+    const auto at = [&](int64_t down, int64_t across) {
+      return layout.register_of((row + down) * depth_ + k + across);
+    };
     return {at(0, 0), at(8, 0), at(0, 8), at(8, 8)};
   }
 
@@ -98,18 +104,21 @@ class Product {
   std::string descriptor(int operand) {
     const auto& [base, tile] = *places_[operand];
     const Shape& shape = e_.type(op_.operands[operand]).shape;
-    const BitMap to_operand = compose(axis_bits({rows_, columns_}, operand), invert(axis_bits(shape, operand), log2_of(shape[operand])));
-    BitMap warp_offsets = compose(compose({layout_.threads.begin() + kLaneBits, layout_.threads.end()}, to_operand), tile.offsets);
+    const BitMap to_operand = compose(axis_bits({rows_, columns_}, operand), coordinate_bits(shape, operand));
+    BitMap warp_offsets = compose(
+        compose({layout_.threads.begin() + kLaneBits, layout_.threads.end()}, to_operand), tile.offsets);
     warp_offsets[0] = warp_offsets[1] = kNoBit;
     const int64_t leading = is_transposed(operand) ? depth_ * tile.swizzle : 16;
     std::string name = e_.fresh_name("d");
-    e_.out.line("const u64 ", name, " = descriptor<", tile.swizzle, ", ", leading, ">(", plus(base, moved("warp", warp_offsets)), ");");
+    e_.out.line("const u64 ", name, " = descriptor<", tile.swizzle, ", ", leading, ">(",
+                plus(base, moved("warp", warp_offsets)), ");");
     return name;
   }
 
   /// Whether an operand's terms are not what is contiguous.
   [[nodiscard]] bool is_transposed(int operand) const {
-    return places_[operand] && places_[operand]->tile.contiguous_axis(e_.type(op_.operands[operand]).shape) == operand;
+    return places_[operand] &&
+           places_[operand]->tile.contiguous_axis(e_.type(op_.operands[operand]).shape) == operand;
   }
 
   /// A descriptor counts in units of 16 bytes.
@@ -120,7 +129,8 @@ class Product {
   Registers emit_wgmma() {
     const int count = layout_.register_count();
     const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
-    Registers acc = from_zero ? e_.declare(f32, count) : e_.define(f32, count, e_.operand(op_, 2, layout_)["i"]);
+    Registers acc =
+        from_zero ? e_.declare(f32, count) : e_.define(f32, count, e_.operand(op_, 2, layout_)["i"]);
     Registers words;
     if (!places_[0]) {
       const Registers halves = e_.operand(op_, 0, layout_);
@@ -131,17 +141,20 @@ class Product {
     const std::string left = places_[0] ? descriptor(0) : "";
     const std::string right = descriptor(1);
     const int width = std::min(kMaxWgmmaColumns, static_cast<int>(blocks(1, 8).size()) * 8);
-    const std::string function = wgmma_function(e_, dtype_, width, layout_.register_of(8 * columns_), !places_[0]);
+    const std::string function =
+        wgmma_function(e_, dtype_, width, layout_.register_of(8 * columns_), !places_[0]);
 
     if (!from_zero) e_.out.line("pin(", acc.name, ");");
     e_.out.line("begin_products();");
     for (int64_t k = 0; k < depth_; k += kDepth) {
       for (const int64_t row : blocks(0, 16)) {
         const auto word = [&](std::string* text, int half) { *text += words[half / 2]; };
-        const std::string a = places_[0] ? advanced(left, 0, row * depth_ + k) : absl::StrJoin(left_fragment(row, k), ", ", word);
+        const std::string a = places_[0] ? advanced(left, 0, row * depth_ + k)
+                                         : absl::StrJoin(left_fragment(row, k), ", ", word);
         for (const int64_t column : blocks(1, width)) {
-          e_.out.line(function, "<", +(k > 0 || !from_zero), ", ", +is_transposed(0), ", ", +is_transposed(1), ">(&",
-                      acc[layout_.register_of(row * columns_ + column)], ", ", a, ", ", advanced(right, 1, k * columns_ + column), ");");
+          e_.out.line(function, "<", +(k > 0 || !from_zero), ", ", +is_transposed(0), ", ", +is_transposed(1),
+                      ">(&", acc[layout_.register_of(row * columns_ + column)], ", ", a, ", ",
+                      advanced(right, 1, k * columns_ + column), ");");
         }
       }
     }
@@ -150,11 +163,13 @@ class Product {
     ProductInFlight product{op_.result(), acc};
     const Pipeline& pipeline = e_.block.pipeline;
     for (const ir::Value operand : op_.operands) {
-      if (pipeline.shared.contains(operand)) product.channels_read.insert(pipeline.slots[pipeline.shared.at(operand).slot].channel);
+      if (pipeline.shared.contains(operand))
+        product.channels_read.insert(pipeline.slots[pipeline.shared.at(operand).slot].channel);
     }
-    for (ProductInFlight& earlier : e_.in_flight) earlier.result = earlier.result == op_.operands[2] ? -1 : earlier.result;
+    for (ProductInFlight& earlier : e_.in_flight)
+      earlier.result = earlier.result == op_.operands[2] ? -1 : earlier.result;
     e_.in_flight.push_back(std::move(product));
-    if (scratch_bytes_ > 0) emit_wait(e_, e_.in_flight.size());
+    if (scratch_bytes_ > 0) wait_for_all(e_);
     return acc;
   }
 
@@ -165,17 +180,23 @@ class Product {
     const Registers b = e_.declare(dtype_, right.register_count());
     const int64_t last = depth_ - kDepth;
     for (int64_t k = 0; k < depth_; k += kDepth) {
-      if (places_[0]) emit_transfer(e_, Direction::read, dtype_, a, left, *places_[0], {left.register_of(last), left.register_of(k)});
-      emit_transfer(e_, Direction::read, dtype_, b, right, *places_[1], {right.register_of(last * columns_), right.register_of(k * columns_)});
+      if (places_[0])
+        emit_transfer(e_, Direction::read, dtype_, a, left, *places_[0],
+                      {left.register_of(last), left.register_of(k)});
+      emit_transfer(e_, Direction::read, dtype_, b, right, *places_[1],
+                    {right.register_of(last * columns_), right.register_of(k * columns_)});
       for (const int64_t row : blocks(0, 16)) {
-        const std::string a_words = absl::StrJoin(left_fragment(row, k), ", ", [&](std::string* text, int half) {
-          absl::StrAppend(text, "pack(", a[half], ", ", a[half + 1], ")");
-        });
+        const std::string a_words =
+            absl::StrJoin(left_fragment(row, k), ", ", [&](std::string* text, int half) {
+              absl::StrAppend(text, "pack(", a[half], ", ", a[half + 1], ")");
+            });
         for (const int64_t column : blocks(1, 8)) {
-          const auto b_half = [&](int64_t term) { return b[right.register_of((k + term) * columns_ + column)]; };
-          e_.out.line("mma_", to_string(dtype_), "(&", acc[layout_.register_of(row * columns_ + column)], ", &",
-                      acc[layout_.register_of((row + 8) * columns_ + column)], ", ", a_words, ", pack(", b_half(0), ", ", b_half(1),
-                      "), pack(", b_half(8), ", ", b_half(9), "));");
+          const auto b_half = [&](int64_t term) {
+            return b[right.register_of((k + term) * columns_ + column)];
+          };
+          e_.out.line("mma_", to_string(dtype_), "(&", acc[layout_.register_of(row * columns_ + column)],
+                      ", &", acc[layout_.register_of((row + 8) * columns_ + column)], ", ", a_words,
+                      ", pack(", b_half(0), ", ", b_half(1), "), pack(", b_half(8), ", ", b_half(9), "));");
         }
       }
     }
@@ -188,13 +209,16 @@ class Product {
     for (int operand = 0; operand < 2; ++operand) {
       const auto& [base, tile] = *places_[operand];
       const Shape& shape = e_.type(op_.operands[operand]).shape;
-      const auto offsets = [&](int axis) { return compose(invert(axis_bits(shape, axis), log2_of(shape[axis])), tile.offsets); };
+      const auto offsets = [&](int axis) { return compose(coordinate_bits(shape, axis), tile.offsets); };
       const BitMap own = compose(axis_bits({rows_, columns_}, operand), offsets(operand));
-      const std::string offset = plus(Emitter::coordinate(layout_, "i", own), moved("k", offsets(1 - operand)));
-      factors[operand] = StrCat("*shared_array<", c_type(dtype_), ">(", base, " + swizzled<", std::max(tile.swizzle, 16), ">(", offset, ", 0))");
+      const std::string offset =
+          plus(Emitter::coordinate(layout_, "i", own), moved("k", offsets(1 - operand)));
+      factors[operand] = StrCat("*shared_array<", c_type(dtype_), ">(", base, " + swizzled<",
+                                std::max(tile.swizzle, 16), ">(", offset, ", 0))");
       if (is_half(dtype_)) factors[operand] = StrCat("from_", to_string(dtype_), "(", factors[operand], ")");
     }
-    e_.assign(acc, layout_.register_count(), StrCat("fmaf(", factors[0], ", ", factors[1], ", ", acc["i"], ")"));
+    e_.assign(acc, layout_.register_count(),
+              StrCat("fmaf(", factors[0], ", ", factors[1], ", ", acc["i"], ")"));
   }
 
   Emitter& e_;
@@ -211,9 +235,13 @@ class Product {
 
 }  // namespace
 
-Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) { return Product(e, op, layout).emit(); }
+Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) {
+  return Product(e, op, layout).emit();
+}
 
-void emit_wait(Emitter& e, size_t count) {
+void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed) {
+  auto count = static_cast<size_t>(e.in_flight.rend() -
+                                   std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), needed));
   if (count == 0) return;
   e.out.line("await_products<", e.in_flight.size() - count, ">();");
   for (; count > 0; --count, e.in_flight.pop_front()) {
@@ -223,7 +251,8 @@ void emit_wait(Emitter& e, size_t count) {
       if (done.earlier_iteration.empty()) {
         e.out.line(release_statement(e, channel, step_of(channel)));
       } else {
-        e.out.line("if (", done.earlier_iteration, ") ", release_statement(e, channel, StrCat("(", step_of(channel), " - 1)")));
+        e.out.line("if (", done.earlier_iteration, ") ",
+                   release_statement(e, channel, StrCat("(", step_of(channel), " - 1)")));
       }
     }
   }

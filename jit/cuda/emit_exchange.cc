@@ -27,7 +27,7 @@ class Combination {
 
   Tuple run() {
     const Shape& shape = e_.type(op_.operands[0]).shape;
-    BitMap bits = invert(axis_bits(shape, op_.attribute(0)), log2_of(shape[op_.attribute(0)]));
+    BitMap bits = coordinate_bits(shape, op_.attribute(0));
     const BitMap thread_bits = invert(layout_.threads, layout_.bits);
     // A reduction may take any order, and registers first leave the least to exchange.
     if (!scans_) std::ranges::stable_sort(bits, {}, [&](int bit) { return thread_bits[bit]; });
@@ -86,7 +86,8 @@ class Combination {
     const Tuple merged = declare_totals();
     const BitMap lower = compose(kept_, numbers);
     const auto loop = e_.out.block(Source::unrolled("i", total_count()));
-    combine(at(merged, identity_bits(static_cast<int>(kept_.size()))), at(totals_, lower), at(totals_, lower, 1 << numbers[bit]));
+    combine(at(merged, identity_bits(static_cast<int>(kept_.size()))), at(totals_, lower),
+            at(totals_, lower, 1 << numbers[bit]));
     totals_ = merged;
   }
 
@@ -114,21 +115,23 @@ class Combination {
     Tuple others = declare_totals();
     if (thread_bit < kLaneBits) {
       for (size_t t = 0; t < others.size(); ++t) {
-        e_.assign(others[t], total_count(), StrCat("__shfl_xor_sync(~0u, ", totals_[t]["i"], ", ", partner, ")"));
+        e_.assign(others[t], total_count(),
+                  StrCat("__shfl_xor_sync(~0u, ", totals_[t]["i"], ", ", partner, ")"));
       }
       return others;
     }
     int bytes_each = 0;
     for (const DType dtype : dtypes_) bytes_each += size_of(dtype) * e_.threads();
-    const int batch = std::min(total_count(), static_cast<int>(std::bit_floor(std::max(1U, unsigned{kRoundBytes} / bytes_each))));
+    const int batch = std::min(
+        total_count(), static_cast<int>(std::bit_floor(std::max(1U, unsigned{kRoundBytes} / bytes_each))));
     e_.need_scratch(batch * bytes_each);
     const auto rounds = e_.out.block(Source::unrolled("first", total_count(), batch));
     for (const bool writes : {true, false}) {
       e_.synchronize();
       int offset = 0;
       for (size_t t = 0; t < others.size(); ++t) {
-        const std::string cell = StrCat("shared_array<", c_type(dtypes_[t]), ">(scratch + ", offset, ")[i * ", e_.threads(),
-                                        " + (tid ^ ", writes ? 0 : partner, ")]");
+        const std::string cell = StrCat("shared_array<", c_type(dtypes_[t]), ">(scratch + ", offset, ")[i * ",
+                                        e_.threads(), " + (tid ^ ", writes ? 0 : partner, ")]");
         e_.out.line(Source::unrolled("i", batch), " ", writes ? cell : others[t]["(first + i)"], " = ",
                     writes ? totals_[t]["(first + i)"] : cell, ";");
         offset += batch * size_of(dtypes_[t]) * e_.threads();
@@ -154,7 +157,8 @@ std::vector<Registers> emit_combination(Emitter& e, const ir::Op& op, const Layo
   return Combination(e, op, layout).run();
 }
 
-Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const Layout& layout, const Layout& wanted) {
+Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const Layout& layout,
+                          const Layout& wanted) {
   // Bits that number registers in both layouts can count rounds instead of taking room.
   BitMap stored = identity_bits(layout.bits);
   BitMap round_bits;
@@ -165,14 +169,15 @@ Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const 
   }
   const int64_t elements = int64_t{1} << stored.size();
   const int64_t columns = std::min<int64_t>(elements, kPanelBytes / size_of(dtype));
-  const SharedPlace place{
-      "scratch", SharedTile::panels({elements / columns, columns}, size_of(dtype)).seen_through(invert(stored, layout.bits))};
+  const SharedPlace place{"scratch", SharedTile::panels({elements / columns, columns}, size_of(dtype))
+                                         .seen_through(invert(stored, layout.bits))};
   e.need_scratch(place.tile.bytes());
 
   Registers to = e.declare(dtype, wanted.register_count());
   for (int round = 0; round < 1 << round_bits.size(); ++round) {
     const auto subset = [&](const Layout& of) {
-      return RegisterSubset{of.register_of(move_bits(-1, round_bits)), of.register_of(move_bits(round, round_bits))};
+      return RegisterSubset{of.register_of(move_bits(-1, round_bits)),
+                            of.register_of(move_bits(round, round_bits))};
     };
     e.synchronize();
     emit_transfer(e, Direction::write, dtype, from, layout, place, subset(layout));

@@ -17,7 +17,8 @@ std::string literal(ir::Word word, DType dtype) {
   const float real = ir::to_float(word);
   if (is_half(dtype)) return absl::StrFormat("u16(%#x)", to_half_bits(real, dtype));
   if (dtype == f32) {
-    return std::isfinite(real) ? absl::StrFormat("(%#.9gf)", real) : absl::StrFormat("__uint_as_float(%#xu)", word);
+    return std::isfinite(real) ? absl::StrFormat("(%#.9gf)", real)
+                               : absl::StrFormat("__uint_as_float(%#xu)", word);
   }
   if (dtype == i32 && word >= 0) return StrCat(word);
   return absl::StrFormat("%s(%#xull)", c_type(dtype), static_cast<uint64_t>(word));
@@ -54,25 +55,31 @@ const char* operator_symbol(OpKind kind) {
 std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std::string>& x) {
   // Signed overflow is undefined in C++, and wraps in the IR.
   const std::string wrapping = from == i32 ? "u32" : from == i64 ? "u64" : "";
-  const auto wrapped = [&](const std::string& value) { return wrapping.empty() ? value : StrCat(wrapping, "(", value, ")"); };
+  const auto wrapped = [&](const std::string& value) {
+    return wrapping.empty() ? value : StrCat(wrapping, "(", value, ")");
+  };
   switch (kind) {
     case OpKind::select: return StrCat(x[0], " ? ", x[1], " : ", x[2]);
     case OpKind::cast: return cast(x[0], from, to);
     case OpKind::bitcast: return StrCat("from_bits<", c_type(to), ">(to_bits(", x[0], "))");
     case OpKind::neg: return StrCat("-", wrapped(x[0]));
-    case OpKind::abs: return from == f32 ? StrCat("fabsf(", x[0], ")") : StrCat(x[0], " < 0 ? -", wrapped(x[0]), " : ", x[0]);
+    case OpKind::abs:
+      return from == f32 ? StrCat("fabsf(", x[0], ")") : StrCat(x[0], " < 0 ? -", wrapped(x[0]), " : ", x[0]);
     case OpKind::floor:
     case OpKind::sqrt:
     case OpKind::sin:
     case OpKind::cos: return StrCat(to_string(kind), "f(", x[0], ")");
     case OpKind::min:
-    case OpKind::max: return StrCat(from == f32 ? StrCat("f", to_string(kind), "f") : to_string(kind), "(", x[0], ", ", x[1], ")");
+    case OpKind::max:
+      return StrCat(from == f32 ? StrCat("f", to_string(kind), "f") : to_string(kind), "(", x[0], ", ", x[1],
+                    ")");
     case OpKind::add:
     case OpKind::sub:
     case OpKind::mul: return StrCat(wrapped(x[0]), operator_symbol(kind), wrapped(x[1]));
     case OpKind::shl:
     case OpKind::shr:
-      return StrCat(kind == OpKind::shl ? wrapped(x[0]) : x[0], operator_symbol(kind), "(", x[1], " & ", 8 * size_of(from) - 1, ")");
+      return StrCat(kind == OpKind::shl ? wrapped(x[0]) : x[0], operator_symbol(kind), "(", x[1], " & ",
+                    8 * size_of(from) - 1, ")");
     default: break;
   }
   if (const char* symbol = operator_symbol(kind)) return StrCat(x[0], symbol, x[1]);
@@ -87,8 +94,8 @@ Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
     // One instruction rounds two, into the word that a store or a product wants.
     const Registers source = e.operand(op, 0, layout);
     Registers result = e.declare(to, count);
-    e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, pack_", to_string(to), "(", source["i"], ", ",
-               source["(i + 1)"], "));");
+    e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, pack_", to_string(to), "(",
+               source["i"], ", ", source["(i + 1)"], "));");
     return result;
   }
   std::vector<std::string> operands;
@@ -98,21 +105,14 @@ Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
 
 /// No value moves: the operand's layout was chosen so that only the registers' numbers change.
 Registers emit_rearrangement(Emitter& e, const ir::Op& op, const Layout& layout) {
-  const Layout source = *e.layouts.operand(op, 0, layout);
-  const Shape& shape = e.type(op.operands[0]).shape;
-  const BitMap numbers = compose(compose(layout.registers(), source_bits(e.kernel, op)), invert(source.registers(), source.bits));
-  int first = 0;
-  if (op.kind == OpKind::slice) {
-    const int axis = op.attribute(0);
-    first = source.register_of(move_bits(op.attributes[1], invert(axis_bits(shape, axis), log2_of(shape[axis]))));
-  }
-  Registers view = e.operand(op, 0, layout).renumbered(numbers, first);
+  Registers view = e.operand(op, 0, layout);
   if (op.kind != OpKind::concat) return view;
 
   const BitMap axis = axis_bits(e.type(op.result()).shape, op.attribute(0));
-  return e.define(e.type(op.result()).dtype, layout.register_count(),
-                  StrCat(Emitter::coordinate(layout, "i", axis), " < ", shape[op.attribute(0)], " ? ", view["i"], " : ",
-                         e.operand(op, 1, layout).renumbered(numbers)["i"]));
+  return e.define(
+      e.type(op.result()).dtype, layout.register_count(),
+      StrCat(Emitter::coordinate(layout, "i", axis), " < ", e.type(op.operands[0]).shape[op.attribute(0)],
+             " ? ", view["i"], " : ", e.operand(op, 1, layout)["i"]));
 }
 
 }  // namespace
@@ -123,8 +123,12 @@ Registers emit_value(Emitter& e, const ir::Op& op, const Layout& layout) {
     case OpKind::constant: return {literal(op.attributes[0], dtype)};
     case OpKind::argument: return {StrCat("p", op.attribute(0))};
     case OpKind::size: return {StrCat(c_type(dtype), "(p", op.attribute(0), ".size[", op.attribute(1), "])")};
-    case OpKind::iota: return e.define(i32, layout.register_count(), Emitter::coordinate(layout, "i", identity_bits(layout.bits)));
-    default: return ir::is_elementwise(op.kind) ? emit_elementwise(e, op, layout) : emit_rearrangement(e, op, layout);
+    case OpKind::iota:
+      return e.define(i32, layout.register_count(),
+                      Emitter::coordinate(layout, "i", identity_bits(layout.bits)));
+    default:
+      return ir::is_elementwise(op.kind) ? emit_elementwise(e, op, layout)
+                                         : emit_rearrangement(e, op, layout);
   }
 }
 

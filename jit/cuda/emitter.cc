@@ -9,6 +9,13 @@ namespace {
 
 const std::map<ir::Value, SharedValue> nothing_shared;
 
+/// The register of the operand, in `layout`, at which a slice starts.
+int first_register(const ir::Kernel& kernel, const ir::Op& op, const Layout& layout) {
+  if (op.kind != ir::OpKind::slice) return 0;
+  return layout.register_of(
+      move_bits(op.attributes[1], coordinate_bits(kernel.type(op.operands[0]).shape, op.attribute(0))));
+}
+
 }  // namespace
 
 Emitter::Emitter(BlockState& block, bool is_producer)
@@ -57,7 +64,13 @@ const Registers& Emitter::held(ir::Value value, const Layout& layout) const {
 }
 
 Registers Emitter::operand(const ir::Op& op, size_t i, const Layout& layout) const {
-  return held(op.operands[i], *layouts.operand(op, i, layout));
+  const Layout own = *layouts.operand(op, i, layout);
+  const Registers& registers = held(op.operands[i], own);
+  const std::optional<BitMap> map = operand_bits(kernel, op, i);
+  return map ? registers.renumbered(
+                   compose(compose(layout.registers(), *map), invert(own.registers(), own.bits)),
+                   first_register(kernel, op, own))
+             : registers;
 }
 
 std::string Emitter::scalar(ir::Value value) const { return held(value, blocked_layout(1, warps, 1))[0]; }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -63,12 +64,14 @@ class Emitter {
 
   void hold(ir::Value value, const Layout& layout, Registers registers);
   [[nodiscard]] const Registers& held(ir::Value value, const Layout& layout) const;
+  /// An operand of `op`, run in `layout`. That of a rearrangement or an access is numbered like `layout`.
   [[nodiscard]] Registers operand(const ir::Op& op, size_t i, const Layout& layout) const;
   /// The name of a value of one element.
   [[nodiscard]] std::string scalar(ir::Value value) const;
 
   /// An expression for bits of the index of the element in register `number`, moved by `map`.
-  [[nodiscard]] static std::string coordinate(const Layout& layout, const std::string& number, const BitMap& map);
+  [[nodiscard]] static std::string coordinate(const Layout& layout, const std::string& number,
+                                              const BitMap& map);
 
   /// Waits for the team's other threads, and orders their memory accesses.
   void synchronize();
@@ -103,7 +106,8 @@ void emit_region(Emitter& e, const ir::Region& region);
 Registers emit_value(Emitter& e, const ir::Op& op, const Layout& layout);
 
 // emit_exchange.cc: operations in which threads trade values.
-Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const Layout& layout, const Layout& wanted);
+Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const Layout& layout,
+                          const Layout& wanted);
 /// A reduction or a scan.
 std::vector<Registers> emit_combination(Emitter& e, const ir::Op& op, const Layout& layout);
 Registers emit_lookup(Emitter& e, const ir::Op& op, const Layout& layout);
@@ -120,8 +124,8 @@ struct RegisterSubset {
   int value = 0;
 };
 enum class Direction : uint8_t { read, write };
-void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers& registers, const Layout& layout,
-                   const SharedPlace& place, RegisterSubset subset = {});
+void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers& registers,
+                   const Layout& layout, const SharedPlace& place, RegisterSubset subset = {});
 /// The byte offset of the element in register `number`.
 std::string shared_offset(const SharedPlace& place, const Layout& layout, const std::string& number);
 
@@ -151,7 +155,10 @@ void emit_pass_turn(Emitter& e);
 
 // emit_dot.cc
 Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout);
-/// Waits for the oldest `count` products in flight, and releases the stages that they read.
-void emit_wait(Emitter& e, size_t count);
+/// Waits for the products in flight up to the last that is `needed`, and releases the stages that they read.
+void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed);
+inline void wait_for_all(Emitter& e) {
+  wait_for(e, [](const ProductInFlight& /*product*/) { return true; });
+}
 
 }  // namespace weft::jit::cuda

@@ -23,13 +23,8 @@ constexpr int kMaxThreads = 1024;
 /// Ping-pong needs one loop at which to take turns; without it, one team does the same work.
 int team_count(const Pipeline& pipeline) {
   const ir::Kernel& kernel = pipeline.consumer;
-  const auto loops = std::ranges::count_if(kernel.parallel_loop().regions[0].ops, [](const ir::Op& op) {
-    bool receives = false;
-    for (const ir::Region& region : op.regions) {
-      ir::walk(region, [&](const ir::Op& nested) { receives = receives || nested.kind == OpKind::receive; });
-    }
-    return receives;
-  });
+  const auto loops = std::ranges::count_if(kernel.parallel_loop().regions[0].ops,
+                                           [](const ir::Op& op) { return contains(op, OpKind::receive); });
   const bool fits = (2 * kernel.schedule.warps + kProducerWarps) * kLanes <= kMaxThreads;
   return kernel.schedule.ping_pong && loops == 1 && fits ? 2 : 1;
 }
@@ -51,8 +46,9 @@ class Generator {
     Source out;
     for (const auto& [name, definition] : block_.functions) out.line(definition);
     {
-      const auto function = out.block("extern \"C\" __global__ __launch_bounds__(", threads_, moves_registers() ? ", 1" : "", ") void ", entry,
-                                      "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
+      const auto function =
+          out.block("extern \"C\" __global__ __launch_bounds__(", threads_, moves_registers() ? ", 1" : "",
+                    ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
       if (pipeline_.producer) {
         set_up_barriers(out);
@@ -62,7 +58,11 @@ class Generator {
       const auto branch = pipeline_.producer ? out.block("else") : out.block();
       out.text() += consumer;
     }
-    return {entry, prelude(block_.target) + "\n" + out.text(), threads_, block_.shared.bytes, kernel_.schedule.persistent,
+    return {entry,
+            prelude(block_.target) + "\n" + out.text(),
+            threads_,
+            block_.shared.bytes,
+            kernel_.schedule.persistent,
             block_.tensor_maps};
   }
 
@@ -74,10 +74,12 @@ class Generator {
     for (const ir::Parameter& parameter : kernel_.parameters) {
       const std::string element = c_type(parameter.dtype);
       const bool scalar = parameter.kind == ir::Parameter::Kind::scalar;
-      const std::string type = scalar ? element : StrCat("View<", element, ", ", std::max(+parameter.rank, 1), ">");
+      const std::string type =
+          scalar ? element : StrCat("View<", element, ", ", std::max(+parameter.rank, 1), ">");
       list.push_back(StrCat("const ", type, " p", list.size()));
     }
-    for (size_t i = 0; i < block_.tensor_maps.size(); ++i) list.push_back(StrCat("const __grid_constant__ TensorMap map", i));
+    for (size_t i = 0; i < block_.tensor_maps.size(); ++i)
+      list.push_back(StrCat("const __grid_constant__ TensorMap map", i));
     return list;
   }
 
@@ -87,8 +89,12 @@ class Generator {
       for (size_t i = 0; i < block_.tensor_maps.size(); ++i) out.line("prefetch(map", i, ");");
       for (size_t i = 0; i < pipeline_.channels.size(); ++i) {
         const SharedPlan::Ring& ring = block_.shared.rings[i];
-        const auto uses = [&](Transport transport) { return pipeline_.uses(pipeline_.channels[i], transport) ? 1 : 0; };
-        const int senders = uses(Transport::tma) + kProducerWarps * kLanes * (uses(Transport::async_copy) + uses(Transport::registers));
+        const auto uses = [&](Transport transport) {
+          return pipeline_.uses(pipeline_.channels[i], transport) ? 1 : 0;
+        };
+        const int senders =
+            uses(Transport::tma) +
+            kProducerWarps * kLanes * (uses(Transport::async_copy) + uses(Transport::registers));
         out.line("init_barriers(", ring.full_barriers, ", ", ring.full_count, ", ", senders, ");");
         out.line("init_barriers(", ring.empty_barriers, ", ", ring.depth, ", ", kernel_.schedule.warps, ");");
       }
@@ -101,11 +107,15 @@ class Generator {
   /// With three warpgroups or more, an even share of the registers is too little for the consumers.
   [[nodiscard]] bool moves_registers() const {
     return block_.target.hopper && pipeline_.producer && consumer_threads_ >= 2 * kWarpgroupThreads &&
-           std::ranges::none_of(pipeline_.slots, [](const Slot& slot) { return slot.gathers && slot.transport == Transport::registers; });
+           std::ranges::none_of(pipeline_.slots, [](const Slot& slot) {
+             return slot.gathers && slot.transport == Transport::registers;
+           });
   }
 
   [[nodiscard]] int producer_registers() const {
-    const auto is_heavy = [](const Slot& slot) { return slot.transport != Transport::tma && slot.tile.bytes() > 1024; };
+    const auto is_heavy = [](const Slot& slot) {
+      return slot.transport != Transport::tma && slot.tile.bytes() > 1024;
+    };
     return std::ranges::any_of(pipeline_.slots, is_heavy) ? 56 : 40;
   }
 
@@ -121,12 +131,14 @@ class Generator {
   std::string producer_code() {
     Emitter e(block_, true);
     if (moves_registers()) e.out.line("keep_registers<", producer_registers(), ">();");
-    e.out.line("const u32 tid = (threadIdx.x - ", consumer_threads_, ") % ", e.threads(), ", team = ", block_.teams,
-               ", scratch = ", block_.shared.producer_scratch, ";");
-    const bool only_tma = std::ranges::all_of(pipeline_.slots, [](const Slot& slot) { return slot.transport == Transport::tma; });
+    e.out.line("const u32 tid = (threadIdx.x - ", consumer_threads_, ") % ", e.threads(),
+               ", team = ", block_.teams, ", scratch = ", block_.shared.producer_scratch, ";");
+    const bool only_tma = std::ranges::all_of(
+        pipeline_.slots, [](const Slot& slot) { return slot.transport == Transport::tma; });
     bool only_scalars = only_tma;
     ir::walk(e.kernel.body, [&](const ir::Op& op) {
-      for (const ir::Value operand : op.operands) only_scalars = only_scalars && e.type(operand).elements() == 1;
+      for (const ir::Value operand : op.operands)
+        only_scalars = only_scalars && e.type(operand).elements() == 1;
     });
     if (only_scalars) e.out.line("if (tid != 0) return;");
     declare_steps(e);
@@ -139,11 +151,13 @@ class Generator {
     Emitter e(block_, false);
     const SharedPlan& shared = block_.shared;
     if (moves_registers()) e.out.line("take_registers<", consumer_registers(), ">();");
-    e.out.line("const u32 tid = threadIdx.x % ", e.threads(), ", warp = block_warp % ", e.warps, ", team = ",
-               block_.teams > 1 ? StrCat("block_warp / ", e.warps) : "0", ";");
-    e.out.line("const u32 scratch = ", shared.consumer_scratch, " + team * ", shared.consumer_scratch_bytes, ";");
+    e.out.line("const u32 tid = threadIdx.x % ", e.threads(), ", warp = block_warp % ", e.warps,
+               ", team = ", block_.teams > 1 ? StrCat("block_warp / ", e.warps) : "0", ";");
+    e.out.line("const u32 scratch = ", shared.consumer_scratch, " + team * ", shared.consumer_scratch_bytes,
+               ";");
     if (shared.store_buffers_per_warp > 0) {
-      e.out.line("const u32 store_buffers = ", shared.store_buffers, " + block_warp * ", shared.store_buffers_per_warp * kStoreBufferBytes, ";");
+      e.out.line("const u32 store_buffers = ", shared.store_buffers, " + block_warp * ",
+                 shared.store_buffers_per_warp * kStoreBufferBytes, ";");
       e.out.line("u32 stores = 0;");
     }
     declare_steps(e);
@@ -162,7 +176,8 @@ class Generator {
 /// A trial run shows how much scratch the code needs; the rings then get what is left.
 Program generate(const Pipeline& pipeline, const Target& target) {
   const auto plan = [&](const SharedNeeds& needs) {
-    return plan_shared_memory(pipeline, needs, pipeline.consumer.schedule.warps, team_count(pipeline), target.shared_memory);
+    return plan_shared_memory(pipeline, needs, pipeline.consumer.schedule.warps, team_count(pipeline),
+                              target.shared_memory);
   };
   const SharedPlan first = plan({});
   Generator trial(pipeline, first, target);
@@ -182,8 +197,9 @@ Program generate(const ir::Kernel& traced, const Target& target) {
     program = generate(pipeline, target);
     if (program.shared_bytes <= target.shared_memory) return program;
   }
-  throw ResourceError(StrCat(kernel.name, ": its tiles need ", program.shared_bytes, " bytes of shared memory, and ",
-                             target.architecture, " has ", target.shared_memory, "; use smaller ones"));
+  throw ResourceError(StrCat(kernel.name, ": its tiles need ", program.shared_bytes,
+                             " bytes of shared memory, and ", target.architecture, " has ",
+                             target.shared_memory, "; use smaller ones"));
 }
 
 }  // namespace weft::jit::cuda

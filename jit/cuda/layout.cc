@@ -55,6 +55,10 @@ BitMap axis_bits(const Shape& shape, int axis) {
   return map;
 }
 
+BitMap coordinate_bits(const Shape& shape, int axis) {
+  return invert(axis_bits(shape, axis), log2_of(shape[axis]));
+}
+
 BitMap broadcast_bits(const Shape& shape, const Shape& source) {
   BitMap map(log2_of(element_count(shape)), kNoBit);
   for (int axis = 0; axis < std::ssize(source); ++axis) {
@@ -72,9 +76,16 @@ BitMap source_bits(const ir::Kernel& kernel, const ir::Op& op) {
   // Each of the others keeps the low bits of every axis.
   if (op.kind != ir::OpKind::transpose) return broadcast_bits(to, from);
   for (int axis = 0; axis < std::ssize(to); ++axis) {
-    std::iota(map.begin() + first_bit(to, axis), map.begin() + first_bit(to, axis - 1), first_bit(from, op.attribute(axis)));
+    std::iota(map.begin() + first_bit(to, axis), map.begin() + first_bit(to, axis - 1),
+              first_bit(from, op.attribute(axis)));
   }
   return map;
+}
+
+std::optional<BitMap> operand_bits(const ir::Kernel& kernel, const ir::Op& op, size_t i) {
+  if (ir::is_rearrangement(op.kind)) return source_bits(kernel, op);
+  if (op.access.parameter < 0) return std::nullopt;
+  return broadcast_bits(kernel.type(op.accessed()).shape, kernel.type(op.operands[i]).shape);
 }
 
 BitMap Layout::registers() const {
@@ -83,7 +94,9 @@ BitMap Layout::registers() const {
   return map;
 }
 
-int Layout::register_of(int64_t index) const { return static_cast<int>(move_bits(index, invert(registers(), bits))); }
+int Layout::register_of(int64_t index) const {
+  return static_cast<int>(move_bits(index, invert(registers(), bits)));
+}
 
 int Layout::run_length() const {
   int lowest = bits;
@@ -132,7 +145,8 @@ Layout left_operand_layout(int64_t rows, int64_t depth, int warps) {
 
 Layout right_operand_layout(int64_t rows, int64_t depth, int64_t columns, int warps) {
   const int term = log2_of(columns);
-  Layout layout = accumulator_layout(rows, columns, warps).through(axis_bits({rows, columns}, 1), log2_of(depth * columns));
+  Layout layout = accumulator_layout(rows, columns, warps)
+                      .through(axis_bits({rows, columns}, 1), log2_of(depth * columns));
   std::ranges::copy(BitMap{term + 1, term + 2, 0, 1, 2}, layout.threads.begin());
   return layout;
 }

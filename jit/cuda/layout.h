@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "weft/dsl/ir.h"
@@ -30,10 +31,15 @@ int64_t move_bits(int64_t number, const BitMap& map);
 
 /// From an element's index to its coordinate on `axis`.
 BitMap axis_bits(const Shape& shape, int axis);
+/// And back.
+BitMap coordinate_bits(const Shape& shape, int axis);
 /// From an index in `shape` to that of the element which `source`, broadcast to it, has there.
 BitMap broadcast_bits(const Shape& shape, const Shape& source);
 /// From the index in the result of a rearrangement or a reduction to that in its first operand.
 BitMap source_bits(const ir::Kernel& kernel, const ir::Op& op);
+
+/// From the index in what a rearrangement makes, or an access moves, to that in operand `i`.
+std::optional<BitMap> operand_bits(const ir::Kernel& kernel, const ir::Op& op, size_t i);
 
 struct Layout {
   /// The bits of an element's index.
@@ -51,7 +57,9 @@ struct Layout {
   /// The bits of a thread's number that only make copies.
   [[nodiscard]] int copy_mask() const;
   /// The layout of a tile of `new_bits` whose elements correspond to this one's through `map`.
-  [[nodiscard]] Layout through(const BitMap& map, int new_bits) const { return {new_bits, compose(threads, map)}; }
+  [[nodiscard]] Layout through(const BitMap& map, int new_bits) const {
+    return {new_bits, compose(threads, map)};
+  }
 
   bool operator==(const Layout&) const = default;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/jit/cuda/access.h"
+#include "weft/jit/cuda/hide_scalars.h"
 #include "weft/jit/cuda/tensor_map.h"
 #include "weft/jit/passes/dead_code.h"
 
@@ -19,7 +20,8 @@ bool is_view(const Op& op) { return op.kind == OpKind::reshape || op.kind == OpK
 
 class Splitter {
  public:
-  Splitter(const ir::Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), facts_(find_facts(kernel)) {}
+  Splitter(const ir::Kernel& kernel, const Target& target)
+      : kernel_(kernel), target_(target), facts_(find_facts(kernel)) {}
 
   Pipeline run(bool prefetch) {
     choose_loads(prefetch);
@@ -35,7 +37,7 @@ class Splitter {
 
     pipeline_.consumer = kernel_;
     rewrite_consumer(pipeline_.consumer.body, false);
-    pipeline_.consumer = remove_dead_code(std::move(pipeline_.consumer));
+    pipeline_.consumer = hide_scalar_work(remove_dead_code(std::move(pipeline_.consumer)));
     if (!staged_.empty()) pipeline_.producer = producer();
     return std::move(pipeline_);
   }
@@ -49,11 +51,14 @@ class Splitter {
 
   [[nodiscard]] Transport transport(const Op& load) const {
     const ir::Type& type = kernel_.type(load.result());
-    const bool fits_box = std::all_of(type.shape.begin(), type.shape.end() - 1, [](int64_t n) { return n <= kMaxBoxExtent; });
+    const bool fits_box =
+        std::all_of(type.shape.begin(), type.shape.end() - 1, [](int64_t n) { return n <= kMaxBoxExtent; });
     if (target_.hopper && fits_box && suits_tma(kernel_, facts_, load)) return Transport::tma;
-    const int run = blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
+    const int run =
+        blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
     const bool whole_words = run * size_of(type.dtype) >= 4;
-    return whole_words && facts_[load.operands[0]].constant == 0 ? Transport::async_copy : Transport::registers;
+    return whole_words && facts_[load.operands[0]].constant == 0 ? Transport::async_copy
+                                                                 : Transport::registers;
   }
 
   void choose_loads(bool prefetch) {
@@ -63,7 +68,8 @@ class Splitter {
       pipelined = pipelined || (op.kind == OpKind::for_loop && op.attribute(1) > 0);
       if (op.kind != OpKind::dot) return;
       for (Value operand : {op.operands[0], op.operands[1]}) {
-        while (definitions[operand] != nullptr && is_view(*definitions[operand])) operand = definitions[operand]->operands[0];
+        while (definitions[operand] != nullptr && is_view(*definitions[operand]))
+          operand = definitions[operand]->operands[0];
         product_operands_.insert(operand);
       }
     });
@@ -73,7 +79,8 @@ class Splitter {
   void choose_loads(const ir::Region& region, int stages, bool prefetch) {
     for (const Op& op : region.ops) {
       for (const ir::Region& nested : op.regions) {
-        choose_loads(nested, op.kind == OpKind::for_loop && op.attribute(1) > 0 ? op.attribute(1) : stages, false);
+        choose_loads(nested, op.kind == OpKind::for_loop && op.attribute(1) > 0 ? op.attribute(1) : stages,
+                     false);
       }
       if (op.kind != OpKind::load || kernel_.parameter(op).kind != ir::Parameter::Kind::in) continue;
       const ir::Type& type = kernel_.type(op.result());
@@ -117,11 +124,14 @@ class Splitter {
     Channel& channel = pipeline_.channels[open];
     const ir::Type& type = kernel_.type(load.result());
     const SharedTile tile = SharedTile::panels(type.shape, size_of(type.dtype));
-    const auto offset = static_cast<int>(round_up(channel.stage_bytes, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
-    const bool gathers = std::ranges::count(load.access.dimensions, ir::Access::Kind::gather, &ir::Access::Dimension::kind) > 0;
+    const auto offset =
+        static_cast<int>(round_up(channel.stage_bytes, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
+    const bool gathers = std::ranges::count(load.access.dimensions, ir::Access::Kind::gather,
+                                            &ir::Access::Dimension::kind) > 0;
     channel.stage_bytes = offset + tile.bytes();
     channel.slots.push_back(staged.slot = static_cast<int>(pipeline_.slots.size()));
-    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers, product_operands_.contains(load.result())});
+    pipeline_.slots.push_back(
+        {open, offset, tile, transport(load), gathers, product_operands_.contains(load.result())});
     pipeline_.shared[load.result()] = {staged.slot, tile};
     return {.kind = OpKind::receive, .results = load.results, .attributes = {staged.slot}};
   }

@@ -14,11 +14,14 @@ int64_t fit(int64_t size, int64_t least, int64_t most) {
 
 GemmConfig hopper_config(const GemmProblem& problem) {
   if (problem.kind == GemmKind::swiglu_backward) {
+    // Without TMA, which needs rows of whole vectors, the epilogue's addresses take many more registers.
+    if (problem.n % 8 != 0 || problem.k % 8 != 0)
+      return {.m = 128, .n = 32, .k = 64, .slice = 16, .schedule = {.warps = 8}};
     return {.m = 128,
             .n = fit(problem.n, 64, 128),
             .k = 64,
             .band = 16,
-            .slice = 32,
+            .slice_rows = 64,
             .schedule = {.warps = 4, .ping_pong = true}};
   }
   const int64_t n = fit(problem.n, 64, 256);
