@@ -86,7 +86,8 @@ void write_each_element(Frame& frame, const Op& op) {
 }
 
 /// A tile whose rows are runs of neighbouring elements in the view. The table points into the view
-/// for a row that lies wholly inside, and to a spare row in the arena for any other.
+/// for a row that lies wholly inside, to a spare row in the arena for one that crosses an edge, and to
+/// one shared row for all that lie outside.
 class RowAccess {
  public:
   RowAccess(Frame& frame, const Op& op, int axis)
@@ -103,10 +104,7 @@ class RowAccess {
     table_ = {type_.dtype,
               frame.allocate(type_.elements() / length_ * static_cast<int64_t>(sizeof(void*)), until),
               coordinate_strides(type_.shape, columns_), coordinate_strides(type_.shape, rows_)};
-    spare_ = frame.allocate(type_, until);
-    for (size_t place = 0; place < spare_.strides.size(); ++place) {
-      spare_.strides[place] = table_.strides[place] + table_.row_strides[place] * length_;
-    }
+    outside_row_ = frame.allocate((type_.elements() + length_) * size_of(type_.dtype), until);
 
     const Reg origin = widen(b_, frame.scalars.at(op.index(unit_)));
     const auto column_at = [&](const Reg& boundary, const Reg& least) {
@@ -120,10 +118,11 @@ class RowAccess {
 
   void load() {
     const Reg in_place = frame_.plan.may_stay_in_place(op_) ? whole_ : integer({"i1"}, 0);
-    build_table(in_place, [&](const Position& row, const Location& source) {
-      b_.when(b_.binary("xor", b_.binary("and", source.inside, whole_), 1), [&] { fill(row); });
-      b_.when(source.inside, [&] { copy_inside(spare_.address(b_, row), source.address); });
+    const Reg any_outside = build_table(in_place, [&](const Reg& spare, const Reg& source) {
+      b_.when(whole_, {}, [&] { fill(spare); });
+      copy_inside(spare, source);
     });
+    b_.when(any_outside, [&] { fill(outside_row_); });
     const Op* fill = frame_.plan.definition(op_.operands[0]);
     if (fill == nullptr || fill->kind != OpKind::constant || fill->attributes[0] != 0)
       table_.used_extents.clear();
@@ -131,43 +130,54 @@ class RowAccess {
   }
 
   void store() {
-    build_table(whole_, [](const Position& /*row*/, const Location& /*destination*/) {});
+    build_table(whole_, [](const Reg& /*spare*/, const Reg& /*destination*/) {});
     copy(frame_, op_.operands[0], table_);
-    b_.when(b_.binary("xor", whole_, 1), [&] {
+    b_.when(whole_, {}, [&] {
       for_each(b_, Position(type_.shape), rows_, [&](const Position& row) {
         const Location destination = locate(frame_, op_, row, unit_);
-        b_.when(destination.inside, [&] { copy_inside(destination.address, spare_.address(b_, row)); });
+        b_.when(destination.inside, [&] { copy_inside(destination.address, table_.address(b_, row)); });
       });
     });
   }
 
  private:
-  /// Calls `prepare_spare` for each row that is not used in place.
-  void build_table(const Reg& in_place,
-                   const std::function<void(const Position&, const Location&)>& prepare_spare) {
+  /// Calls `prepare(spare, row in the view)` for each row that gets a spare. Tells whether any row is
+  /// outside.
+  Reg build_table(const Reg& in_place, const std::function<void(const Reg&, const Reg&)>& prepare) {
     const Builder::Variable used_rows = b_.variable(index(0));
+    const Builder::Variable any_outside = b_.variable(integer({"i1"}, 0));
     for_each(b_, Position(type_.shape), rows_, [&](const Position& row) {
       const Location location = locate(frame_, op_, row, unit_);
       const Reg number = row.offset(b_, table_.row_strides);
       const Reg entry = b_.offset(table_.base, "ptr", number);
-      b_.set(used_rows, b_.select(location.inside, b_.binary("add", number, 1), b_.get(used_rows)));
-      b_.when(
-          b_.binary("and", location.inside, in_place), [&] { b_.store(location.address, entry); },
-          [&] {
-            b_.store(spare_.address(b_, row), entry);
-            prepare_spare(row, location);
-          });
+      const auto use_spare = [&] {
+        const Reg spare = b_.offset(outside_row_, memory_element(type_.dtype),
+                                    b_.binary("mul", b_.binary("add", number, 1), length_));
+        b_.store(spare, entry);
+        prepare(spare, location.address);
+      };
+      const auto inside = [&] {
+        b_.set(used_rows, b_.binary("add", number, 1));
+        b_.when(in_place, [&] { b_.store(location.address, entry); }, use_spare);
+      };
+      b_.when(location.inside, inside, [&] {
+        b_.store(outside_row_, entry);
+        b_.set(any_outside, integer({"i1"}, 1));
+      });
     });
-    if (type_.rank() != 2) return;
-    table_.used_extents.assign(2, b_.get(used_rows));
-    table_.used_extents[axis_] = end_;
+    if (type_.rank() == 2) {
+      table_.used_extents.assign(2, b_.get(used_rows));
+      table_.used_extents[axis_] = end_;
+    }
+    return b_.get(any_outside);
   }
 
-  void fill(const Position& row) {
-    const Places lanes = first(columns_, bit_count(frame_.target.lanes()) + 1);
-    const Reg value = b_.splat(frame_.scalars.at(op_.operands[0]), 1 << lanes.size());
-    for_each(b_, row.with_lanes(lanes), without(columns_, lanes),
-             [&](const Position& position) { spare_.write(b_, position, value); });
+  void fill(const Reg& row) {
+    const auto lanes = static_cast<int>(std::min<int64_t>(length_, 2 * frame_.target.lanes()));
+    const Reg value = b_.splat(frame_.scalars.at(op_.operands[0]), lanes);
+    b_.loop(index(0), index(length_), lanes, [&](const Reg& column) {
+      store_elements(b_, type_.dtype, value, b_.offset(row, memory_element(type_.dtype), column));
+    });
   }
 
   /// Copies the columns of one row that lie inside the view.
@@ -188,7 +198,8 @@ class RowAccess {
   Places columns_;
   Places rows_;
   Storage table_;
-  Storage spare_;
+  /// The spare rows follow it.
+  Reg outside_row_;
   /// The columns inside the view, and whether those are all.
   Reg begin_;
   Reg end_;
@@ -196,6 +207,21 @@ class RowAccess {
 };
 
 }  // namespace
+
+void emit_send(Frame& frame, const Op& op) {
+  Builder& b = frame.b;
+  const ir::Type& type = frame.type(op.result());
+  const int axis = row_axis(frame.kernel(), op).value();
+  b.when(b.get(frame.was_found_packed(op.attribute(0))), {}, [&] {
+    for_each(b, Position(type.shape), without(places_of(type.shape), places_of(type.shape, axis)),
+             [&](const Position& row) {
+               const Location start = locate(frame, op, row);
+               b.when(start.inside, [&] {
+                 frame.prefetches->push(b, start.address, type.shape[axis] * size_of(type.dtype));
+               });
+             });
+  });
+}
 
 void emit_access(Frame& frame, const Op& op) {
   const std::optional<int> axis = row_axis(frame.kernel(), op);

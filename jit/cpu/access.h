@@ -8,4 +8,7 @@ namespace weft::jit::cpu {
 /// they lie; only rows that cross its edge go through the arena.
 void emit_access(Frame& frame, const ir::Op& op);
 
+/// Queues the rows that a `send` from `look_ahead` names, for prefetching.
+void emit_send(Frame& frame, const ir::Op& op);
+
 }  // namespace weft::jit::cpu

@@ -19,6 +19,7 @@
 #include "weft/jit/cpu/dot.h"
 #include "weft/jit/cpu/expression.h"
 #include "weft/jit/cpu/frame.h"
+#include "weft/jit/cpu/look_ahead.h"
 #include "weft/jit/cpu/reduction.h"
 
 namespace weft::jit::cpu {
@@ -40,9 +41,12 @@ class Generator {
     frame.cache_base = b_.parameter("ptr");
     next_instance_ = b_.parameter("ptr");
     worker_ = b_.parameter("ptr");
+    frame.prefetches.emplace(b_, frame.reserve_cache(PrefetchQueue::kBytes));
   }
 
   void emit(const ir::Region& region) {
+    // What the last products left in the queue is needed by now.
+    if (has_own_dot(region)) frame_.prefetches->clear(b_);
     for (const Op& op : region.ops) {
       frame_.now = plan_.start(op);
       emit(op);
@@ -81,7 +85,7 @@ class Generator {
       case OpKind::for_loop: return for_loop(op);
       case OpKind::while_loop: return while_loop(op);
       case OpKind::branch: return branch(op);
-      case OpKind::send:
+      case OpKind::send: return emit_send(frame_, op);
       case OpKind::receive:
       case OpKind::fetch: throw InternalError("CPU back end: the kernel was split for a GPU");
       default:
@@ -220,7 +224,7 @@ std::string entry_name(const ir::Kernel& kernel, const Target& target) {
 Program generate(ir::Kernel kernel, const Target& target) {
   const std::string entry = entry_name(kernel, target);
   dump(entry + ".weft", ir::to_string(kernel));
-  const Plan plan(std::move(kernel));
+  const Plan plan(look_ahead(std::move(kernel)));
   Module module;
   Builder builder(module);
   Frame frame{plan, target, builder};

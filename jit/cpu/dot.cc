@@ -18,6 +18,8 @@ constexpr int64_t kLineFloats = 16;
 /// Limits on what one product keeps packed, for each thread.
 constexpr int64_t kMaxCacheBytes = int64_t{8} << 20;
 constexpr int64_t kMaxCacheSlots = 64;
+/// From this size on, prefetching a tile that is already packed costs more than missing one that is not.
+constexpr int64_t kLargeTileBytes = 16 << 10;
 
 /// The stride of an axis, if it has one.
 std::optional<int64_t> axis_stride(const Strides& strides, const Shape& shape, int axis) {
@@ -88,12 +90,6 @@ const Op* repeatable_load(const Frame& frame, Value value) {
                                                                                                    : nullptr;
 }
 
-Reg reserve_cache(Frame& frame, int64_t bytes) {
-  const int64_t offset = frame.cache_bytes;
-  frame.cache_bytes += round_up(bytes, Arena::kAlignment);
-  return frame.b.offset(frame.cache_base, "i8", index(offset));
-}
-
 /// Each iteration of the loop around `load` has a slot, which is tagged with the load's operands.
 Reg pack_once(Frame& frame, Value value, const Op& load) {
   Builder& b = frame.b;
@@ -106,9 +102,12 @@ Reg pack_once(Frame& frame, Value value, const Op& load) {
                                 frame.scalars.at(loop->operands[0]));
     slot = b.binary("urem", b.binary("udiv", b.convert("zext", passed, "i64"), loop->attributes[0]), slots);
   }
-  const Reg block = b.offset(reserve_cache(frame, slots * bytes), "i8", b.binary("mul", slot, bytes));
+  // Until some instance has found a tile packed, later iterations share a slot, which stays in the cache.
+  const Builder::Variable shared = b.variable_from_entry(integer({"i1"}, 0));
+  slot = b.select(b.get(shared), slot, b.intrinsic("umin", {slot, index(1)}));
+  const Reg block = b.offset(frame.reserve_cache(slots * bytes), "i8", b.binary("mul", slot, bytes));
   const auto tag_size = std::ssize(load.operands) - 1;
-  const Reg tags = reserve_cache(frame, slots * tag_size * static_cast<int64_t>(sizeof(int64_t)));
+  const Reg tags = frame.reserve_cache(slots * tag_size * static_cast<int64_t>(sizeof(int64_t)));
 
   // One bit for each slot that this thread has filled in this launch.
   const Builder::Variable filled = b.variable_from_entry(index(0));
@@ -121,6 +120,8 @@ Reg pack_once(Frame& frame, Value value, const Op& load) {
     hit = b.binary("and", hit, b.compare("icmp eq", b.load({"i64"}, tag), operand));
     b.store(operand, tag);
   }
+  b.set(shared, b.binary("or", b.get(shared), hit));
+  if (bytes >= kLargeTileBytes) b.set(frame.was_found_packed(load.result()), hit);
   b.when(hit, {}, [&] { pack(frame, value, block); });
   return block;
 }
@@ -164,6 +165,8 @@ void emit_dot(Frame& frame, const Op& op) {
   product.used_m = used_a[0];
   product.used_n = used_b[1];
   product.used_k = frame.b.intrinsic("smax", {used_a[1], used_b[0]});
+  product.prefetch_front = frame.prefetches->front();
+  product.prefetch_end = frame.prefetches->close(frame.b);
   multiply(frame.b, frame.target, product);
 }
 

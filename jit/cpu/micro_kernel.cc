@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "weft/jit/cpu/prefetch_queue.h"
+
 namespace weft::jit::cpu {
 namespace {
 
@@ -21,13 +23,15 @@ class MicroKernel {
         p_(product),
         width_(panel_width(target, product.n)),
         vector_{"float", static_cast<int>(std::min<int64_t>(target.lanes(), width_))},
-        vectors_(width_ / vector_.lanes) {}
+        vectors_(width_ / vector_.lanes),
+        front_(b.variable(b.load({"ptr"}, product.prefetch_front))) {}
 
   void write() {
     int64_t tall_rows = p_.m / kTallBlock * kTallBlock;
     while (tall_rows > 0 && (p_.m - tall_rows) % kShortBlock != 0) tall_rows -= kTallBlock;
     multiply_rows(0, tall_rows, kTallBlock);
     multiply_rows(tall_rows, p_.m, std::min(kShortBlock, p_.m));
+    b_.store(b_.get(front_), p_.prefetch_front);
   }
 
  private:
@@ -63,6 +67,7 @@ class MicroKernel {
     }
     const int64_t unroll = std::min(kUnroll, p_.k);
     b_.loop(index(0), depth, unroll, [&](const Reg& k) {
+      PrefetchQueue::prefetch_one(b_, front_, p_.prefetch_end);
       for (int64_t step = 0; step < unroll; ++step) add_term(sums, a_rows, panel, k, step);
     });
     for (int64_t i = 0; i < std::ssize(sums); ++i) b_.store(b_.get(sums[i]), element(p_.c, i));
@@ -96,6 +101,7 @@ class MicroKernel {
   int64_t width_;
   RegType vector_;
   int64_t vectors_;
+  Builder::Variable front_;
 };
 
 }  // namespace
@@ -109,7 +115,7 @@ void multiply(Builder& caller, const Target& target, const Product& product) {
   Product inside = product;
   Regs arguments;
   for (Reg* value : {&inside.a, &inside.packed_b, &inside.start, &inside.c, &inside.used_m, &inside.used_n,
-                     &inside.used_k}) {
+                     &inside.used_k, &inside.prefetch_front, &inside.prefetch_end}) {
     arguments.push_back(*value);
     *value = callee.parameter(value->type.element);
   }

@@ -33,6 +33,10 @@ struct Product {
   Reg used_m;
   Reg used_n;
   Reg used_k;
+
+  /// See PrefetchQueue.
+  Reg prefetch_front;
+  Reg prefetch_end;
 };
 
 /// Writes a function for the product, so that it has all the registers, and calls it.

@@ -166,7 +166,9 @@ bool Plan::may_stay_in_place(const Op& load) const {
   const Time last = last_use(load.result());
   bool safe = true;
   ir::walk(kernel_.body, [&](const Op& op) {
-    if (!ir::writes_memory(op.kind) || op.access.parameter != load.access.parameter) return;
+    if ((op.kind != OpKind::store && op.kind != OpKind::atomic) ||
+        op.access.parameter != load.access.parameter)
+      return;
     if (start(op) < start(load) || start(op) > last) return;
     safe = safe && reach_the_same_elements(load, op) && is_spent_by(load.result(), op);
   });

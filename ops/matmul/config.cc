@@ -48,7 +48,12 @@ GemmConfig fma_config() {
 }
 
 GemmConfig host_config(const GemmProblem& problem) {
-  return {.m = 64, .n = fit(problem.n, 16, 128), .k = fit(problem.k, 32, 128), .band = 16, .slice = 128};
+  // A long sum gives an instance plenty of work, and a taller tile then packs B half as often.
+  return {.m = problem.k > 256 ? 128 : 64,
+          .n = fit(problem.n, 16, 128),
+          .k = fit(problem.k, 32, 128),
+          .band = 16,
+          .slice = 128};
 }
 
 }  // namespace
