@@ -3,23 +3,78 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
+#include <semaphore>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "weft/jit/cuda/generate.h"
 #include "weft/jit/cuda/nvrtc.h"
 #include "weft/jit/cuda/queue.h"
-#include "weft/jit/runtime/call.h"
 
 namespace weft::jit::cuda {
 namespace {
+
+/// Runs compilations beside the caller, at most one for each core. The process waits for them before it ends.
+class Compilers {
+ public:
+  std::shared_future<void> start(std::function<void()> compile) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(running_, is_ready);
+    return running_.emplace_back(std::async(std::launch::async, [this, compile = std::move(compile)] {
+      cores_.acquire();
+      const std::unique_ptr<Cores, void (*)(Cores*)> core(&cores_, [](Cores* cores) { cores->release(); });
+      compile();
+    }));
+  }
+
+  ~Compilers() {
+    for (const std::shared_future<void>& compilation : running_) compilation.wait();
+  }
+
+ private:
+  using Cores = std::counting_semaphore<>;
+
+  Cores cores_{std::max(1U, std::thread::hardware_concurrency())};
+  std::mutex mutex_;
+  std::vector<std::shared_future<void>> running_;
+};
+
+/// A launch's arguments as the kernel takes them.
+struct PackedArguments {
+  std::vector<int64_t> words;
+  /// Where each argument starts in `words`.
+  std::vector<size_t> starts;
+  std::vector<TensorMap> maps;
+};
 
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
       : parameters_(kernel.parameters), program_(generate(kernel, target)) {
-    const Cubin cubin = compile_program(program_, target);
-    program_.source = {};
+    static Compilers compilers;
+    compiled_ = compilers.start([=, this] { load(compile_program(program_, target), context, multiprocessors); });
+  }
+
+  ~CudaExecutable() override { compiled_.wait(); }
+
+  void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
+    if (!program_.persistent && bound > std::numeric_limits<int32_t>::max()) {
+      throw ResourceError(absl::StrCat(program_.entry, ": ", bound, " instances need a persistent schedule"));
+    }
+    auto& cuda_queue = static_cast<CudaQueue&>(queue);
+    const bool direct = cuda_queue.is_direct() && loaded_;
+    StreamHandle stream = cuda_queue.enter();
+    thread_local PackedArguments packed;
+    pack(arguments, packed);
+    if (direct) return submit(packed, bound, stream);
+    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); }, compiled_);
+  }
+
+ private:
+  void load(const Cubin& cubin, Context context, int multiprocessors) {
     Module module = nullptr;
     driver().set_context(context);
     driver().load_module(&module, cubin.image.data());
@@ -28,41 +83,51 @@ class CudaExecutable final : public Executable {
     int resident = 0;
     driver().resident_blocks(&resident, function_, program_.threads, program_.shared_bytes);
     resident_blocks_ = std::max(resident, 1) * multiprocessors;
+    loaded_ = true;
   }
 
-  void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
-    const int64_t blocks = program_.persistent ? std::min(bound, resident_blocks_) : bound;
-    if (blocks > std::numeric_limits<int32_t>::max()) {
-      throw ResourceError(absl::StrCat(program_.entry, ": ", blocks, " instances need a persistent schedule"));
-    }
-    StreamHandle stream = static_cast<CudaQueue&>(queue).enter();
-
-    std::array<std::array<int64_t, 1 + 2 * Tensor::kMaxRank>, Call::kMaxArguments> words;
-    thread_local std::vector<TensorMap> maps;
-    thread_local std::vector<void*> pointers;
-    maps.resize(program_.tensor_maps.size());
-    pointers.clear();
+  void pack(std::span<const Argument> arguments, PackedArguments& packed) const {
+    auto& [words, starts, maps] = packed;
+    words.clear();
+    starts.clear();
     for (size_t i = 0; i < arguments.size(); ++i) {
-      const Argument& argument = arguments[i];
-      const bool scalar = parameters_[i].kind == ir::Parameter::Kind::scalar;
-      words[i][0] = scalar ? argument.scalar : reinterpret_cast<int64_t>(argument.data);
-      std::ranges::copy(argument.strides, std::ranges::copy(argument.sizes, &words[i][1]).out);
-      pointers.push_back(words[i].data());
+      const auto& [data, sizes, strides, scalar] = arguments[i];
+      starts.push_back(words.size());
+      words.push_back(parameters_[i].kind == ir::Parameter::Kind::scalar ? scalar : reinterpret_cast<int64_t>(data));
+      words.insert(words.end(), sizes.begin(), sizes.end());
+      words.insert(words.end(), strides.begin(), strides.end());
     }
+    // A view of rank 0 is declared with room for one size and one stride.
+    words.resize(words.size() + 2);
+    maps.resize(program_.tensor_maps.size());
     for (size_t i = 0; i < maps.size(); ++i) {
       const TensorMapPlan& plan = program_.tensor_maps[i];
       plan.encode(arguments[plan.parameter], maps[i]);
-      pointers.push_back(&maps[i]);
     }
-    driver().launch(function_, static_cast<unsigned>(blocks), 1, 1, program_.threads, 1, 1, program_.shared_bytes, stream,
-                    pointers.data(), nullptr);
   }
 
- private:
+  void submit(PackedArguments& packed, int64_t bound, StreamHandle stream) const {
+    thread_local std::vector<void*> pointers;
+    pointers.clear();
+    for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
+    for (TensorMap& map : packed.maps) pointers.push_back(&map);
+    // The kernel may start while the one before it ends: it waits for that before it touches memory.
+    LaunchAttribute overlap{kProgrammaticSerialization, 1};
+    const LaunchConfig config{.grid = {static_cast<unsigned>(program_.persistent ? std::min(bound, resident_blocks_) : bound), 1, 1},
+                              .block = {static_cast<unsigned>(program_.threads), 1, 1},
+                              .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
+                              .stream = stream,
+                              .attributes = &overlap,
+                              .attribute_count = program_.starts_early && !std::getenv("NOPDL") ? 1U : 0U};
+    driver().launch(&config, function_, pointers.data(), nullptr);
+  }
+
   std::vector<ir::Parameter> parameters_;
   Program program_;
   Function function_ = nullptr;
   int64_t resident_blocks_ = 0;
+  std::atomic<bool> loaded_ = false;
+  std::shared_future<void> compiled_;
 };
 
 }  // namespace

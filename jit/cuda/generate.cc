@@ -50,8 +50,9 @@ class Generator {
           out.block("extern \"C\" __global__ __launch_bounds__(", threads_, moves_registers() ? ", 1" : "",
                     ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
+      if (pipeline_.producer) set_up_barriers(out);
+      if (block_.target.hopper) out.line("await_previous_kernel();");
       if (pipeline_.producer) {
-        set_up_barriers(out);
         const auto branch = out.block("if (block_warp >= ", consumer_threads_ / kLanes, ")");
         out.text() += producer;
       }
@@ -62,8 +63,7 @@ class Generator {
             prelude(block_.target) + "\n" + out.text(),
             threads_,
             block_.shared.bytes,
-            kernel_.schedule.persistent,
-            block_.tensor_maps};
+            kernel_.schedule.persistent, block_.target.hopper, block_.tensor_maps};
   }
 
   [[nodiscard]] const SharedNeeds& needs() const { return block_.needs; }

@@ -1,10 +1,17 @@
 #include "weft/jit/cuda/queue.h"
 
+#include <chrono>
 #include <memory>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 namespace weft::jit::cuda {
 namespace {
+
+// These bound the host memory that a backlog holds.
+constexpr size_t kMaxBacklog = 16384;
+constexpr size_t kMaxDeferredUpload = size_t{1} << 20;
 
 using OwnedEvent = std::shared_ptr<std::remove_pointer_t<Event>>;
 
@@ -18,6 +25,10 @@ OwnedEvent record(StreamHandle stream) {
 
 }  // namespace
 
+bool is_ready(const std::shared_future<void>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 CudaQueue::CudaQueue(Context context) : context_(context) {
   constexpr unsigned kNonBlocking = 1;
   driver().set_context(context_);
@@ -29,27 +40,64 @@ StreamHandle CudaQueue::enter() const {
   return stream_;
 }
 
-// From pageable memory, the driver stages the bytes before it returns.
-void CudaQueue::upload(void* to, const void* from, size_t bytes) { driver().upload(to, from, bytes, enter()); }
+void CudaQueue::defer(Work work, std::shared_future<void> compiled) {
+  const std::scoped_lock lock(mutex_);
+  backlog_.push_back({std::move(work), std::move(compiled)});
+  has_backlog_ = true;
+}
+
+void CudaQueue::submit(size_t keep) {
+  if (!has_backlog_) return;
+  const std::scoped_lock lock(mutex_);
+  while (!backlog_.empty()) {
+    if (backlog_.size() <= keep && backlog_.front().compiled.valid() && !is_ready(backlog_.front().compiled)) return;
+    const Deferred next = std::move(backlog_.front());
+    backlog_.pop_front();
+    if (next.compiled.valid()) next.compiled.get();
+    next.work(enter());
+  }
+  has_backlog_ = false;
+}
+
+bool CudaQueue::is_direct() {
+  submit(kMaxBacklog);
+  return !has_backlog_;
+}
+
+StreamHandle CudaQueue::flushed() {
+  flush();
+  return enter();
+}
+
+void CudaQueue::upload(void* to, const void* from, size_t bytes) {
+  // From pageable memory, the driver stages the bytes before it returns.
+  if (is_direct() || bytes > kMaxDeferredUpload) return driver().upload(to, from, bytes, flushed());
+  const auto* first = static_cast<const std::byte*>(from);
+  defer([to, copy = std::vector(first, first + bytes)](StreamHandle stream) { driver().upload(to, copy.data(), copy.size(), stream); });
+}
 
 void CudaQueue::download(void* to, const void* from, size_t bytes) {
-  driver().download(to, from, bytes, enter());
+  driver().download(to, from, bytes, flushed());
   synchronize();
 }
 
-void CudaQueue::fill(void* to, uint8_t byte, size_t bytes) { driver().fill(to, byte, bytes, enter()); }
+void CudaQueue::fill(void* to, uint8_t byte, size_t bytes) {
+  const auto work = [=](StreamHandle stream) { driver().fill(to, byte, bytes, stream); };
+  if (is_direct()) return work(enter());
+  defer(work);
+}
 
-void CudaQueue::synchronize() { driver().synchronize_stream(enter()); }
+void CudaQueue::synchronize() { driver().synchronize_stream(flushed()); }
 
 void CudaQueue::wait_for(Queue& other) {
-  const OwnedEvent reached = record(static_cast<CudaQueue&>(other).enter());
-  driver().wait_for_event(enter(), reached.get(), 0);
+  const OwnedEvent reached = record(static_cast<CudaQueue&>(other).flushed());
+  driver().wait_for_event(flushed(), reached.get(), 0);
 }
 
 std::function<double()> CudaQueue::time(const std::function<void()>& work) {
-  const OwnedEvent start = record(enter());
+  const OwnedEvent start = record(flushed());
   work();
-  return [this, start, end = record(enter())] {
+  return [this, start, end = record(flushed())] {
     synchronize();
     float milliseconds = 0;
     driver().elapsed_milliseconds(&milliseconds, start.get(), end.get());

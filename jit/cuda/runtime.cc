@@ -69,6 +69,8 @@ class CudaRuntime final : public Runtime {
   }
 
   void release(void* block) {
+    const std::scoped_lock lock(mutex_);
+    for (CudaQueue& queue : queues_) queue.flush();
     driver().set_context(context_);
     driver().synchronize_context();
     driver().free(block);

@@ -21,7 +21,7 @@ GemmConfig hopper_config(const GemmProblem& problem) {
             .n = fit(problem.n, 64, 128),
             .k = 64,
             .band = 16,
-            .slice_rows = 64,
+            .slice = 32, .slice_rows = 64,
             .schedule = {.warps = 4, .ping_pong = true}};
   }
   const int64_t n = fit(problem.n, 64, 256);
