@@ -89,6 +89,10 @@ nn::Decoder ModelSource::load(const nn::Placement& placement, uint64_t seed) con
 
 void ModelSource::set_seq(int64_t seq) {
   recipe.seq = seq;
+  if (!folder.empty()) {
+    const nn::Json before = config.source[kSeqField];
+    if (!before.present() || nn::read_size(before) >= seq) return;
+  }
   config.source = config.source.with(kSeqField, std::to_string(seq));
 }
 

@@ -22,7 +22,8 @@ struct ModelSource {
   /// With the folder's weights, or else with random ones from `seed`.
   [[nodiscard]] nn::Decoder load(const nn::Placement& placement, uint64_t seed = 0) const;
 
-  /// Makes `seq` the default of the saved model too: it has seen no longer context.
+  /// Sets the recipe's `seq`. If the longest context that the model has been trained on is known, its
+  /// config keeps that as the default for later commands, since it does poorly on a longer one.
   void set_seq(int64_t seq);
 
   nn::DecoderConfig config;

@@ -9,6 +9,7 @@
 #include "weft/tests/support/matchers.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/progress.h"
+#include "weft/train/model_source.h"
 #include "weft/train/run_folder.h"
 
 namespace weft::test {
@@ -133,6 +134,22 @@ TEST_F(Program, LearnsASentenceAndStopsAtItsEndToken) {
   short_one.insert(short_one.end(), {"--max-tokens", "4"});
   EXPECT_EQ(succeed(run("generate", short_one)), "Warp and\n");
   EXPECT_TRUE(fs::exists(out_ / "model/tokenizer.json"));
+}
+
+TEST_F(Program, AModelsDefaultSeqIsTheLongestThatItWasTrainedOn) {
+  const auto seq_after = [&](const std::string& model, const std::string& seq) {
+    succeed(run("train", {"--model", model, "--seq", seq, "--steps", "1", "--overwrite"}));
+    return train::ModelSource::open(out_ / "model").recipe.seq;
+  };
+  EXPECT_EQ(seq_after(model_, "80"), 256);  // Its max_position_embeddings.
+  EXPECT_EQ(seq_after(model_ / "config.json", "80"), 80);
+  EXPECT_EQ(seq_after(out_ / "model", "70"), 80);
+  EXPECT_EQ(seq_after(out_ / "model", "90"), 90);
+}
+
+TEST_F(Program, ReadsEveryFileThatIsNamed) {
+  const Json result = Json::parse(succeed(run("eval", {"--data", data_, data_, "--data", data_})), "output");
+  EXPECT_EQ(result["tokens"].integer(), 3 * expected_["tokens"].integer());
 }
 
 TEST_F(Program, TheSeedFixesASample) {
