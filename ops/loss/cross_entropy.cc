@@ -21,36 +21,62 @@ using namespace dsl;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
+/// Logits for each thread of a GPU, and so for each warp.
+constexpr int64_t kPerThread = 32;
+constexpr int64_t kPerWarp = 32 * kPerThread;
+
+/// Each is [rows, 1].
+struct RowSummary {
+  Tile peak;
+  Tile mass;   ///< Σ exp(logit - peak)
+  Tile total;  ///< Σ logit
+};
+
+/// Each part of a tile's row keeps its own running summary, so warps meet only once, at the end.
+RowSummary summarize(const InOut& logits, const Scalar& row, const RowTile& tile) {
+  const int64_t parts = ceil_div(tile.columns, kPerWarp);
+  const Shape per_part{tile.rows * parts, 1};
+  const auto in_parts = [&](const Tile& x) { return x.reshape({tile.rows * parts, tile.columns / parts}); };
+  const auto by_row = [&](const Tile& x) { return x.reshape({tile.rows, parts}); };
+  // The peak starts finite, so that a part of only -inf adds zeros rather than NaN.
+  Tile peak = full(per_part, std::numeric_limits<float>::lowest());
+  Tile mass = zeros(per_part);
+  Tile total = zeros(per_part);
+  for (const Scalar column : range(0, logits.size(1), tile.columns)) {
+    const Tile z = logits.load({row, column}, tile.shape(), -kInfinity).to(f32);
+    const Tile new_peak = maximum(peak, max(in_parts(z), 1));
+    mass = mass * exp(peak - new_peak) + sum(exp(in_parts(z) - new_peak), 1);
+    peak = new_peak;
+    total += sum(in_parts(where(column + iota(tile.columns) < logits.size(1), z, 0)), 1);
+  }
+  const Tile row_peak = max(by_row(peak), 1);
+  return {row_peak, sum(by_row(mass) * exp(by_row(peak) - row_peak), 1), sum(by_row(total), 1)};
+}
+
 /// Gives each row's cost. With a `scale`, a second pass replaces the logits by their gradient.
 void cross_entropy_kernel(const InOut& logits, const In& labels, const std::optional<In>& scale,
                           const Out& costs, const Scalar& ignore_index, float smoothing,
                           const RowTile& tile) {
   const Scalar vocabulary = logits.size(1);
-  const Shape per_row{tile.rows, 1};
   for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
     const Tile label = labels.load({row}, {tile.rows}).column();
-    const Tile target = logits.at({(row + iota(tile.rows)).column(), label}, kNan);
-    // The peak starts finite, so that a tile of only -inf adds zeros rather than NaN.
-    Tile peak = full(per_row, std::numeric_limits<float>::lowest());
-    Tile mass = zeros(per_row);
-    Tile total = zeros(per_row);
-    for (const Scalar column : range(0, vocabulary, tile.columns)) {
-      const Tile z = logits.load({row, column}, tile.shape(), -kInfinity).to(f32);
-      const Tile new_peak = maximum(peak, max(z, 1));
-      mass = mass * exp(peak - new_peak) + sum(exp(z - new_peak), 1);
-      peak = new_peak;
-      if (smoothing > 0) total += sum(where(column + iota(tile.columns) < vocabulary, z, 0), 1);
-    }
     const Tile ignored = label == ignore_index;
+    const Tile target = logits.at({(row + iota(tile.rows)).column(), label}, kNan);
+    const RowSummary summary = summarize(logits, row, tile);
     const Scalar uniform = smoothing / vocabulary.to(f32);
-    const Tile cost = log(mass) + (peak - (1 - smoothing) * target - uniform * total);
-    costs.store({row}, where(ignored, 0, cost).reshape({tile.rows}));
+    Tile expected_logit = (1 - smoothing) * target;
+    if (smoothing > 0) expected_logit += uniform * summary.total;
+    costs.store({row},
+                where(ignored, 0, log(summary.mass) + (summary.peak - expected_logit)).reshape({tile.rows}));
 
     if (!scale) continue;
     const Tile factor = where(is_nan(target), kNan, scale->at({0}));
-    const Tile inverse_mass = reciprocal(mass);
-    for (const Scalar column : range(0, vocabulary, tile.columns)) {
-      const Tile p = exp(logits.load({row, column}, tile.shape()) - peak) * inverse_mass;
+    const Tile inverse_mass = reciprocal(summary.mass);
+    const Scalar count = ceil_div(vocabulary, tile.columns);
+    // Backwards, since the cache is surest to hold what was read last.
+    for (const Scalar i : range(count)) {
+      const Scalar column = (count - 1 - i) * tile.columns;
+      const Tile p = exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
       const Tile wanted = where(iota(tile.columns) == label - column, uniform + (1 - smoothing), uniform);
       logits.store({row, column}, where(ignored, 0, (p - wanted) * factor));
     }
@@ -60,8 +86,8 @@ void cross_entropy_kernel(const InOut& logits, const In& labels, const std::opti
 /// A GPU gives a long row its largest block. Few rows are then under way at once, so the second pass
 /// finds them in the L2 cache.
 RowTile logit_tile(Device device, int64_t vocabulary) {
-  constexpr int64_t kMaxColumns = 8192;
-  return whole_row_tile(device, std::min(vocabulary, kMaxColumns), /*per_thread=*/16);
+  if (!device.is_cuda()) return row_tile(device, vocabulary, kPerThread);
+  return whole_row_tile(device, std::min(vocabulary, 16 * kPerWarp), kPerThread);
 }
 
 /// Each chunk reads the weight and updates its gradient, so chunks are as long as a fixed budget allows.
