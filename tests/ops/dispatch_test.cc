@@ -17,7 +17,7 @@ void expect_stable_plan(const Tensor& ids, int64_t experts) {
   const int64_t rows = std::ssize(keys);
   std::vector<int64_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t choice) { return keys[choice]; });
+  std::ranges::sort(order, {}, [&](int64_t choice) { return std::pair(keys[choice], choice); });
   std::vector<int64_t> token_rows(rows);
   std::vector<int64_t> row_tokens(rows);
   std::vector<int64_t> row_experts(rows);

@@ -15,7 +15,7 @@ Array top_ids(const Array& logits, int64_t top_k) {
   for (int64_t t = 0; t < logits.size(0); ++t) {
     std::vector<int> order(logits.size(1));
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int a, int b) { return logits(t, a) > logits(t, b); });
+    std::ranges::sort(order, {}, [&](int e) { return std::pair(-logits(t, e), e); });
     for (int64_t j = 0; j < top_k; ++j) ids(t, j) = order[j];
   }
   return ids;
