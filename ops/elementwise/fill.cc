@@ -32,7 +32,7 @@ void fill_normal(const Tensor& out, const NormalSequence& sequence) {
   Check check("fill_normal");
   check.floats("out", out, out.shape());
   launch(fill_normal_kernel, check.flat("out", out), sequence.seed, sequence.offset, sequence.mean,
-         sequence.deviation, tile_elements(out.device(), /*per_thread=*/8));
+         sequence.deviation, tile_elements(out.device(), /*per_thread=*/4));
 }
 
 }  // namespace weft::ops
