@@ -31,7 +31,7 @@ class Scratch {
     workers = std::max(workers, workers_);
     bytes_each = std::max(bytes_each, bytes_each_);
     // Pages that a kernel never touches cost nothing.
-    void* block = std::aligned_alloc(Arena::kAlignment, workers * bytes_each);
+    void* block = allocate_on_host(workers * bytes_each);
     if (block == nullptr) {
       throw OutOfMemoryError(absl::StrCat("cpu: no room for a kernel's tiles, ", bytes_each,
                                           " bytes on each of ", workers, " threads"));

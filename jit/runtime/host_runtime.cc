@@ -1,5 +1,6 @@
 #include "weft/jit/runtime/host_runtime.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -34,11 +35,19 @@ DeviceInfo with_memory_size(DeviceInfo info) {
 
 }  // namespace
 
+void* allocate_on_host(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  void* block = nullptr;
+  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : CachingAllocator::kAlignment, bytes) != 0)
+    return nullptr;
+  // Only advice: the block works either way.
+  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
 HostRuntime::HostRuntime(DeviceInfo info)
     : info_(with_memory_size(std::move(info))),
-      allocator_(
-          info_, [](size_t bytes) { return std::aligned_alloc(CachingAllocator::kAlignment, bytes); },
-          [](void* block) { std::free(block); }) {}
+      allocator_(info_, allocate_on_host, [](void* block) { std::free(block); }) {}
 
 Queue& HostRuntime::default_queue() {
   static HostQueue queue;

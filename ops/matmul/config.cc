@@ -21,7 +21,8 @@ GemmConfig hopper_config(const GemmProblem& problem) {
             .n = fit(problem.n, 64, 128),
             .k = 64,
             .band = 16,
-            .slice = 32, .slice_rows = 64,
+            .slice = 32,
+            .slice_rows = 64,
             .schedule = {.warps = 4, .ping_pong = true}};
   }
   const int64_t n = fit(problem.n, 64, 256);
@@ -47,7 +48,12 @@ GemmConfig fma_config() {
   return {.m = 64, .n = 64, .k = 16, .stages = 3, .slice = 32, .schedule = {.warps = 4}};
 }
 
-GemmConfig host_config(const GemmProblem& problem) {
+GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
+  // Large tiles move the least memory, if there are enough of them to keep every thread busy.
+  const bool large = std::min({problem.m, problem.n, problem.k}) >= 512;
+  if (large && problem.m / 128 * (problem.n / 256) >= 4 * device.processors) {
+    return {.m = 128, .n = 256, .k = 256, .band = 16, .slice = 128};
+  }
   // A long sum gives an instance plenty of work, and a taller tile then packs B half as often.
   return {.m = problem.k > 256 ? 128 : 64,
           .n = fit(problem.n, 16, 128),
@@ -59,7 +65,7 @@ GemmConfig host_config(const GemmProblem& problem) {
 }  // namespace
 
 GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem) {
-  if (device.kind != DeviceKind::cuda) return host_config(problem);
+  if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config();
   return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
 }
