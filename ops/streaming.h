@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "weft/jit/launch.h"
 
@@ -28,11 +29,24 @@ RowTile whole_row_tile(Device device, int64_t width, int64_t per_thread);
 
 /// How many instances should share `tiles` tiles when each keeps a partial sum. On a CPU it does not
 /// depend on the number of threads, so neither do the sums.
-int64_t share_count(Device device, int64_t tiles);
+int64_t share_count(Device device, int64_t tiles, int warps = 4);
 
-/// In a kernel: the origins of the tiles of `extent` that fall to one of `shares` shares of `size`.
-dsl::Range share_of(const dsl::Scalar& share, const dsl::Scalar& shares, const dsl::Scalar& size,
-                    int64_t extent);
+/// In a kernel: one of `count` shares of the tiles of `extent` that cover `size`. The tiles are dealt in
+/// turn, so instances that run together read neighbouring memory.
+struct Share {
+  dsl::Scalar index;
+  dsl::Scalar count;
+  dsl::Scalar size;
+  int64_t extent;
+
+  /// Calls `body` with each tile's origin.
+  void for_each(const std::function<void(const dsl::Scalar&)>& body) const;
+
+  /// Also gives `body` what `load` gives for that origin. With `ahead`, that is loaded one turn early, so
+  /// that a GPU's memory stays busy during `body`; the last load is then past `size`.
+  void for_each(const std::function<dsl::Tiles(const dsl::Scalar&)>& load, bool ahead,
+                const std::function<void(const dsl::Scalar&, const dsl::Tiles&)>& body) const;
+};
 
 /// In a kernel: stores or adds a tile, as a Destination asks.
 void deposit(const dsl::InOut& out, const dsl::Indices& origin, const dsl::Tile& tile, bool accumulate);

@@ -12,12 +12,15 @@ namespace {
 
 using namespace dsl;
 
-void sum_leading_kernel(const In& partials, const InOut& out, bool accumulate, const RowTile& tile) {
-  for (const Scalar column : tiles(out.size(0), tile.columns)) {
+/// Each row of `out` gets the sum of one share of the rows of `partials`.
+void sum_rows_kernel(const In& partials, const InOut& out, bool accumulate, const RowTile& tile,
+                     bool load_ahead) {
+  for (const std::array<Scalar, 2> origin : tiles(out.size(0), 1, out.size(1), tile.columns)) {
+    const Share rows{origin[0], out.size(0), partials.size(0), tile.rows};
     Tile total = zeros(tile.shape());
-    for (const Scalar row : range(0, partials.size(0), tile.rows))
-      total += partials.load({row, column}, tile.shape());
-    deposit(out, {column}, sum(total, 0).reshape({tile.columns}), accumulate);
+    rows.for_each([&](const Scalar& row) { return Tiles{partials.load({row, origin[1]}, tile.shape())}; },
+                  load_ahead, [&](const Scalar& /*row*/, const Tiles& terms) { total += terms[0]; });
+    deposit(out, {origin[0], origin[1]}, sum(total, 0), accumulate);
   }
 }
 
@@ -27,11 +30,28 @@ RowTile sum_tile(Device device, int64_t width) {
     const int64_t columns = std::min(next_power_of_two(width), kElements);
     return {.rows = kElements / columns, .columns = columns};
   }
-  // Few columns cannot fill a GPU, so there an instance takes a cache sector's width and goes deep.
-  constexpr int64_t kWide = 32768;
-  constexpr int64_t kSector = 8;
-  return width >= kWide ? row_tile(device, width, /*per_thread=*/16)
-                        : row_tile(device, std::min(width, kSector), /*per_thread=*/32);
+  // The widest tile that still gives a GPU enough instances. The narrowest is one cache sector.
+  constexpr int64_t kInstances = 128;
+  for (const int64_t columns : {2048, 128}) {
+    if (width >= kInstances * columns) return row_tile(device, columns, /*per_thread=*/16);
+  }
+  return row_tile(device, std::min<int64_t>(width, 8), /*per_thread=*/width < 8 ? 8 : 32);
+}
+
+void sum_rows(const Tensor& partials, const Tensor& out, bool accumulate) {
+  const Device device = partials.device();
+  const int64_t width = partials.size(1);
+  const RowTile tile = sum_tile(device, width);
+  const int64_t turns = ceil_div(partials.size(0), tile.rows);
+  // A long sum that would fall to one instance is taken in two rounds.
+  constexpr int64_t kMostTurns = 4;
+  if (width > tile.columns || turns <= kMostTurns) {
+    return launch(sum_rows_kernel, partials, out, accumulate, tile, device.is_cuda());
+  }
+  const Tensor shares =
+      Tensor::empty({std::min(share_count(device, turns), kMostTurns * tile.rows), width}, f32, device);
+  launch(sum_rows_kernel, partials, shares, /*accumulate=*/false, tile, device.is_cuda());
+  sum_rows(shares, out, accumulate);
 }
 
 }  // namespace
@@ -51,8 +71,8 @@ void sum_leading(const Tensor& partials, const Destination& out) {
     return;
   }
   const int64_t width = out.tensor.elements();
-  launch(sum_leading_kernel, contiguous(partials).reshape({partials.size(0), width}),
-         out.tensor.reshape({width}), out.accumulate, sum_tile(partials.device(), width));
+  sum_rows(contiguous(partials).reshape({partials.size(0), width}), out.tensor.reshape({1, width}),
+           out.accumulate);
 }
 
 }  // namespace weft::ops

@@ -12,15 +12,11 @@ namespace {
 
 using namespace dsl;
 
-void sum_squares_kernel(const In& x, const Out& partials, const Scalar& first_share, const Scalar& shares,
-                        int64_t extent) {
-  for (const Scalar share : grid(shares)) {
-    Tile squares = zeros({extent});
-    for (const Scalar first : share_of(share, shares, x.size(0), extent)) {
-      const Tile value = x.load({first}, {extent});
-      squares += value * value;
-    }
-    partials.store_at({first_share + share}, sum(squares));
+/// One partial sum for each tile, from `first_partial` on.
+void sum_squares_kernel(const In& x, const Out& partials, const Scalar& first_partial, int64_t extent) {
+  for (const Scalar tile : grid(ceil_div(x.size(0), extent))) {
+    const Tile value = x.load({tile * extent}, {extent});
+    partials.store_at({first_partial + tile}, sum(value * value));
   }
 }
 
@@ -41,15 +37,14 @@ Tensor sum_of_squares(std::span<const Tensor> tensors) {
   for (const Tensor& tensor : tensors) check.floats("a tensor", tensor, tensor.shape());
 
   const Device device = tensors.front().device();
-  const int64_t extent = tile_elements(device, /*per_thread=*/32);
+  const int64_t extent = tile_elements(device, /*per_thread=*/64);
   std::vector<int64_t> starts{0};
   for (const Tensor& tensor : tensors) {
-    starts.push_back(starts.back() + share_count(device, ceil_div(tensor.elements(), extent)));
+    starts.push_back(starts.back() + ceil_div(tensor.elements(), extent));
   }
   const Tensor partials = Tensor::empty({starts.back()}, f32, device);
   for (size_t i = 0; i < tensors.size(); ++i) {
-    launch(sum_squares_kernel, check.flat("a tensor", tensors[i]), partials, starts[i],
-           starts[i + 1] - starts[i], extent);
+    launch(sum_squares_kernel, check.flat("a tensor", tensors[i]), partials, starts[i], extent);
   }
   Tensor total = Tensor::empty({}, f32, device);
   sum_leading(partials, {total});

@@ -40,10 +40,9 @@ Tile head_mean(const Pair& a, const Pair& b, const View& x) {
   return sum(a.first * b.first + a.second * b.second, 2) * reciprocal((2 * x.size(3)).to(f32));
 }
 
-/// Turns the tokens from `token` by their positions' angles, or back by them.
-Pair turned(const Pair& x, const In& table, const In& positions, const Scalar& token, bool back) {
+/// Turns each token by its position's angles, or back by them.
+Pair turned(const Pair& x, const In& table, const Tile& position, bool back) {
   const Shape tile = x.first.shape();
-  const Tile position = positions.load({token}, {tile[0]});
   const auto load = [&](int which) {
     return table.select(1, which).load({position, 0}, {tile[0], tile[2]}).reshape({tile[0], 1, tile[2]});
   };
@@ -57,7 +56,8 @@ void rope_kernel(const In& x, const In& table, const In& positions, const Out& o
                  const Shape& tile) {
   for (const auto [token, head] : tiles(x.size(0), tile[0], x.size(1), tile[1])) {
     const Indices origin{token, head, 0};
-    store_halves(out, origin, turned(load_halves(x, origin, tile), table, positions, token, back));
+    store_halves(out, origin,
+                 turned(load_halves(x, origin, tile), table, positions.load({token}, {tile[0]}), back));
   }
 }
 
@@ -67,23 +67,30 @@ void norm_rope_kernel(const In& x, const In& weight, const In& table, const In& 
     const Indices origin{token, head, 0};
     const Pair value = load_halves(x, origin, tile);
     // The norm's factor commutes with the rotation, whose loads need not wait for it.
-    const Pair rotated =
-        turned(times(value, load_gain(weight, tile)), table, positions, token, /*back=*/false);
+    const Pair rotated = turned(times(value, load_gain(weight, tile)), table,
+                                positions.load({token}, {tile[0]}), /*back=*/false);
     store_halves(out, origin, times(rotated, rsqrt(head_mean(value, value, x) + epsilon)));
   }
 }
 
 void norm_rope_backward_kernel(const In& dout, const In& x, const In& weight, const In& table,
                                const In& positions, const Out& dx, const Out& dweight_shares,
-                               const Scalar& epsilon, const Shape& tile) {
+                               const Scalar& epsilon, const Shape& tile, bool load_ahead) {
   const Scalar shares = dweight_shares.size(0);
-  for (const auto [share, group] : grid(shares, dweight_shares.size(1))) {
+  for (const std::array<Scalar, 2> instance : grid(shares, dweight_shares.size(1))) {
+    const Share tokens{instance[0], shares, x.size(0), tile[0]};
+    const Scalar head = instance[1] * tile[1];
     const Pair gain = load_gain(weight, tile);
     Pair dweight{zeros(tile), zeros(tile)};
-    for (const Scalar token : share_of(share, shares, x.size(0), tile[0])) {
-      const Indices origin{token, group * tile[1], 0};
-      const Pair value = load_halves(x, origin, tile);
-      const Pair dy = turned(load_halves(dout, origin, tile), table, positions, token, /*back=*/true);
+    const auto load = [&](const Scalar& token) -> Tiles {
+      const Pair value = load_halves(x, {token, head, 0}, tile);
+      const Pair dturned = load_halves(dout, {token, head, 0}, tile);
+      return {value.first, value.second, dturned.first, dturned.second, positions.load({token}, {tile[0]})};
+    };
+    tokens.for_each(load, load_ahead, [&](const Scalar& token, const Tiles& in) {
+      const Indices origin{token, head, 0};
+      const Pair value{in[0], in[1]};
+      const Pair dy = turned({in[2], in[3]}, table, in[4], /*back=*/true);
       const Tile inverse_rms = rsqrt(head_mean(value, value, x) + epsilon);
       const Pair normed = times(value, inverse_rms);
       const Pair dnormed = times(dy, gain);
@@ -92,8 +99,8 @@ void norm_rope_backward_kernel(const In& dout, const In& x, const In& weight, co
                    times({dnormed.first - along.first, dnormed.second - along.second}, inverse_rms));
       dweight.first += dy.first * normed.first;
       dweight.second += dy.second * normed.second;
-    }
-    store_halves(dweight_shares, {share, group, 0},
+    });
+    store_halves(dweight_shares, {instance[0], instance[1], 0},
                  {sum(sum(dweight.first, 1), 0), sum(sum(dweight.second, 1), 0)});
   }
 }
@@ -169,7 +176,8 @@ void norm_rope_backward(const Tensor& dout, const Tensor& x, const Tensor& weigh
   const int64_t shares = std::max<int64_t>(instances / std::max<int64_t>(groups, 1), 1);
   const Tensor partials = Tensor::empty({shares, groups, head_size}, f32, x.device());
   launch(norm_rope_backward_kernel, halves(dout), halves(x), halves(weight), rotation.table,
-         rotation.positions, halves(dx), halves(partials), epsilon, tile);
+         rotation.positions, halves(dx), halves(partials), epsilon, tile,
+         /*load_ahead=*/x.device().is_cuda() && is_half(x.dtype()));
   sum_leading(partials.reshape({shares * groups, head_size}), dweight);
 }
 

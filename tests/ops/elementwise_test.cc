@@ -79,7 +79,8 @@ Array column_sums(const Array& x) {
 }
 
 TEST_P(EveryBackend, SumLeadingTakesFewManyOrNoPartials) {
-  for (const Shape& shape : {Shape{3, 40000}, Shape{700, 36}, Shape{0, 36}}) {
+  for (const Shape& shape :
+       {Shape{3, 270000}, Shape{35, 17000}, Shape{700, 36}, Shape{9000, 2}, Shape{0, 36}}) {
     SCOPED_TRACE(to_string(shape));
     const Tensor partials = randn(shape, Seed{1}, device());
     const Tensor out = Tensor::empty({shape[1]}, f32, device());

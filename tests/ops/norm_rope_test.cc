@@ -153,6 +153,26 @@ TEST_P(EveryBackend, NormRopeAndItsGradientsMatchTheHost) {
   }
 }
 
+TEST_P(EveryBackend, NormRopeBackwardGivesManyTokensWhatItGivesFew) {
+  // More tiles than shares on every device, against parts so short that no share has a second tile.
+  constexpr int64_t kTokens = 900;
+  constexpr int64_t kPart = 60;
+  const RopeCase c(bf16, {kTokens, 16, 64}, device());
+  const Tensor weight = randn({64}, Seed{4}, device(), bf16);
+  const Tensor dx = Tensor::empty(c.shape, bf16, device());
+  const Tensor by_parts = Tensor::zeros({64}, f32, device());
+  for (int64_t first = 0; first < kTokens; first += kPart) {
+    const auto part = [&](const Tensor& x) { return x.slice(0, first, first + kPart); };
+    ops::norm_rope_backward(part(c.dout), part(c.x), weight, kEpsilon,
+                            {c.rotation.table, part(c.rotation.positions)}, part(dx),
+                            {.tensor = by_parts, .accumulate = true});
+  }
+  const Tensor dweight = Tensor::empty({64}, f32, device());
+  ops::norm_rope_backward(c.dout, c.x, weight, kEpsilon, c.rotation, c.dx, {dweight});
+  EXPECT_THAT(c.dx, IsExactly(dx));
+  EXPECT_THAT(dweight, IsClose(by_parts, tolerance(f32, kTokens * 16)));
+}
+
 TEST_P(EveryBackend, RopeMarksAPositionOutsideItsTable) {
   const RopeCase c(f32, {2, 3, 10}, device());
   const Tensor out = ops::rope(c.x, {c.rotation.table, integers({0, 50}, device())});
