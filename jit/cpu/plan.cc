@@ -54,7 +54,7 @@ void isolate_yields(ir::Region& region, ir::Kernel& kernel) {
 }  // namespace
 
 std::optional<int> row_axis(const ir::Kernel& kernel, const Op& access) {
-  const int unit = kernel.parameter(access).unit_dimension;
+  const int8_t unit = kernel.parameter(access).unit_dimension;
   if (access.kind == OpKind::atomic || unit < 0) return std::nullopt;
   const std::vector<ir::Access::Dimension>& dimensions = access.access.dimensions;
   if (dimensions[unit].kind != ir::Access::Kind::span) return std::nullopt;

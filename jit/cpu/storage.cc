@@ -28,7 +28,7 @@ std::optional<Places> window(const Storage& storage, const Position& position) {
   if (spans_rows(storage, position)) return std::nullopt;
   const auto last = static_cast<unsigned>(position.lane_offsets(storage.strides).back());
   const auto size = static_cast<size_t>(std::bit_width(last));
-  const Places places = first(storage.contiguous_places(), size);
+  Places places = first(storage.contiguous_places(), size);
   const auto moves = [&](int place) { return position.bits[place].source == Bit::Source::counter; };
   if (places.size() < size || last >= kMaxOverfetch * position.lanes || std::ranges::any_of(places, moves)) {
     return std::nullopt;

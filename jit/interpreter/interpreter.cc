@@ -30,7 +30,10 @@ void for_each_position(const Shape& shape, const Visit& visit) {
   const int64_t count = element_count(shape);
   for (int64_t number = 0; number < count; ++number) {
     visit(number, position);
-    for (size_t axis = shape.size(); axis-- > 0 && ++position[axis] == shape[axis];) position[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++position[axis] < shape[axis]) break;
+      position[axis] = 0;
+    }
   }
 }
 

@@ -220,7 +220,7 @@ TEST_P(EveryBackend, AtomicUpdatesCountEachElementOnce) {
       highest(key) = std::max(highest(key), values(i));
     }
     EXPECT_THAT(out, testing::ElementsAre(IsExactly(sums), IsExactly(lowest), IsExactly(highest),
-                                          IsExactly(total), IsExactly(Array({}, {kCount / 16}))))
+                                          IsExactly(total), IsExactly(Array({}, {kCount / 16.0}))))
         << to_string(dtype);
   }
 }

@@ -78,7 +78,10 @@ Array tabulate(const Shape& shape, const std::function<double(const Shape&)>& el
   Shape index(shape.size());
   for (double& value : array.values) {
     value = element(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
   return array;
 }

@@ -19,7 +19,7 @@ using namespace dsl;
 constexpr int kVariables = 4;
 constexpr int64_t kSide = 32;
 
-/// Each draw has a statement of its own, so that a seed gives one program under every compiler.
+/// Traces the program of one seed, over a few variables that its statements read and assign.
 class Author {
  public:
   Author(uint32_t seed, In in, InOut state, Scalar steer)
