@@ -45,7 +45,7 @@ bool suits_tma(const ir::Kernel& kernel, const std::vector<Fact>& facts, const i
         (windowed || origin.divisor < vector || kernel.type(op.accessed()).shape[axis] < vector)) {
       return false;
     }
-    rank += kind == Kind::span && windowed ? 2 : 1;
+    rank += kind == Kind::span && windowed ? 3 : 1;
   }
   return rank <= kMaxRank;
 }

@@ -12,9 +12,11 @@ namespace weft::jit::cuda {
 namespace {
 
 using ir::OpKind;
+using Role = TensorMapPlan::Dimension::Role;
 
 /// The coordinates of the box that starts `shifts` (one expression an axis) into the tile.
-std::string coordinates(const Emitter& e, const ir::Op& op, const TensorMapPlan& plan, const std::vector<std::string>& shifts) {
+std::string coordinates(const Emitter& e, const ir::Op& op, const TensorMapPlan& plan,
+                        const std::vector<std::string>& shifts) {
   std::vector<std::string> list;
   for (const TensorMapPlan::Dimension& mapped : plan.dimensions) {
     const int d = mapped.source;
@@ -23,12 +25,15 @@ std::string coordinates(const Emitter& e, const ir::Op& op, const TensorMapPlan&
     const std::string begin = e.scalar(op.window_begin(d));
     const std::string size = e.scalar(op.window_size(d));
     const std::string whole = StrCat("i32(p", plan.parameter, ".size[", d, "])");
-    if (mapped.window_end) {
+    if (mapped.role == Role::window_return) {
+      list.push_back(StrCat(kWindowRange));
+    } else if (mapped.role == Role::window_end) {
       list.push_back(StrCat(begin, " + ", size));
     } else if (kind == ir::Access::Kind::fixed) {
       list.push_back(StrCat(index, " >= 0 && ", index, " < ", size, " ? ", plus(begin, index), " : ", whole));
     } else if (windowed) {
-      list.push_back(plus(StrCat(whole, " - ", size, " + min(", index, ", ", size, ")"), shifts[axis]));
+      list.push_back(
+          plus(StrCat(kWindowRange, " - ", size, " + min(", index, ", ", size, ")"), shifts[axis]));
     } else {
       list.push_back(plus(StrCat("box_origin(", index, ")"), shifts[axis]));
     }
@@ -52,14 +57,16 @@ std::string tma_function(Emitter& e, OpKind kind, size_t rank) {
   std::string instruction = StrCat("cp.", tensor, ".global.shared::cta.bulk_group ", box, ", [%0]");
   if (kind == OpKind::send) {
     name = StrCat("tma_load", rank);
-    instruction = StrCat("cp.", tensor, ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], ", box, ", [%2]");
+    instruction =
+        StrCat("cp.", tensor, ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], ", box, ", [%2]");
   } else if (kind == OpKind::atomic) {
     name = StrCat("tma_add", rank);
     instruction = StrCat("cp.reduce.", tensor, ".global.shared::cta.add.bulk_group ", box, ", [%0]");
   }
   e.block.functions[name] =
-      StrCat("DEVICE void ", name, "(u32 offset, const TensorMap& map, u32 barrier", parameters, ") {\n  asm volatile(\"",
-             instruction, ";\"\n      :: \"r\"(shared_address(offset)), \"l\"(&map), \"r\"(shared_address(barrier))",
+      StrCat("DEVICE void ", name, "(u32 offset, const TensorMap& map, u32 barrier", parameters,
+             ") {\n  asm volatile(\"", instruction,
+             ";\"\n      :: \"r\"(shared_address(offset)), \"l\"(&map), \"r\"(shared_address(barrier))",
              operands, " : \"memory\");\n}\n");
   return name;
 }
@@ -70,12 +77,15 @@ bool may_write_behind(const Emitter& e, const ir::Op& op) {
   bool has_wgmma = false;
   ir::walk(e.kernel.body, [&](const ir::Op& other) {
     accesses += other.access.parameter == op.access.parameter ? 1 : 0;
-    has_wgmma = has_wgmma || (other.kind == OpKind::dot && product_unit(e.kernel, other, e.warps, e.block.target) == ProductUnit::wgmma);
+    has_wgmma = has_wgmma || (other.kind == OpKind::dot &&
+                              product_unit(e.kernel, other, e.warps, e.block.target) == ProductUnit::wgmma);
   });
   const auto& outermost = e.kernel.parallel_loop().regions[0].ops;
-  const bool once = accesses == 1 && std::ranges::any_of(outermost, [&](const ir::Op& other) { return &other == &op; });
+  const bool once =
+      accesses == 1 && std::ranges::any_of(outermost, [&](const ir::Op& other) { return &other == &op; });
   const ir::Parameter& parameter = e.kernel.parameter(op);
-  return has_wgmma && (once || parameter.kind == ir::Parameter::Kind::out) && (op.kind == OpKind::store || parameter.dtype == f32);
+  return has_wgmma && (once || parameter.kind == ir::Parameter::Kind::out) &&
+         (op.kind == OpKind::store || parameter.dtype == f32);
 }
 
 /// The largest block of a matrix that one warp holds and that fits a store buffer.
@@ -91,8 +101,9 @@ std::optional<Shape> warp_box(const ir::Type& type, const Layout& layout) {
   const int columns_end = extend(0, row_bit, kPanelBytes / size_of(type.dtype));
   const int row_bytes = size_of(type.dtype) << columns_end;
   const int rows_end = extend(row_bit, layout.bits, kStoreBufferBytes / row_bytes);
-  const bool holds_lanes = std::ranges::all_of(std::span(layout.threads).first(kLaneBits),
-                                               [&](int bit) { return bit < (bit < row_bit ? columns_end : rows_end); });
+  const bool holds_lanes = std::ranges::all_of(std::span(layout.threads).first(kLaneBits), [&](int bit) {
+    return bit < (bit < row_bit ? columns_end : rows_end);
+  });
   const Shape box{1 << (rows_end - row_bit), 1 << columns_end};
   if (!holds_lanes || row_bytes < 32 || box[0] < 8) return std::nullopt;
   return box;
@@ -109,8 +120,8 @@ void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, con
   for (int64_t column = 0; column < shape.back(); column += box.back()) {
     shifts.back() = StrCat(column);
     e.out.line("if (tid == 0) ", tma_function(e, send.kind, plan.dimensions.size()), "(",
-               plus(place.base, StrCat(move_bits(column, place.tile.offsets))), ", ", e.tensor_map(plan), ", ", barrier, ", ",
-               coordinates(e, send, plan, shifts), ");");
+               plus(place.base, StrCat(move_bits(column, place.tile.offsets))), ", ", e.tensor_map(plan),
+               ", ", barrier, ", ", coordinates(e, send, plan, shifts), ");");
   }
 }
 
@@ -121,7 +132,8 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   if (!box || !may_write_behind(e, op) || !suits_tma(e.kernel, e.facts, op)) return false;
   e.block.needs.store_buffers = true;
 
-  SharedPlace place{"buffer", SharedTile::panels(*box, size_of(type.dtype)).seen_through(broadcast_bits(type.shape, *box))};
+  SharedPlace place{
+      "buffer", SharedTile::panels(*box, size_of(type.dtype)).seen_through(broadcast_bits(type.shape, *box))};
   const auto plan = TensorMapPlan::for_access(e.kernel, op, *box, place.tile.swizzle);
   // Registers outside the box count further boxes in the buffer while they fit, and then further buffers.
   BitMap box_bits;
@@ -138,7 +150,8 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   for (int round = 0; round < 1 << round_bits.size(); ++round) {
     const int64_t first = move_bits(round, round_bits);
     const auto scope = e.out.block();
-    e.out.line("const u32 buffer = take_store_buffer<", buffers, ", ", kStoreBufferBytes, ">(store_buffers, stores);");
+    e.out.line("const u32 buffer = take_store_buffer<", buffers, ", ", kStoreBufferBytes,
+               ">(store_buffers, stores);");
     emit_transfer(e, Direction::write, type.dtype, e.operand(op, 0, layout), layout, place,
                   {layout.register_of(move_bits(-1, round_bits)), layout.register_of(first)});
     e.out.line("fence_async_proxy();");
@@ -150,8 +163,9 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
       for (const BitMap& axis : {axis_bits(type.shape, 0), axis_bits(type.shape, 1)}) {
         shifts.push_back(plus(moved("warp", compose(warp_bits, axis)), StrCat(move_bits(index, axis))));
       }
-      e.out.line(tma_function(e, op.kind, plan.dimensions.size()), "(", plus("buffer", StrCat(move_bits(index, place.tile.offsets))),
-                 ", ", e.tensor_map(plan), ", 0, ", coordinates(e, op, plan, shifts), ");");
+      e.out.line(tma_function(e, op.kind, plan.dimensions.size()), "(",
+                 plus("buffer", StrCat(move_bits(index, place.tile.offsets))), ", ", e.tensor_map(plan),
+                 ", 0, ", coordinates(e, op, plan, shifts), ");");
     }
     e.out.line("commit_stores();");
   }

@@ -1,9 +1,15 @@
 // How a view is described to TMA.
 //
-// A window [begin, begin + size) of a dimension of n rows is known only on the device, yet the map is
-// made on the host. So the dimension appears twice, with sizes n and n + 1, from a base n rows before
-// the data. Row r of the window has the coordinates (n - size + r, begin + size): they add up to
-// n + begin + r, and the first leaves its range exactly when r reaches the window's size.
+// A window [begin, begin + size) of a dimension is known only on the device, yet the map is made on the
+// host. So the dimension appears three times, and row r of the window has these coordinates:
+//
+//   coordinate          stride           size
+//   2^30 - size + r     pitch            2^30       leaves its range exactly when r reaches `size`
+//   begin + size        pitch            rows + 1
+//   2^30                2^34 - pitch     2^30 + 1   takes 2^30 rows off again, modulo 2^64
+//
+// Moving the base address back would spare the third, but a load outside the range touches the base, and
+// faults where that is not mapped. The idea is that of Triton's ragged descriptors.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +23,16 @@ namespace weft::jit::cuda {
 
 /// The most elements that a box has on one dimension.
 constexpr int kMaxBoxExtent = 256;
+constexpr int kWindowRange = 1 << 30;
 
 struct TensorMapPlan {
   struct Dimension {
+    enum class Role : uint8_t { whole, window, window_end, window_return };
+
+    Role role = Role::whole;
     /// The parameter's dimension.
     int source = 0;
     uint32_t box = 1;
-    /// The second appearance of a windowed dimension.
-    bool window_end = false;
     bool operator==(const Dimension&) const = default;
   };
 

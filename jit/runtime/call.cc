@@ -46,6 +46,7 @@ ir::Parameter view_parameter(const Call::Slot& slot) {
   for (int d = 0; d < parameter.rank; ++d) {
     const int64_t size = tensor.shape()[d];
     parameter.aligned = parameter.aligned && size > 0 && size < kAlignedSizeLimit &&
+                        tensor.strides()[d] < 2 * kAlignedSizeLimit &&
                         (d == parameter.unit_dimension || tensor.strides()[d] % vector == 0);
   }
   return parameter;
@@ -99,7 +100,8 @@ void check_writes(Slots slots, const std::string& kernel) {
 std::string shapes(Slots slots) {
   std::string text;
   for (const Call::Slot& slot : slots) {
-    if (slot.tensor != nullptr) absl::StrAppend(&text, text.empty() ? "" : " ", to_string(slot.tensor->shape()));
+    if (slot.tensor != nullptr)
+      absl::StrAppend(&text, text.empty() ? "" : " ", to_string(slot.tensor->shape()));
   }
   return text;
 }
@@ -137,7 +139,8 @@ void Call::run(const KernelKey& key) const {
   if (bound <= 0) return;
   Queue& queue = Stream::current(device).queue();
   const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
-  if (Profile* profile = Profile::current()) return profile->add(kernel.name, shapes(slots), queue.time(launch));
+  if (Profile* profile = Profile::current())
+    return profile->add(kernel.name, shapes(slots), queue.time(launch));
   launch();
 }
 
