@@ -71,8 +71,8 @@ class Grid {
 
   /// `count` may be loaded from memory. `bound` is at least `count`, and is computed from sizes and
   /// scalar arguments alone, because the host needs it.
-  Grid(Scalar count, Scalar bound, Decode decode, Location location)
-      : count_(std::move(count)), bound_(std::move(bound)), decode_(std::move(decode)), location_(location) {}
+  Grid(const Scalar& count, const Scalar& bound, Decode decode, Location location)
+      : count_(count), bound_(bound), decode_(std::move(decode)), location_(location) {}
 
   [[nodiscard]] Grid scheduled(const Schedule& schedule) const {
     Grid grid = *this;

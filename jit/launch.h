@@ -22,7 +22,7 @@ struct Binding {
                 "a kernel's constant needs operator==, to key its compiled code");
   using Constant = P;
   static Constant bind(Call& /*call*/, P value) { return value; }
-  static const P& trace(const Constant& constant) { return constant; }
+  static P trace(const Constant& constant) { return constant; }
 };
 
 // Every other binding adds an argument to the call, and keeps its number.

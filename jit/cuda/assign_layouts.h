@@ -24,8 +24,8 @@ ProductUnit product_unit(const ir::Kernel& kernel, const ir::Op& dot, int warps,
 /// layout of their own: they are computed once for each layout that is wanted.
 class Layouts {
  public:
-  Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts, const std::map<ir::Value, SharedValue>& shared,
-          int warps, const Target& target);
+  Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts,
+          const std::map<ir::Value, SharedValue>& shared, int warps, const Target& target);
 
   /// The layout in which `value` is made, unless it is cheap.
   [[nodiscard]] const std::optional<Layout>& home(ir::Value value) const { return homes_[value]; }

@@ -30,24 +30,6 @@ constexpr int kSharedMemoryPerBlock = 97;
 // Of a function.
 constexpr int kMaxDynamicSharedMemory = 8;
 
-// Of a launch.
-constexpr int kProgrammaticSerialization = 6;
-
-struct LaunchAttribute {
-  int64_t id;
-  int64_t value;
-  std::array<int64_t, 7> rest_of_union{};
-};
-
-struct LaunchConfig {
-  std::array<unsigned, 3> grid;
-  std::array<unsigned, 3> block;
-  unsigned shared_bytes;
-  StreamHandle stream;
-  LaunchAttribute* attributes;
-  unsigned attribute_count;
-};
-
 /// Throws a BackendError that names the call, unless `result` is success.
 void check(Result result, const char* call);
 
@@ -95,7 +77,10 @@ struct Driver {
   Entry<Function*, Module, const char*> find_function = "cuModuleGetFunction";
   Entry<Function, int, int> set_function_attribute = "cuFuncSetAttribute";
   Entry<int*, Function, int, size_t> resident_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
-  Entry<const LaunchConfig*, Function, void**, void**> launch = "cuLaunchKernelEx";
+  /// Grid and block sizes in three dimensions each, then the bytes of shared memory.
+  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**,
+        void**>
+      launch = "cuLaunchKernel";
   /// Element type, rank, address, sizes, strides, box, element steps, interleave, swizzle, L2 promotion,
   /// fill.
   Entry<TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*,

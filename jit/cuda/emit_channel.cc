@@ -15,7 +15,7 @@ std::string phase(int count, const std::string& step) { return StrCat(step, " / 
 
 SharedPlace slot_place(const Emitter& e, const Slot& slot) {
   const SharedPlan::Ring& ring = e.block.shared.rings[slot.channel];
-  return {StrCat(ring.offset + slot.offset, " + ", step_of(slot.channel), " % ", ring.depth, " * ",
+  return {StrCat(ring.offset + slot.offset, " + ", step_of(e, slot.channel), " % ", ring.depth, " * ",
                  ring.stage_bytes),
           slot.tile};
 }
@@ -53,7 +53,7 @@ std::vector<std::pair<std::string, std::string>> passed_positions(const Emitter&
   std::vector<std::pair<std::string, std::string>> positions;
   for (int channel = 0; channel < std::ssize(e.block.pipeline.channels); ++channel) {
     if (!e.block.pipeline.channels[channel].nested) continue;
-    positions.emplace_back(step_of(channel),
+    positions.emplace_back(step_of(e, channel),
                            StrCat("shared_array<u32>(", e.block.shared.turns + 16, ")[", channel, "]"));
   }
   return positions;
@@ -61,14 +61,16 @@ std::vector<std::pair<std::string, std::string>> passed_positions(const Emitter&
 
 }  // namespace
 
-std::string step_of(int channel) { return StrCat("step", channel); }
+std::string step_of(const Emitter& e, int channel) {
+  return StrCat("step", e.block.pipeline.channels[channel].ring);
+}
 
 void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
   const Pipeline& pipeline = e.block.pipeline;
   const Slot& slot = pipeline.slots[op.attribute(0)];
   const Channel& channel = pipeline.channels[slot.channel];
   const SharedPlan::Ring& ring = e.block.shared.rings[slot.channel];
-  const std::string step = step_of(slot.channel);
+  const std::string step = step_of(e, slot.channel);
   const std::string full = barrier_at(ring.full_barriers, ring.full_count, step);
 
   if (op.attribute(0) == channel.slots.front()) {
@@ -77,7 +79,8 @@ void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
     int bytes = 0;
     for (const int i : channel.slots)
       bytes += pipeline.slots[i].transport == Transport::tma ? pipeline.slots[i].tile.bytes() : 0;
-    if (bytes > 0) e.out.line("if (tid == 0) arrive_expecting(", full, ", ", bytes, ");");
+    if (pipeline.uses(channel.ring, Transport::tma))
+      e.out.line("if (tid == 0) arrive_expecting(", full, ", ", bytes, ");");
   }
   const SharedPlace place = slot_place(e, slot);
   if (slot.transport == Transport::tma) {
@@ -86,8 +89,9 @@ void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
     emit_copy(e, op, layout, place, slot.transport);
   }
   if (op.attribute(0) == channel.slots.back()) {
-    if (pipeline.uses(channel, Transport::async_copy)) e.out.line("arrive_after_copies(", full, ");");
-    if (pipeline.uses(channel, Transport::registers)) e.out.line("arrive(", full, ");");
+    if (pipeline.uses(channel.ring, Transport::async_copy)) e.out.line("arrive_after_copies(", full, ");");
+    if (pipeline.uses(channel.ring, Transport::registers)) e.out.line("arrive(", full, ");");
+    if (pipeline.is_guest(slot.channel)) e.out.line("++", step, ";");
   }
 }
 
@@ -103,8 +107,8 @@ void emit_receive(Emitter& e, const ir::Op& op) {
                                [&](int held) { return e.block.shared.rings[held].depth == 1; });
   });
   const SharedPlan::Ring& ring = e.block.shared.rings[number];
-  e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(number)), ", ",
-             phase(ring.full_count, step_of(number)), ");");
+  e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(e, number)), ", ",
+             phase(ring.full_count, step_of(e, number)), ");");
   const auto needs_fence = [&](int i) {
     return pipeline.slots[i].feeds_product && pipeline.slots[i].transport != Transport::tma;
   };

@@ -80,18 +80,19 @@ class Carried {
 
 void emit_operations(Emitter& e, const ir::Region& region);
 
-/// The channels that a region sends or receives on, apart from those of its nested regions.
+/// The channels that move one stage each time that a region runs.
 std::set<int> own_channels(const Emitter& e, const ir::Region& region) {
   std::set<int> channels;
   for (const Op& op : region.ops) {
     if (op.kind == OpKind::send || op.kind == OpKind::receive)
       channels.insert(e.block.pipeline.slots[op.attribute(0)].channel);
   }
+  std::erase_if(channels, [&](int channel) { return e.block.pipeline.is_guest(channel); });
   return channels;
 }
 
 void advance_channels(Emitter& e, const ir::Region& region) {
-  for (const int channel : own_channels(e, region)) e.out.line("++", step_of(channel), ";");
+  for (const int channel : own_channels(e, region)) e.out.line("++", step_of(e, channel), ";");
 }
 
 /// A loop's body follows its own previous iteration, as well as what came before the loop.
@@ -228,7 +229,7 @@ void emit_parallel(Emitter& e, const Op& op) {
                           : "blockIdx.x");
   e.out.line("if (", instance.name, " >= ", e.scalar(op.operands[0]), ") break;");
   if (persistent) {
-    for (const int channel : own_channels(e, body)) e.out.line(step_of(channel), " = round;");
+    for (const int channel : own_channels(e, body)) e.out.line(step_of(e, channel), " = round;");
   }
   provide(e, body.parameters[0], instance);
   emit_region(e, body);
@@ -245,7 +246,9 @@ void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
       emit_parallel(e, op);
       if (!e.kernel.schedule.persistent) e.out.line("while (false);");
   }
+  // The other team's products queue up behind this loop's last ones.
   if (takes_turns) emit_pass_turn(e);
+  if (op.kind == OpKind::for_loop) wait_for_all(e);
 }
 
 Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
@@ -284,35 +287,20 @@ void emit_operation(Emitter& e, const Op& op, bool outermost) {
   }
 }
 
-/// For each channel that `region` receives on, the operation after which its stage is no longer read.
-std::map<int, const Op*> last_readers(const Emitter& e, const ir::Region& region) {
-  std::map<int, const Op*> readers;
-  if (e.is_producer) return readers;
-  const Pipeline& pipeline = e.block.pipeline;
-  for (const Op& op : region.ops) {
-    if (op.kind == OpKind::receive) readers[pipeline.slots[op.attribute(0)].channel] = &op;
-    for (const Value value : values_read(op)) {
-      if (!pipeline.shared.contains(value)) continue;
-      const auto reader = readers.find(pipeline.slots[pipeline.shared.at(value).slot].channel);
-      if (reader != readers.end()) reader->second = &op;
-    }
-  }
-  return readers;
-}
-
 void release(Emitter& e, int channel) {
   const auto reader =
       std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
                    [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
   if (reader == e.in_flight.rend()) {
-    e.out.line(release_statement(e, channel, step_of(channel)));
+    e.out.line(release_statement(e, channel, step_of(e, channel)));
+    if (e.block.pipeline.is_guest(channel)) e.out.line("++", step_of(e, channel), ";");
   } else {
     reader->releases.push_back(channel);
   }
 }
 
 void emit_operations(Emitter& e, const ir::Region& region) {
-  const std::map<int, const Op*> readers = last_readers(e, region);
+  const std::map<int, const Op*> readers = e.block.pipeline.last_readers(region);
   for (const Op& op : region.ops) {
     emit_operation(e, op, &region == e.kernel.parallel_loop().regions.data());
     for (const auto& [channel, reader] : readers) {

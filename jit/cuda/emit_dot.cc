@@ -249,10 +249,10 @@ void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& nee
     if (done.result >= 0) e.out.line("pin(", done.accumulator.name, ");");
     for (const int channel : done.releases) {
       if (done.earlier_iteration.empty()) {
-        e.out.line(release_statement(e, channel, step_of(channel)));
+        e.out.line(release_statement(e, channel, step_of(e, channel)));
       } else {
         e.out.line("if (", done.earlier_iteration, ") ",
-                   release_statement(e, channel, StrCat("(", step_of(channel), " - 1)")));
+                   release_statement(e, channel, StrCat("(", step_of(e, channel), " - 1)")));
       }
     }
   }

@@ -15,7 +15,8 @@ void keep_program_order(Emitter& e, const ir::Op& op) {
   const int parameter = op.access.parameter;
   if (e.kernel.parameter(op).kind != ir::Parameter::Kind::in_out) return;
   const bool writes = op.results.empty();
-  if (e.unordered_writes.contains(parameter) || (writes && e.unordered_reads.contains(parameter))) e.synchronize();
+  if (e.unordered_writes.contains(parameter) || (writes && e.unordered_reads.contains(parameter)))
+    e.synchronize();
   (writes ? e.unordered_writes : e.unordered_reads).insert(parameter);
 }
 
@@ -42,9 +43,11 @@ void emit_address(Emitter& e, const ir::Op& op, const Layout& layout) {
       distance = moved("i", compose(layout.registers(), bits));
     }
     e.out.line("const ", index_type, " at", d, " = ", start, ";");
-    inside += StrCat(" & (", plus(StrCat("at", d), distance), " < ", index_type, "(", e.scalar(op.window_size(d)), "))");
+    inside += StrCat(" & (", plus(StrCat("at", d), distance), " < ", index_type, "(",
+                     e.scalar(op.window_size(d)), "))");
     const std::string first = plus(StrCat("at", d), windowed ? e.scalar(op.window_begin(d)) : "0");
-    const std::string stride = d == e.kernel.parameter(op).unit_dimension ? "" : StrCat(" * ", view, ".stride[", d, "]");
+    const std::string stride =
+        d == e.kernel.parameter(op).unit_dimension ? "" : StrCat(" * ", view, ".stride[", d, "]");
     address += StrCat(" + i64(", c_type(e.kernel.index_type), "(", first, "))", stride);
     if (distance != "0") address += StrCat(" + ", distance, stride);
   }
@@ -59,8 +62,8 @@ Registers emit_load(Emitter& e, const ir::Op& op, const Layout& layout) {
   Registers result = e.declare(parameter.dtype, layout.register_count());
   const auto loop = e.out.block(Source::unrolled("i", layout.register_count(), length));
   emit_address(e, op, layout);
-  e.out.line("load<", length, ", ", parameter.kind == ir::Parameter::Kind::in ? "true" : "false", ">(&", result["i"],
-             ", address, inside, ", e.scalar(op.operands[0]), ");");
+  e.out.line("load<", length, ", ", parameter.kind == ir::Parameter::Kind::in ? "true" : "false", ">(&",
+             result["i"], ", address, inside, ", e.scalar(op.operands[0]), ");");
   return result;
 }
 
@@ -68,12 +71,14 @@ void emit_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   if (emit_tma_write(e, op, layout)) return;
   keep_program_order(e, op);
   const Registers data = e.operand(op, 0, layout);
-  const std::string wanted = layout.copy_mask() == 0 ? "inside" : StrCat("inside & !(tid & ", layout.copy_mask(), ")");
+  const std::string wanted =
+      layout.copy_mask() == 0 ? "inside" : StrCat("inside & !(tid & ", layout.copy_mask(), ")");
   const int length = op.kind == ir::OpKind::store ? piece_length(e, op, layout) : 1;
   const auto loop = e.out.block(Source::unrolled("i", layout.register_count(), length));
   emit_address(e, op, layout);
   if (op.kind == ir::OpKind::atomic) {
-    e.out.line("if (", wanted, ") atomic_", to_string(static_cast<ir::OpKind>(op.attribute(0))), "(address, ", data["i"], ");");
+    e.out.line("if (", wanted, ") atomic_", to_string(static_cast<ir::OpKind>(op.attribute(0))), "(address, ",
+               data["i"], ");");
     return;
   }
   e.out.line(c_type(e.kernel.parameter(op).dtype), " piece[", length, "];");

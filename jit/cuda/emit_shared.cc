@@ -10,7 +10,8 @@ namespace {
 constexpr int kPieceBytes = 16;
 
 /// The offset for a thread's and a register's part, each given as an expression before the swizzle.
-std::string combined_offset(const SharedPlace& place, const std::string& of_thread, const std::string& of_register) {
+std::string combined_offset(const SharedPlace& place, const std::string& of_thread,
+                            const std::string& of_register) {
   if (place.tile.swizzle == 0) return plus(plus(place.base, of_thread), of_register);
   return StrCat(place.base, " + swizzled<", place.tile.swizzle, ">(", of_thread, ", ", of_register, ")");
 }
@@ -44,8 +45,8 @@ std::string shared_offset(const SharedPlace& place, const Layout& layout, const 
                          moved(number, compose(layout.registers(), place.tile.offsets)));
 }
 
-void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers& registers, const Layout& layout,
-                   const SharedPlace& place, RegisterSubset subset) {
+void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers& registers,
+                   const Layout& layout, const SharedPlace& place, RegisterSubset subset) {
   const bool reads = direction == Direction::read;
   const BitMap all_offsets = compose(layout.registers(), place.tile.offsets);
   BitMap chosen = identity_bits(static_cast<int>(all_offsets.size()));
@@ -62,7 +63,9 @@ void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers
   BitMap threads = compose(layout.threads, place.tile.offsets);
   std::string instruction = reads ? "read_shared" : "write_shared";
   int run = 0;
-  while (run < std::ssize(offsets) && offsets[run] == log2_of(size_of(dtype)) + run && (1 << offsets[run]) < kPieceBytes) ++run;
+  while (run < std::ssize(offsets) && offsets[run] == log2_of(size_of(dtype)) + run &&
+         (1 << offsets[run]) < kPieceBytes)
+    ++run;
   const bool has_instruction = size_of(dtype) == 2 && (reads || e.block.target.hopper);
   if (const auto form = has_instruction ? matrix_form(threads, offsets) : std::nullopt) {
     instruction = StrCat(reads ? "read_matrices<" : "write_matrices<", form->transposed ? "true>" : "false>");
@@ -71,8 +74,8 @@ void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers
   }
 
   const int length = 1 << run;
-  const std::string offset =
-      combined_offset(place, moved("tid", threads), plus(moved("i", offsets), StrCat(move_bits(subset.value, all_offsets))));
+  const std::string offset = combined_offset(
+      place, moved("tid", threads), plus(moved("i", offsets), StrCat(move_bits(subset.value, all_offsets))));
   const auto loop = e.out.block(Source::unrolled("i", 1 << chosen.size(), length));
   e.out.line(c_type(dtype), " piece[", length, "];");
   if (!reads) e.out.line(Source::unrolled("j", length), " piece[j] = ", part["(i + j)"], ";");

@@ -148,7 +148,7 @@ SharedPlace received_place(const Emitter& e, ir::Value value);
 /// `step` is an expression for the stage's position in the channel.
 std::string release_statement(const Emitter& e, int channel, const std::string& step);
 /// The variable that counts a channel's stages.
-std::string step_of(int channel);
+std::string step_of(const Emitter& e, int channel);
 /// The two halves of the ping-pong handshake, around the loop that uses nested channels.
 void emit_await_turn(Emitter& e);
 void emit_pass_turn(Emitter& e);

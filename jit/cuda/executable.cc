@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <semaphore>
 #include <thread>
@@ -17,30 +16,22 @@
 namespace weft::jit::cuda {
 namespace {
 
-/// Runs compilations beside the caller, at most one for each core. The process waits for them before it ends.
-class Compilers {
- public:
-  std::shared_future<void> start(std::function<void()> compile) {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(running_, is_ready);
-    return running_.emplace_back(std::async(std::launch::async, [this, compile = std::move(compile)] {
-      cores_.acquire();
-      const std::unique_ptr<Cores, void (*)(Cores*)> core(&cores_, [](Cores* cores) { cores->release(); });
-      compile();
-    }));
-  }
-
-  ~Compilers() {
-    for (const std::shared_future<void>& compilation : running_) compilation.wait();
-  }
-
- private:
+/// Runs `compile` beside the caller, at most one for each core.
+std::shared_future<void> in_background(std::function<void()> compile) {
   using Cores = std::counting_semaphore<>;
-
-  Cores cores_{std::max(1U, std::thread::hardware_concurrency())};
-  std::mutex mutex_;
-  std::vector<std::shared_future<void>> running_;
-};
+  static Cores cores(std::max(1U, std::thread::hardware_concurrency()));
+  // A thread's objects are destroyed before any static one, so the process never ends under NVRTC's feet.
+  thread_local struct Started {
+    std::vector<std::shared_future<void>> all;
+    ~Started() { std::ranges::for_each(all, &std::shared_future<void>::wait); }
+  } started;
+  std::erase_if(started.all, is_ready);
+  return started.all.emplace_back(std::async(std::launch::async, [compile = std::move(compile)] {
+    cores.acquire();
+    const std::unique_ptr<Cores, void (*)(Cores*)> core(&cores, [](Cores* taken) { taken->release(); });
+    compile();
+  }));
+}
 
 /// A launch's arguments as the kernel takes them.
 struct PackedArguments {
@@ -54,8 +45,8 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
       : parameters_(kernel.parameters), program_(generate(kernel, target)) {
-    static Compilers compilers;
-    compiled_ = compilers.start([=, this] { load(compile_program(program_, target), context, multiprocessors); });
+    compiled_ =
+        in_background([=, this] { load(compile_program(program_, target), context, multiprocessors); });
   }
 
   ~CudaExecutable() override { compiled_.wait(); }
@@ -70,7 +61,8 @@ class CudaExecutable final : public Executable {
     thread_local PackedArguments packed;
     pack(arguments, packed);
     if (direct) return submit(packed, bound, stream);
-    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); }, compiled_);
+    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); },
+                     compiled_);
   }
 
  private:
@@ -93,7 +85,8 @@ class CudaExecutable final : public Executable {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const auto& [data, sizes, strides, scalar] = arguments[i];
       starts.push_back(words.size());
-      words.push_back(parameters_[i].kind == ir::Parameter::Kind::scalar ? scalar : reinterpret_cast<int64_t>(data));
+      words.push_back(parameters_[i].kind == ir::Parameter::Kind::scalar ? scalar
+                                                                         : reinterpret_cast<int64_t>(data));
       words.insert(words.end(), sizes.begin(), sizes.end());
       words.insert(words.end(), strides.begin(), strides.end());
     }
@@ -111,15 +104,10 @@ class CudaExecutable final : public Executable {
     pointers.clear();
     for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
     for (TensorMap& map : packed.maps) pointers.push_back(&map);
-    // The kernel may start while the one before it ends: it waits for that before it touches memory.
-    LaunchAttribute overlap{kProgrammaticSerialization, 1};
-    const LaunchConfig config{.grid = {static_cast<unsigned>(program_.persistent ? std::min(bound, resident_blocks_) : bound), 1, 1},
-                              .block = {static_cast<unsigned>(program_.threads), 1, 1},
-                              .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
-                              .stream = stream,
-                              .attributes = &overlap,
-                              .attribute_count = program_.starts_early && !std::getenv("NOPDL") ? 1U : 0U};
-    driver().launch(&config, function_, pointers.data(), nullptr);
+    const auto blocks =
+        static_cast<unsigned>(program_.persistent ? std::min(bound, resident_blocks_) : bound);
+    driver().launch(function_, blocks, 1, 1, program_.threads, 1, 1, program_.shared_bytes, stream,
+                    pointers.data(), nullptr);
   }
 
   std::vector<ir::Parameter> parameters_;
@@ -132,7 +120,8 @@ class CudaExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> load_executable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors) {
+std::unique_ptr<Executable> load_executable(const ir::Kernel& kernel, const Target& target, Context context,
+                                            int multiprocessors) {
   return std::make_unique<CudaExecutable>(kernel, target, context, multiprocessors);
 }
 

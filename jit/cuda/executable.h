@@ -9,6 +9,7 @@
 namespace weft::jit::cuda {
 
 /// Compiles a traced kernel and loads it into `context`, on a GPU of `multiprocessors`.
-std::unique_ptr<Executable> load_executable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors);
+std::unique_ptr<Executable> load_executable(const ir::Kernel& kernel, const Target& target, Context context,
+                                            int multiprocessors);
 
 }  // namespace weft::jit::cuda

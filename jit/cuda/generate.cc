@@ -50,9 +50,8 @@ class Generator {
           out.block("extern \"C\" __global__ __launch_bounds__(", threads_, moves_registers() ? ", 1" : "",
                     ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
-      if (pipeline_.producer) set_up_barriers(out);
-      if (block_.target.hopper) out.line("await_previous_kernel();");
       if (pipeline_.producer) {
+        set_up_barriers(out);
         const auto branch = out.block("if (block_warp >= ", consumer_threads_ / kLanes, ")");
         out.text() += producer;
       }
@@ -63,7 +62,8 @@ class Generator {
             prelude(block_.target) + "\n" + out.text(),
             threads_,
             block_.shared.bytes,
-            kernel_.schedule.persistent, block_.target.hopper, block_.tensor_maps};
+            kernel_.schedule.persistent,
+            block_.tensor_maps};
   }
 
   [[nodiscard]] const SharedNeeds& needs() const { return block_.needs; }
@@ -87,11 +87,10 @@ class Generator {
     {
       const auto first = out.block("if (threadIdx.x == 0)");
       for (size_t i = 0; i < block_.tensor_maps.size(); ++i) out.line("prefetch(map", i, ");");
-      for (size_t i = 0; i < pipeline_.channels.size(); ++i) {
+      for (int i = 0; i < std::ssize(pipeline_.channels); ++i) {
+        if (pipeline_.is_guest(i)) continue;
         const SharedPlan::Ring& ring = block_.shared.rings[i];
-        const auto uses = [&](Transport transport) {
-          return pipeline_.uses(pipeline_.channels[i], transport) ? 1 : 0;
-        };
+        const auto uses = [&](Transport transport) { return pipeline_.uses(i, transport) ? 1 : 0; };
         const int senders =
             uses(Transport::tma) +
             kProducerWarps * kLanes * (uses(Transport::async_copy) + uses(Transport::registers));
@@ -125,7 +124,9 @@ class Generator {
   }
 
   void declare_steps(Emitter& e) const {
-    for (int i = 0; i < std::ssize(pipeline_.channels); ++i) e.out.line("u32 ", step_of(i), " = 0;");
+    for (int i = 0; i < std::ssize(pipeline_.channels); ++i) {
+      if (!pipeline_.is_guest(i)) e.out.line("u32 ", step_of(e, i), " = 0;");
+    }
   }
 
   std::string producer_code() {
@@ -190,8 +191,8 @@ Program generate(const Pipeline& pipeline, const Target& target) {
 Program generate(const ir::Kernel& traced, const Target& target) {
   const ir::Kernel kernel = add_in_memory(optimize(traced));
   Program program;
-  for (const bool prefetch : {true, false}) {
-    const Pipeline pipeline = split_pipeline(kernel, target, prefetch);
+  for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
+    const Pipeline pipeline = split_pipeline(kernel, target, staging);
     ir::verify(pipeline.consumer);
     if (pipeline.producer) ir::verify(*pipeline.producer);
     program = generate(pipeline, target);

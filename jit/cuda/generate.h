@@ -17,8 +17,6 @@ struct Program {
   int threads = 0;
   int shared_bytes = 0;
   bool persistent = false;
-/// Whether it may be launched before the kernel ahead of it has ended, because it waits for that itself.
-bool starts_early = false;
   std::vector<TensorMapPlan> tensor_maps;
 };
 

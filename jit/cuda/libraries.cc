@@ -33,6 +33,13 @@ void open_builtins_beside(const SharedLibrary& nvrtc) {
   }
 }
 
+/// 12040 for CUDA 12.4.
+int driver_version() {
+  int version = 0;
+  driver_library().find<int(int*)>("cuDriverGetVersion")(&version);
+  return version;
+}
+
 LibraryStatus with_version(const SharedLibrary& library, const std::function<std::string()>& version) {
   LibraryStatus status = library.status();
   try {
@@ -85,7 +92,10 @@ const SharedLibrary& driver_library() {
 
 const SharedLibrary& nvrtc_library() {
   static const SharedLibrary library = [] {
-    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", {"libnvrtc.so.13", "libnvrtc.so.12"});
+    // A driver refuses code from a newer major version.
+    std::vector<std::string> files{"libnvrtc.so.13", "libnvrtc.so.12"};
+    if (!driver_library().status().path.empty() && driver_version() / 1000 == 12) files.erase(files.begin());
+    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", files);
     open_builtins_beside(nvrtc);
     return nvrtc;
   }();
@@ -103,10 +113,8 @@ namespace weft {
 
 std::vector<LibraryStatus> cuda_libraries() {
   using namespace jit::cuda;
-  const auto driver_version = [] {
-    int version = 0;
-    driver_library().find<int(int*)>("cuDriverGetVersion")(&version);
-    return absl::StrCat(version / 1000, ".", version % 1000 / 10);
+  const auto cuda_version = [] {
+    return absl::StrCat(driver_version() / 1000, ".", driver_version() % 1000 / 10);
   };
   const auto nvrtc_version = [] {
     int major = 0;
@@ -119,7 +127,7 @@ std::vector<LibraryStatus> cuda_libraries() {
     nccl_library().find<int(int*)>("ncclGetVersion")(&version);
     return absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
   };
-  return {with_version(driver_library(), driver_version), with_version(nvrtc_library(), nvrtc_version),
+  return {with_version(driver_library(), cuda_version), with_version(nvrtc_library(), nvrtc_version),
           with_version(nccl_library(), nccl_version)};
 }
 

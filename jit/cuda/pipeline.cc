@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "weft/jit/cuda/access.h"
-#include "weft/jit/cuda/hide_scalars.h"
 #include "weft/jit/cuda/tensor_map.h"
 #include "weft/jit/passes/dead_code.h"
 
@@ -20,11 +19,11 @@ bool is_view(const Op& op) { return op.kind == OpKind::reshape || op.kind == OpK
 
 class Splitter {
  public:
-  Splitter(const ir::Kernel& kernel, const Target& target)
-      : kernel_(kernel), target_(target), facts_(find_facts(kernel)) {}
+  Splitter(const ir::Kernel& kernel, const Target& target, Staging staging)
+      : kernel_(kernel), target_(target), staging_(staging), facts_(find_facts(kernel)) {}
 
-  Pipeline run(bool prefetch) {
-    choose_loads(prefetch);
+  Pipeline run() {
+    choose_loads();
     // A tile that gives another's address has to be in the producer's registers, so it is not staged.
     bool separable = true;
     const ir::Kernel trial = producer();
@@ -37,7 +36,8 @@ class Splitter {
 
     pipeline_.consumer = kernel_;
     rewrite_consumer(pipeline_.consumer.body, false);
-    pipeline_.consumer = hide_scalar_work(remove_dead_code(std::move(pipeline_.consumer)));
+    pipeline_.consumer = remove_dead_code(std::move(pipeline_.consumer));
+    lodge_epilogue_tiles();
     if (!staged_.empty()) pipeline_.producer = producer();
     return std::move(pipeline_);
   }
@@ -53,7 +53,10 @@ class Splitter {
     const ir::Type& type = kernel_.type(load.result());
     const bool fits_box =
         std::all_of(type.shape.begin(), type.shape.end() - 1, [](int64_t n) { return n <= kMaxBoxExtent; });
-    if (target_.hopper && fits_box && suits_tma(kernel_, facts_, load)) return Transport::tma;
+    // A few long rows would take a TMA instruction for every few hundred bytes.
+    const bool is_flat =
+        type.shape.back() * size_of(type.dtype) > kPanelBytes && type.elements() < 8 * type.shape.back();
+    if (target_.hopper && fits_box && !is_flat && suits_tma(kernel_, facts_, load)) return Transport::tma;
     const int run =
         blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
     const bool whole_words = run * size_of(type.dtype) >= 4;
@@ -61,7 +64,7 @@ class Splitter {
                                                                  : Transport::registers;
   }
 
-  void choose_loads(bool prefetch) {
+  void choose_loads() {
     const std::vector<const Op*> definitions = ir::definitions(kernel_);
     bool pipelined = false;
     ir::walk(kernel_.body, [&](const Op& op) {
@@ -73,7 +76,8 @@ class Splitter {
         product_operands_.insert(operand);
       }
     });
-    choose_loads(kernel_.parallel_loop().regions[0], 0, prefetch && pipelined && kernel_.schedule.persistent);
+    choose_loads(kernel_.parallel_loop().regions[0], 0,
+                 staging_ == Staging::all && pipelined && kernel_.schedule.persistent);
   }
 
   void choose_loads(const ir::Region& region, int stages, bool prefetch) {
@@ -82,10 +86,15 @@ class Splitter {
         choose_loads(nested, op.kind == OpKind::for_loop && op.attribute(1) > 0 ? op.attribute(1) : stages,
                      false);
       }
-      if (op.kind != OpKind::load || kernel_.parameter(op).kind != ir::Parameter::Kind::in) continue;
+      if (ir::writes_memory(op.kind)) written_.insert(op.access.parameter);
+      if (op.kind != OpKind::load) continue;
+      // Until an instance writes it, an `InOut` view is as constant as an `In`.
+      if (kernel_.parameter(op).kind != ir::Parameter::Kind::in &&
+          (!prefetch || written_.contains(op.access.parameter)))
+        continue;
       const ir::Type& type = kernel_.type(op.result());
       if (type.elements() == 1) continue;
-      if (stages > 0 || product_operands_.contains(op.result())) {
+      if ((stages > 0 && staging_ != Staging::operands) || product_operands_.contains(op.result())) {
         staged_[op.result()] = {stages > 0 ? stages : 2};
       } else if (prefetch && type.rank() > 1 && transport(op) == Transport::tma) {
         staged_[op.result()] = {2, true};
@@ -119,7 +128,8 @@ class Splitter {
     if (open < 0 || pipeline_.channels[open].prefetch != staged.prefetch) {
       open = static_cast<int>(pipeline_.channels.size());
       const int depth = nested || kernel_.schedule.persistent ? staged.depth : 1;
-      pipeline_.channels.push_back({.depth = depth, .nested = nested, .prefetch = staged.prefetch});
+      pipeline_.channels.push_back(
+          {.depth = depth, .nested = nested, .prefetch = staged.prefetch, .ring = open});
     }
     Channel& channel = pipeline_.channels[open];
     const ir::Type& type = kernel_.type(load.result());
@@ -172,22 +182,61 @@ class Splitter {
     for (Value& value : region.yields) fetch(value);
   }
 
+  /// Makes prefetched tiles guests of the last loop's ring, as long as they fit and are used one at a time.
+  void lodge_epilogue_tiles() {
+    if (kernel_.schedule.ping_pong) return;
+    const ir::Region& body = pipeline_.consumer.parallel_loop().regions[0];
+    const std::map<int, const Op*> readers = pipeline_.last_readers(body);
+    const Channel* host = nullptr;
+    const Op* busy_until = nullptr;
+    for (const Op& op : body.ops) {
+      if (op.kind == OpKind::for_loop && contains(op, OpKind::receive)) {
+        const std::map<int, const Op*> own = pipeline_.last_readers(op.regions[0]);
+        host = own.empty() ? nullptr : &pipeline_.channels[own.begin()->first];
+        busy_until = &op;
+      }
+      if (op.kind != OpKind::receive || host == nullptr || &op <= busy_until) continue;
+      const int number = pipeline_.slots[op.attribute(0)].channel;
+      Channel& channel = pipeline_.channels[number];
+      if (!channel.prefetch || channel.stage_bytes > host->stage_bytes) continue;
+      channel.ring = host->ring;
+      busy_until = readers.at(number);
+    }
+  }
+
   const ir::Kernel& kernel_;
   const Target& target_;
+  Staging staging_;
   std::vector<Fact> facts_;
   std::set<Value> product_operands_;
+  std::set<int> written_;
   std::map<Value, Staged> staged_;
   Pipeline pipeline_;
 };
 
 }  // namespace
 
-bool Pipeline::uses(const Channel& channel, Transport transport) const {
-  return std::ranges::any_of(channel.slots, [&](int slot) { return slots[slot].transport == transport; });
+bool Pipeline::uses(int ring, Transport transport) const {
+  return std::ranges::any_of(slots, [&](const Slot& slot) {
+    return channels[slot.channel].ring == ring && slot.transport == transport;
+  });
 }
 
-Pipeline split_pipeline(const ir::Kernel& kernel, const Target& target, bool prefetch) {
-  return Splitter(kernel, target).run(prefetch);
+std::map<int, const Op*> Pipeline::last_readers(const ir::Region& region) const {
+  std::map<int, const Op*> readers;
+  for (const Op& op : region.ops) {
+    if (op.kind == OpKind::receive) readers[slots[op.attribute(0)].channel] = &op;
+    for (const Value value : values_read(op)) {
+      if (!shared.contains(value)) continue;
+      const auto reader = readers.find(slots[shared.at(value).slot].channel);
+      if (reader != readers.end()) reader->second = &op;
+    }
+  }
+  return readers;
+}
+
+Pipeline split_pipeline(const ir::Kernel& kernel, const Target& target, Staging staging) {
+  return Splitter(kernel, target, staging).run();
 }
 
 }  // namespace weft::jit::cuda

@@ -42,6 +42,9 @@ struct Channel {
   bool nested = false;
   /// No product needs it in shared memory; it is only there to arrive early.
   bool prefetch = false;
+  /// The channel whose ring it uses: its own, or for an epilogue's tiles that of the loop before them.
+  /// Such a guest takes the next stage, and needs no memory of its own.
+  int ring = 0;
 };
 
 /// A consumer's value that lies in a slot: a `receive`, or a reshape or transpose of one.
@@ -58,11 +61,21 @@ struct Pipeline {
   std::vector<Channel> channels;
   std::map<ir::Value, SharedValue> shared;
 
-  [[nodiscard]] bool uses(const Channel& channel, Transport transport) const;
+  /// Whether any load on this ring travels so.
+  [[nodiscard]] bool uses(int ring, Transport transport) const;
+  [[nodiscard]] bool is_guest(int channel) const { return channels[channel].ring != channel; }
+  /// For each channel that a consumer's region receives on, the operation after which its stage is not read.
+  [[nodiscard]] std::map<int, const ir::Op*> last_readers(const ir::Region& region) const;
 };
 
-/// Stages the tiles of `In` views that pipelined loops or products read, and with `prefetch` also
-/// those around a persistent kernel's pipelined loop. Channels get the depth that the author asked for.
-Pipeline split_pipeline(const ir::Kernel& kernel, const Target& target, bool prefetch);
+/// Which loads of constant memory go through the producer. Each includes the one before.
+enum class Staging : uint8_t {
+  operands,  ///< Those that products read.
+  loops,     ///< Those in pipelined loops.
+  all,       ///< Those around a persistent kernel's pipelined loop.
+};
+
+/// Channels get the depth that the author asked for.
+Pipeline split_pipeline(const ir::Kernel& kernel, const Target& target, Staging staging);
 
 }  // namespace weft::jit::cuda

@@ -68,7 +68,7 @@ template <int kCount, bool kConstant, class T> DEVICE void load(T* to, const T* 
   u32 w[4];
   UNROLL for (int i = 0; i < kCount; ++i) to[i] = fill;
   to_words<kCount>(w, to);
-  if constexpr (kConstant) { LOAD(volatile, "", ) } else { LOAD(volatile, "", : "memory") }
+  if constexpr (kConstant) { LOAD(, ".nc", ) } else { LOAD(volatile, "", : "memory") }
   from_words<kCount>(to, w);
 }
 template <int kCount, class T> DEVICE void store(T* to, const T (&values)[kCount], bool inside) {
@@ -153,7 +153,6 @@ constexpr const char* kHopper = R"cuda(
 struct alignas(64) TensorMap { u64 opaque[16]; };
 template <class T> DEVICE i32 box_origin(T index) { return i32(max(min(index, T(1 << 30)), T(-(1 << 30)))); }
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
-DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); }
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(shared_address(barrier)), "r"(bytes) : "memory");
@@ -192,7 +191,8 @@ template <int kCount> DEVICE void keep_registers() { asm volatile("setmaxnreg.de
 
 std::string prelude(const Target& target) {
   const std::string wait = target.hopper ? "try_wait" : "test_wait";
-  return "#define WAIT \"" + wait + "\"" + kValues + kGlobalMemory + kSharedMemory + (target.hopper ? kHopper : "");
+  return "#define WAIT \"" + wait + "\"" + kValues + kGlobalMemory + kSharedMemory +
+         (target.hopper ? kHopper : "");
 }
 
 }  // namespace weft::jit::cuda

@@ -50,7 +50,8 @@ void CudaQueue::submit(size_t keep) {
   if (!has_backlog_) return;
   const std::scoped_lock lock(mutex_);
   while (!backlog_.empty()) {
-    if (backlog_.size() <= keep && backlog_.front().compiled.valid() && !is_ready(backlog_.front().compiled)) return;
+    if (backlog_.size() <= keep && backlog_.front().compiled.valid() && !is_ready(backlog_.front().compiled))
+      return;
     const Deferred next = std::move(backlog_.front());
     backlog_.pop_front();
     if (next.compiled.valid()) next.compiled.get();
@@ -73,7 +74,9 @@ void CudaQueue::upload(void* to, const void* from, size_t bytes) {
   // From pageable memory, the driver stages the bytes before it returns.
   if (is_direct() || bytes > kMaxDeferredUpload) return driver().upload(to, from, bytes, flushed());
   const auto* first = static_cast<const std::byte*>(from);
-  defer([to, copy = std::vector(first, first + bytes)](StreamHandle stream) { driver().upload(to, copy.data(), copy.size(), stream); });
+  defer([to, copy = std::vector(first, first + bytes)](StreamHandle stream) {
+    driver().upload(to, copy.data(), copy.size(), stream);
+  });
 }
 
 void CudaQueue::download(void* to, const void* from, size_t bytes) {

@@ -18,7 +18,8 @@ namespace {
 class CudaRuntime final : public Runtime {
  public:
   CudaRuntime(int ordinal, bool portable)
-      : allocator_(info_, [this](size_t bytes) { return acquire(bytes); }, [this](void* block) { release(block); }) {
+      : allocator_(
+            info_, [this](size_t bytes) { return acquire(bytes); }, [this](void* block) { release(block); }) {
     int device = 0;
     driver().device(&device, ordinal);
     const auto attribute = [&](int which) {
@@ -29,7 +30,8 @@ class CudaRuntime final : public Runtime {
     std::array<char, 256> name{};
     driver().device_name(name.data(), name.size(), device);
     const int capability = 10 * attribute(kMajorVersion) + attribute(kMinorVersion);
-    if (capability < 80) throw DeviceError(absl::StrCat(name.data(), " is sm_", capability, ", and sm_80 or newer is needed"));
+    if (capability < 80)
+      throw DeviceError(absl::StrCat(name.data(), " is sm_", capability, ", and sm_80 or newer is needed"));
 
     target_.hopper = capability == 90 && !portable;
     target_.architecture = absl::StrCat("sm_", capability, target_.hopper ? "a" : "");
@@ -91,7 +93,8 @@ class CudaRuntime final : public Runtime {
 Runtime& cuda_runtime(int ordinal, bool portable) {
   int count = 0;
   cuda::driver().device_count(&count);
-  if (ordinal < 0 || ordinal >= count) throw DeviceError(absl::StrCat("there is no cuda:", ordinal, "; the driver shows ", count, " GPUs"));
+  if (ordinal < 0 || ordinal >= count)
+    throw DeviceError(absl::StrCat("there is no cuda:", ordinal, "; the driver shows ", count, " GPUs"));
   cuda::require_nvrtc();
   portable = portable || cuda::environment("WEFT_CUDA_PORTABLE") == "1";
 

@@ -15,12 +15,13 @@ struct Depths {
   int store_buffers;
 };
 
-SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams, const Depths& depths) {
+SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams,
+                   const Depths& depths) {
   SharedPlan plan;
   const auto take = [&](int bytes) { return std::exchange(plan.bytes, plan.bytes + bytes); };
   const auto aligned = [](int bytes) { return static_cast<int>(round_up(bytes, kSharedAlignment)); };
-  for (size_t i = 0; i < pipeline.channels.size(); ++i) {
-    const int stage = aligned(pipeline.channels[i].stage_bytes);
+  for (int i = 0; i < std::ssize(pipeline.channels); ++i) {
+    const int stage = pipeline.is_guest(i) ? 0 : aligned(pipeline.channels[i].stage_bytes);
     plan.rings.push_back({take(stage * depths.rings[i]), stage, depths.rings[i]});
   }
   plan.store_buffers_per_warp = needs.store_buffers ? depths.store_buffers : 0;
@@ -28,8 +29,12 @@ SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps
   plan.consumer_scratch_bytes = aligned(needs.consumer_scratch);
   plan.consumer_scratch = take(teams * plan.consumer_scratch_bytes);
   plan.producer_scratch = take(aligned(needs.producer_scratch));
-  for (size_t i = 0; i < plan.rings.size(); ++i) {
+  for (int i = 0; i < std::ssize(plan.rings); ++i) {
     SharedPlan::Ring& ring = plan.rings[i];
+    if (pipeline.is_guest(i)) {
+      ring = plan.rings[pipeline.channels[i].ring];
+      continue;
+    }
     ring.full_count = pipeline.channels[i].nested ? ring.depth : std::lcm(ring.depth, teams);
     ring.full_barriers = take(ring.full_count * kBarrierBytes);
     ring.empty_barriers = take(ring.depth * kBarrierBytes);
@@ -40,13 +45,15 @@ SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps
 
 }  // namespace
 
-SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams, int limit) {
+SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams,
+                              int limit) {
   const std::vector<Channel>& channels = pipeline.channels;
   Depths depths{{}, 2};
   for (const Channel& channel : channels) depths.rings.push_back(channel.depth);
   const auto fits = [&] { return lay_out(pipeline, needs, warps, teams, depths).bytes <= limit; };
   const auto shrink = [&](int least, const std::function<bool(const Channel&)>& chosen) {
-    for (int depth = channels.empty() ? 0 : std::ranges::max(depths.rings); depth > least && !fits(); --depth) {
+    for (int depth = channels.empty() ? 0 : std::ranges::max(depths.rings); depth > least && !fits();
+         --depth) {
       for (size_t i = 0; i < channels.size(); ++i) {
         if (chosen(channels[i])) depths.rings[i] = std::min(depths.rings[i], depth - 1);
       }

@@ -43,6 +43,7 @@ struct SharedPlan {
 };
 
 /// Lays everything out, and makes rings shallower until it fits in `limit` bytes, if it can.
-SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams, int limit);
+SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams,
+                              int limit);
 
 }  // namespace weft::jit::cuda

@@ -24,7 +24,8 @@ std::string moved(const std::string& number, const BitMap& map) {
   std::vector<std::string> terms;
   for (const auto& [shift, mask] : masks_by_shift) {
     const std::string masked = StrCat("(", number, " & ", mask, ")");
-    terms.push_back(shift == 0 ? masked : StrCat("(", masked, shift > 0 ? " << " : " >> ", std::abs(shift), ")"));
+    terms.push_back(shift == 0 ? masked
+                               : StrCat("(", masked, shift > 0 ? " << " : " >> ", std::abs(shift), ")"));
   }
   return terms.size() == 1 ? terms.front() : StrCat("(", absl::StrJoin(terms, " | "), ")");
 }

@@ -33,7 +33,8 @@ class FactFinder {
         for (const ir::Region& nested : op.regions) visit(nested);
       } else if (!op.results.empty()) {
         facts_[op.result()] = deduce(op);
-        facts_[op.result()].non_negative = is_integer(kernel_->type(op.result()).dtype) && is_non_negative(op);
+        facts_[op.result()].non_negative =
+            is_integer(kernel_->type(op.result()).dtype) && is_non_negative(op);
       }
     }
   }

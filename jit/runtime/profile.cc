@@ -21,7 +21,8 @@ void Profile::add(std::string kernel, std::string shapes, std::function<double()
 std::vector<Profile::Row> Profile::rows() const {
   std::vector<Row> rows;
   for (const Launch& launch : launches_) {
-    auto row = std::ranges::find_if(rows, [&](const Row& r) { return r.kernel == launch.kernel && r.shapes == launch.shapes; });
+    auto row = std::ranges::find_if(
+        rows, [&](const Row& r) { return r.kernel == launch.kernel && r.shapes == launch.shapes; });
     if (row == rows.end()) row = rows.insert(row, {launch.kernel, launch.shapes});
     ++row->launches;
     row->seconds += launch.seconds();

@@ -1,0 +1,139 @@
+// The CUDA code generator's algebra and choices. None of this needs a GPU.
+#include <algorithm>
+#include <random>
+
+#include "weft/dsl/error.h"
+#include "weft/dsl/kernel.h"
+#include "weft/dsl/trace.h"
+#include "weft/jit/cuda/generate.h"
+#include "weft/jit/cuda/shared_tile.h"
+#include "weft/tests/jit/cuda/offline_device.h"
+#include "weft/tests/support/matchers.h"
+
+namespace weft::test {
+namespace {
+
+using namespace dsl;
+using namespace jit::cuda;
+using testing::HasSubstr;
+using testing::Not;
+
+int64_t element_of(const Layout& layout, int thread, int number) {
+  return move_bits(thread, layout.threads) | move_bits(number, layout.registers());
+}
+
+/// How often each element is held by a thread that is not a copy.
+std::vector<int> holders(const Layout& layout) {
+  std::vector<int> counts(size_t{1} << layout.bits);
+  for (int thread = 0; thread < 1 << layout.threads.size(); ++thread) {
+    if ((thread & layout.copy_mask()) != 0) continue;
+    for (int number = 0; number < layout.register_count(); ++number)
+      ++counts[element_of(layout, thread, number)];
+  }
+  return counts;
+}
+
+TEST(Layout, HoldsEveryElementOnce) {
+  for (const int warps : {1, 2, 4, 8, 16}) {
+    for (const int64_t rows : {16, 64, 256}) {
+      for (const int64_t columns : {16, 32, 128}) {
+        for (const Layout& layout :
+             {blocked_layout(rows / 16 * columns / 16, warps, 4), blocked_layout(rows * columns, warps, 8),
+              accumulator_layout(rows, columns, warps), left_operand_layout(rows, columns, warps),
+              right_operand_layout(rows, 32, columns, warps)}) {
+          EXPECT_THAT(holders(layout), testing::Each(1)) << rows << " × " << columns << " on " << warps;
+        }
+      }
+    }
+  }
+}
+
+TEST(Layout, OfAnAccumulatorIsThePtxManuals) {
+  const Layout layout = accumulator_layout(64, 16, 4);
+  for (int thread = 0; thread < 128; ++thread) {
+    const int row = thread / 32 * 16 + thread % 32 / 4;
+    const int column = thread % 4 * 2;
+    EXPECT_EQ(element_of(layout, thread, 0), row * 16 + column);
+    EXPECT_EQ(element_of(layout, thread, 7), (row + 8) * 16 + column + 9);
+  }
+}
+
+TEST(Layout, FollowsAnyPermutationOfAxes) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 50; ++trial) {
+    Shape from(4);
+    for (int64_t& extent : from) extent = int64_t{1} << random() % 3;
+    Shape axes{0, 1, 2, 3};
+    std::ranges::shuffle(axes, random);
+    const Shape to{from[axes[0]], from[axes[1]], from[axes[2]], from[axes[3]]};
+    const ir::Kernel kernel{.types = {{f32, from}, {f32, to}}};
+    const BitMap map = source_bits(
+        kernel, {.kind = ir::OpKind::transpose, .operands = {0}, .results = {1}, .attributes = axes});
+    for (int64_t index = 0; index < element_count(to); ++index) {
+      for (int axis = 0; axis < 4; ++axis) {
+        ASSERT_EQ(move_bits(index, axis_bits(to, axis)),
+                  move_bits(move_bits(index, map), axis_bits(from, static_cast<int>(axes[axis]))));
+      }
+    }
+  }
+}
+
+TEST(SharedTile, KeepsRowsInPanelsOf128Bytes) {
+  const SharedTile tile = SharedTile::panels({32, 256}, 2);
+  EXPECT_EQ(tile.bytes(), 32 * 256 * 2);
+  EXPECT_EQ(tile.swizzle, 128);
+  EXPECT_EQ(move_bits(3 * 256 + 70, tile.offsets), 32 * 128 + 3 * 128 + 6 * 2);
+  EXPECT_EQ(tile.contiguous_axis({32, 256}), 1);
+  EXPECT_EQ(tile.contiguous_axis({64, 128}), std::nullopt);
+}
+
+/// y += a·b, on aligned matrices.
+Program product_program(int generation, int64_t depth, int stages) {
+  const auto matrix = [](ir::Parameter::Kind kind, DType dtype) {
+    return ir::Parameter{kind, dtype, 2, 1, true, true};
+  };
+  using Kind = ir::Parameter::Kind;
+  const auto body = [&] {
+    const In a(0);
+    const In b(1);
+    const InOut y(2);
+    for (auto [m, n] : tiles(y.size(0), 128, y.size(1), 128).scheduled({.warps = 8, .persistent = true})) {
+      Tile acc = zeros({128, 128});
+      for (Scalar k : range(0, a.size(1), depth).pipelined(stages)) {
+        acc = dot(a.load({m, k}, {128, depth}), b.load({k, n}, {depth, 128}), acc);
+      }
+      y.store({m, n}, y.load({m, n}, {128, 128}) + acc);
+    }
+  };
+  return generate(
+      trace({matrix(Kind::in, bf16), matrix(Kind::in, bf16), matrix(Kind::in_out, f32)}, i32, body),
+      cuda_target(generation));
+}
+
+std::string kernel_text(const Program& program) {
+  return program.source.substr(program.source.find("__global__"));
+}
+
+TEST(CudaCode, UsesHoppersUnitsOnlyOnHopper) {
+  const Program hopper = product_program(90, 64, 4);
+  EXPECT_EQ(hopper.threads, 3 * 128);
+  EXPECT_THAT(kernel_text(hopper),
+              testing::AllOf(HasSubstr("tma_load"), HasSubstr("wgmma"), HasSubstr("await_products<1>"),
+                             HasSubstr("tma_add"), HasSubstr("take_registers")));
+  const Program ampere = product_program(80, 64, 4);
+  EXPECT_THAT(kernel_text(ampere),
+              testing::AllOf(HasSubstr("copy_async<16>"), HasSubstr("read_matrices"), HasSubstr("mma_bf16"),
+                             Not(HasSubstr("wgmma")), Not(HasSubstr("tma_"))));
+  EXPECT_THAT(hopper.source, Not(HasSubstr("#include")));
+}
+
+TEST(CudaCode, DropsStagesToFitAndRefusesWhatCannot) {
+  const int limit = cuda_target(90).shared_memory;
+  EXPECT_THAT(product_program(90, 64, 16).shared_bytes,
+              testing::AllOf(testing::Le(limit), testing::Gt(limit - 32768)));
+  EXPECT_THAT(message_of<ResourceError>([] { product_program(90, 512, 2); }),
+              HasSubstr("bytes of shared memory, and sm_90a has 232448"));
+}
+
+}  // namespace
+}  // namespace weft::test
