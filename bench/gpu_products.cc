@@ -40,7 +40,8 @@ void check_product(benchmark::State& state, const Tensor& a, const Tensor& b, co
     for (size_t k = 0; k < left.size(); ++k) expected += double{left[k]} * right[k];
     const double error = got.select(0, row).select(0, column).to_floats()[0] - expected;
     // bf16 keeps 8 bits, and f32 sums drift a little with their length.
-    if (!(std::abs(error) <= std::abs(expected) / 256 + 1e-5 * static_cast<double>(left.size()))) state.SkipWithError("wrong result");
+    if (!(std::abs(error) <= std::abs(expected) / 256 + 1e-5 * static_cast<double>(left.size())))
+      state.SkipWithError("wrong result");
   }
 }
 
@@ -60,7 +61,8 @@ enum class Form : uint8_t { forward, dinput, dweight };
 void grouped(benchmark::State& state, const MoeShape& shape, Form form) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
-  const Tensor ids = ops::route(random_tensor({shape.tokens, shape.experts}, f32, *device), {shape.top_k}).ids;
+  const Tensor ids =
+      ops::route(random_tensor({shape.tokens, shape.experts}, f32, *device), {shape.top_k}).ids;
   const ops::RowGroups routed = ops::plan_dispatch(ids, shape.experts).groups;
   const Tensor x = random_tensor({shape.rows(), shape.hidden}, bf16, *device);
   const Tensor w = random_tensor({shape.experts, 2 * shape.inner, shape.hidden}, bf16, *device);
@@ -89,11 +91,14 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   const auto weight = [&](const Shape& sizes) { return random_tensor(sizes, bf16, *device, 0.02F); };
-  const auto gradient = [&](const Tensor& of) { return ops::Destination{Tensor::empty(of.shape(), f32, *device)}; };
+  const auto gradient = [&](const Tensor& of) {
+    return ops::Destination{Tensor::empty(of.shape(), f32, *device)};
+  };
   const Tensor x = random_tensor({shape.tokens, shape.hidden}, bf16, *device);
   const Tensor dout = random_tensor(x.shape(), bf16, *device);
   const Tensor router = weight({shape.experts, shape.hidden});
-  const ops::ExpertWeights weights{weight({shape.experts, 2 * shape.inner, shape.hidden}), weight({shape.experts, shape.hidden, shape.inner})};
+  const ops::ExpertWeights weights{weight({shape.experts, 2 * shape.inner, shape.hidden}),
+                                   weight({shape.experts, shape.hidden, shape.inner})};
   const ops::Destination drouter = gradient(router);
   const ops::Destination dgate_up = gradient(weights.gate_up);
   const ops::Destination ddown = gradient(weights.down);
@@ -112,7 +117,8 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
     const ops::FusedExpertsResult result = ops::fused_experts(x, weights, plan, routing.weights);
     kept = device->memory_use().allocated - before - result.out.bytes();
 
-    const auto [dx, dweights] = ops::fused_experts_backward(dout, x, weights, plan, routing.weights, result.preactivations, dgate_up, ddown);
+    const auto [dx, dweights] = ops::fused_experts_backward(dout, x, weights, plan, routing.weights,
+                                                            result.preactivations, dgate_up, ddown);
     const Tensor dlogits = ops::route_backward(dweights, logits, routing.ids, options);
     ops::matmul_into(dlogits.transposed(), x, drouter);
     ops::matmul_into(dlogits, router, {dx, true});
@@ -130,12 +136,16 @@ void attention(benchmark::State& state) {
   std::vector<int64_t> boundaries;
   for (int64_t i = 0; i <= state.range(0); ++i) boundaries.push_back(i * length);
   const ops::PackedLayout layout(boundaries, *device);
-  const auto heads = [&](int64_t count) { return random_tensor({layout.tokens(), count, state.range(4)}, bf16, *device); };
+  const auto heads = [&](int64_t count) {
+    return random_tensor({layout.tokens(), count, state.range(4)}, bf16, *device);
+  };
   const ops::Qkv in{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
   const ops::Qkv gradients{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
   const Tensor dout = heads(state.range(1));
   const float scale = 1 / std::sqrt(static_cast<float>(state.range(4)));
-  const auto both = [&] { ops::attention_backward(dout, in, ops::attention(in, layout, scale), layout, scale, gradients); };
+  const auto both = [&] {
+    ops::attention_backward(dout, in, ops::attention(in, layout, scale), layout, scale, gradients);
+  };
   report_flops(state, 7.0 * static_cast<double>(dout.elements() * length), time_on_gpu(state, *device, both));
   print_profile(both);
 }
@@ -149,8 +159,10 @@ const bool registered = [] {
   layers.push_back({"granite-1b-skewed", 16384, 1024, 512, 32, 8, true});
   layers.push_back({"granite-1b-16411-tokens", 16411, 1024, 512, 32, 8});
   for (const MoeShape& shape : shapes) {
-    for (const auto& [name, form] : {std::pair("forward", Form::forward), {"dinput", Form::dinput}, {"dweight", Form::dweight}}) {
-      benchmark::RegisterBenchmark(("gpu_grouped/" + shape.name + "/" + name).c_str(), grouped, shape, form)->Apply(timed_once);
+    for (const auto& [name, form] :
+         {std::pair("forward", Form::forward), {"dinput", Form::dinput}, {"dweight", Form::dweight}}) {
+      benchmark::RegisterBenchmark(("gpu_grouped/" + shape.name + "/" + name).c_str(), grouped, shape, form)
+          ->Apply(timed_once);
     }
   }
   for (const MoeShape& shape : layers) {
@@ -159,8 +171,17 @@ const bool registered = [] {
   return true;
 }();
 
-BENCHMARK(gemm)->Name("gpu_gemm")->Args({4096, 4096, 4096})->Args({8192, 8192, 8192})->Args({16384, 2048, 1024})->Apply(timed_once);
-BENCHMARK(attention)->Name("gpu_attention")->Args({8, 16, 8, 2048, 64})->Args({4, 32, 4, 4096, 128})->Apply(timed_once);
+BENCHMARK(gemm)
+    ->Name("gpu_gemm")
+    ->Args({4096, 4096, 4096})
+    ->Args({8192, 8192, 8192})
+    ->Args({16384, 2048, 1024})
+    ->Apply(timed_once);
+BENCHMARK(attention)
+    ->Name("gpu_attention")
+    ->Args({8, 16, 8, 2048, 64})
+    ->Args({4, 32, 4, 4096, 128})
+    ->Apply(timed_once);
 
 }  // namespace
 }  // namespace weft::bench

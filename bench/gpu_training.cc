@@ -14,14 +14,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 train::Batch random_batch(const train::ModelSource& source, std::mt19937& random) {
   std::uniform_int_distribution<int32_t> token(0, static_cast<int32_t>(source.config.vocabulary) - 1);
   train::Batch batch;
   for (int64_t row = 0; row < source.recipe.batch; ++row) {
     batch.ids.push_back(token(random));
-    for (int64_t t = 0; t < source.recipe.seq; ++t) batch.labels.push_back(batch.ids.emplace_back(token(random)));
+    for (int64_t t = 0; t < source.recipe.seq; ++t)
+      batch.labels.push_back(batch.ids.emplace_back(token(random)));
     batch.ids.pop_back();
     batch.documents.push_back(batch.tokens());
     batch.rows.push_back(batch.tokens());
@@ -67,6 +70,7 @@ void launch_cost(benchmark::State& state) {
   if (!device) return;
   const Tensor x = Tensor::zeros({1024}, f32, *device);
   launch(add_one, x);
+  device->synchronize();
   const auto start = Clock::now();
   for (int i = 0; i < kLaunches; ++i) launch(add_one, x);
   device->synchronize();

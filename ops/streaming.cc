@@ -35,26 +35,15 @@ RowTile whole_row_tile(Device device, int64_t width, int64_t per_thread) {
 
 int64_t share_count(Device device, int64_t tiles, int warps) {
   // Enough blocks to keep the memory busy, and few enough that all are resident at once.
-  constexpr int64_t kWarpsPerProcessor = 12;
+  constexpr int64_t kWarpsPerProcessor = 8;
   constexpr int64_t kCpuShares = 64;
   return std::min(
       tiles, device.is_cuda() ? ceil_div(kWarpsPerProcessor, warps) * device.info().processors : kCpuShares);
 }
 
-void Share::for_each(const std::function<void(const Scalar&)>& body) const {
+void Share::for_each(bool load_ahead, const std::function<void(const Scalar&)>& body) const {
   const Scalar turns = (ceil_div(size, extent) + (count - 1 - index)) / count;
-  for (const Scalar turn : range(turns)) body((turn * count + index) * extent);
-}
-
-void Share::for_each(const std::function<Tiles(const Scalar&)>& load, bool ahead,
-                     const std::function<void(const Scalar&, const Tiles&)>& body) const {
-  if (!ahead) return for_each([&](const Scalar& origin) { body(origin, load(origin)); });
-  Tiles next = load(index * extent);
-  for_each([&](const Scalar& origin) {
-    const Tiles current = next;
-    std::ranges::copy(load(origin + count * extent), next.begin());
-    body(origin, current);
-  });
+  for (const Scalar turn : range(turns).pipelined(load_ahead ? 4 : 0)) body((turn * count + index) * extent);
 }
 
 void deposit(const InOut& out, const Indices& origin, const Tile& tile, bool accumulate) {

@@ -39,13 +39,9 @@ struct Share {
   dsl::Scalar size;
   int64_t extent;
 
-  /// Calls `body` with each tile's origin.
-  void for_each(const std::function<void(const dsl::Scalar&)>& body) const;
-
-  /// Also gives `body` what `load` gives for that origin. With `ahead`, that is loaded one turn early, so
-  /// that a GPU's memory stays busy during `body`; the last load is then past `size`.
-  void for_each(const std::function<dsl::Tiles(const dsl::Scalar&)>& load, bool ahead,
-                const std::function<void(const dsl::Scalar&, const dsl::Tiles&)>& body) const;
+  /// Calls `body` with each tile's origin. With `load_ahead` the loop is pipelined, so that a GPU's memory
+  /// stays busy during `body`.
+  void for_each(bool load_ahead, const std::function<void(const dsl::Scalar&)>& body) const;
 };
 
 /// In a kernel: stores or adds a tile, as a Destination asks.

@@ -11,7 +11,11 @@ AttentionConfig hopper_config(AttentionPass pass, int64_t d) {
   const dsl::Schedule schedule{.warps = 8, .persistent = true};
   const int64_t step =
       pass == AttentionPass::forward || (pass == AttentionPass::query_gradient && d <= 64) ? 128 : 64;
-  return {.own = 128, .step = step, .d = d, .stages = 4, .schedule = schedule};
+  return {.own = 128,
+          .step = step,
+          .d = d,
+          .stages = pass == AttentionPass::forward && d > 64 ? 2 : 4,
+          .schedule = schedule};
 }
 
 AttentionConfig ampere_config(AttentionPass pass, int64_t d) {

@@ -18,8 +18,8 @@ void sum_rows_kernel(const In& partials, const InOut& out, bool accumulate, cons
   for (const std::array<Scalar, 2> origin : tiles(out.size(0), 1, out.size(1), tile.columns)) {
     const Share rows{origin[0], out.size(0), partials.size(0), tile.rows};
     Tile total = zeros(tile.shape());
-    rows.for_each([&](const Scalar& row) { return Tiles{partials.load({row, origin[1]}, tile.shape())}; },
-                  load_ahead, [&](const Scalar& /*row*/, const Tiles& terms) { total += terms[0]; });
+    rows.for_each(load_ahead,
+                  [&](const Scalar& row) { total += partials.load({row, origin[1]}, tile.shape()); });
     deposit(out, {origin[0], origin[1]}, sum(total, 0), accumulate);
   }
 }

@@ -12,25 +12,32 @@ int64_t fit(int64_t size, int64_t least, int64_t most) {
   return std::clamp(next_power_of_two(size), least, most);
 }
 
+/// A group's matrix that stays in the L2 cache anyway needs no tall band to share it.
+int64_t hopper_band(const GemmProblem& problem) {
+  constexpr int64_t kCachedElements = int64_t{8} << 20;
+  const bool grouped = problem.kind != GemmKind::dense && problem.kind != GemmKind::outer_product;
+  return grouped && problem.n * problem.k <= kCachedElements ? 4 : 16;
+}
+
 GemmConfig hopper_config(const GemmProblem& problem) {
   if (problem.kind == GemmKind::swiglu_backward) {
     // Without TMA, which needs rows of whole vectors, the epilogue's addresses take many more registers.
     if (problem.n % 8 != 0 || problem.k % 8 != 0)
       return {.m = 128, .n = 32, .k = 64, .slice = 16, .schedule = {.warps = 8}};
     return {.m = 128,
-            .n = fit(problem.n, 64, 128),
+            .n = fit(problem.n, 64, 256),
             .k = 64,
-            .band = 16,
+            .band = hopper_band(problem),
             .slice = 32,
-            .slice_rows = 64,
-            .schedule = {.warps = 4, .ping_pong = true}};
+            .schedule = {.warps = 8, .persistent = true}};
   }
-  const int64_t n = fit(problem.n, 64, 256);
+  // A short sum is bound by its epilogue, which a narrow tile leaves more room to overlap.
+  const int64_t n = fit(problem.n, 64, problem.kind == GemmKind::dense && problem.k <= 128 ? 128 : 256);
   return {.m = 128,
           .n = n,
           .k = 64,
           .stages = n == 256 ? 4 : 6,
-          .band = 16,
+          .band = hopper_band(problem),
           .schedule = {.warps = 8, .persistent = true}};
 }
 
@@ -44,8 +51,13 @@ GemmConfig ampere_config(const GemmProblem& problem) {
 }
 
 /// True f32 has no tensor cores.
-GemmConfig fma_config() {
-  return {.m = 64, .n = 64, .k = 16, .stages = 3, .slice = 32, .schedule = {.warps = 4}};
+GemmConfig fma_config(const GemmProblem& problem) {
+  return {.m = 64,
+          .n = problem.kind == GemmKind::swiglu_backward ? 32 : 64,
+          .k = 16,
+          .stages = 3,
+          .slice = 32,
+          .schedule = {.warps = 4}};
 }
 
 GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
@@ -66,7 +78,7 @@ GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
 
 GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem) {
   if (device.kind != DeviceKind::cuda) return host_config(device, problem);
-  if (!is_half(problem.dtype)) return fma_config();
+  if (!is_half(problem.dtype)) return fma_config(problem);
   return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
 }
 

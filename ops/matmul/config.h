@@ -16,9 +16,8 @@ struct GemmConfig {
   int stages = 4;
   /// Row tiles that run side by side: see dsl::banded.
   int64_t band = 8;
-  /// The columns, and the rows, that a heavy epilogue takes at a time.
+  /// Columns that a heavy epilogue takes at a time.
   int64_t slice = 64;
-  int64_t slice_rows = 256;
   dsl::Schedule schedule;
 
   bool operator==(const GemmConfig&) const = default;

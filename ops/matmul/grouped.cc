@@ -22,10 +22,12 @@ void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, const G
   }
 }
 
-void grouped_outer(In a, std::optional<In> sources, In b, In offsets, InOut out, bool accumulate,
+void grouped_outer(In a, std::optional<In> sources, In b, In by_length, InOut out, bool accumulate,
                    const GemmConfig& c) {
-  for (auto [group, m, n] : stack_tiles(out, c)) {
-    const Segment rows{offsets.at({group}), offsets.at({group + 1})};
+  // With the longest sums first, the short ones even out the load at the end.
+  for (auto [place, m, n] : stack_tiles(out, c)) {
+    const Scalar group = by_length.at({place, 0});
+    const Segment rows{by_length.at({place, 1}), by_length.at({place, 2})};
     const GroupRows left(a, sources, rows);
     const In right = b.slice(rows);
     Tile acc = zeros({c.m, c.n});
@@ -71,7 +73,7 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
 
   const GemmConfig c = gemm_config(a.device().info(), {GemmKind::outer_product, a.dtype(), a.size(1),
                                                        b.size(1), groups.rows() / groups.count()});
-  launch(grouped_outer, a, sources, b, groups.offsets(), out.tensor, out.accumulate, c);
+  launch(grouped_outer, a, sources, b, groups.by_length(), out.tensor, out.accumulate, c);
 }
 
 }  // namespace weft::ops

@@ -12,15 +12,34 @@ namespace {
 
 using namespace dsl;
 
+constexpr int64_t kGroups = 128;
+
+/// Those of kGroups groups from `first`. Past the last group they are not positive.
+Tile lengths(const In& offsets, const Scalar& first) {
+  return offsets.load({first + 1}, {kGroups}) - offsets.load({first}, {kGroups});
+}
+
+void list_by_length(In offsets, Out list) {
+  const Scalar groups = offsets.size(0) - 1;
+  for (Scalar group : grid(groups).warps(1)) {
+    const Scalar begin = offsets.at({group});
+    const Scalar end = offsets.at({group + 1});
+    Scalar place = 0;
+    for (Scalar g : range(0, groups, kGroups)) {
+      const Tile others = lengths(offsets, g);
+      place += sum(where(g + iota(kGroups) < group, others >= end - begin, others > end - begin));
+    }
+    list[place].store({0}, where(iota(4) == 0, group, where(iota(4) == 1, begin, end)));
+  }
+}
+
 void list_row_tiles(In offsets, Scalar height, Out list) {
-  constexpr int64_t kGroups = 128;
   constexpr int64_t kTiles = 32;
   const Scalar groups = offsets.size(0) - 1;
   for (Scalar group : grid(groups).warps(1)) {
     Scalar before = 0;
     for (Scalar g : range(0, group, kGroups)) {
-      const Tile sizes = offsets.load({g + 1}, {kGroups}) - offsets.load({g}, {kGroups});
-      before += sum(where(g + iota(kGroups) < group, ceil_div(sizes, height), 0));
+      before += sum(where(g + iota(kGroups) < group, ceil_div(lengths(offsets, g), height), 0));
     }
     const Scalar begin = offsets.at({group});
     const Scalar end = offsets.at({group + 1});
@@ -38,7 +57,7 @@ void list_row_tiles(In offsets, Scalar height, Out list) {
 }  // namespace
 
 RowGroups::RowGroups(Tensor offsets, int64_t rows)
-    : offsets_(std::move(offsets)), rows_(rows), tile_lists_(std::make_shared<std::map<int64_t, Tensor>>()) {
+    : offsets_(std::move(offsets)), rows_(rows), lists_(std::make_shared<Lists>()) {
   Check check("RowGroups");
   check.tensor("offsets", offsets_, {Check::kAny}, i32);
   if (count() < 1)
@@ -47,7 +66,7 @@ RowGroups::RowGroups(Tensor offsets, int64_t rows)
 }
 
 const Tensor& RowGroups::tile_list(int64_t height) const {
-  Tensor& known = (*tile_lists_)[height];
+  Tensor& known = lists_->tiles[height];
   if (!known.defined()) {
     // Each group ends in at most one tile that is not full.
     const Tensor list =
@@ -56,6 +75,15 @@ const Tensor& RowGroups::tile_list(int64_t height) const {
     known = list;
   }
   return known;
+}
+
+const Tensor& RowGroups::by_length() const {
+  if (!lists_->by_length.defined()) {
+    const Tensor list = Tensor::empty({count(), 3}, i32, offsets_.device());
+    launch(list_by_length, offsets_, list);
+    lists_->by_length = list;
+  }
+  return lists_->by_length;
 }
 
 }  // namespace weft::ops

@@ -24,10 +24,17 @@ class RowGroups {
   /// `group_tiles` in tiling.h.
   [[nodiscard]] const Tensor& tile_list(int64_t height) const;
 
+  /// i32 [groups, 3]: each group's number, begin and end, the longest first. Made on the device at first use.
+  [[nodiscard]] const Tensor& by_length() const;
+
  private:
+  struct Lists {
+    std::map<int64_t, Tensor> tiles;
+    Tensor by_length;
+  };
   Tensor offsets_;
   int64_t rows_ = 0;
-  std::shared_ptr<std::map<int64_t, Tensor>> tile_lists_;
+  std::shared_ptr<Lists> lists_;
 };
 
 }  // namespace weft::ops

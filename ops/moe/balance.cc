@@ -21,12 +21,13 @@ void tally_kernel(const In& logits, const In& ids, const In& boundaries, const O
     const In row_logits = logits.slice(tokens);
     Tile mass = zeros(tile.shape());
     Tile load = zeros(tile.shape());
-    Share{share, shares, row_logits.size(0), tile.rows}.for_each([&](const Scalar& token) {
-      mass += where(row_logits.inside({token, 0}, tile.shape()),
-                    router_probabilities(row_logits, token, tile), 0);
-      for (const Scalar slot : range(ids.size(1)))
-        load += is_chosen(ids.slice(tokens), token, slot, tile).to(f32);
-    });
+    Share{share, shares, row_logits.size(0), tile.rows}.for_each(
+        /*load_ahead=*/false, [&](const Scalar& token) {
+          mass += where(row_logits.inside({token, 0}, tile.shape()),
+                        router_probabilities(row_logits, token, tile), 0);
+          for (const Scalar slot : range(ids.size(1)))
+            load += is_chosen(ids.slice(tokens), token, slot, tile).to(f32);
+        });
     masses[row].store({share, 0}, sum(mass, 0));
     loads[row].store({share, 0}, sum(load, 0));
   }

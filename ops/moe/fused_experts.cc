@@ -42,7 +42,6 @@ void experts_up(In x, In tokens, In gate_up, In list, Out h, Out activations, co
 /// tile's part of the routing weights' gradient.
 void experts_down_backward(In dout, In tokens, In choices, In routing, In down, In h, In list, Out dh,
                            Out weighted, Out drouting_parts, const GemmConfig& c) {
-  const int64_t height = std::min(c.slice_rows, c.m);
   const int64_t width = std::min(c.slice, c.n);
   for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), c.n, c)) {
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
@@ -52,26 +51,22 @@ void experts_down_backward(In dout, In tokens, In choices, In routing, In down, 
     for (Scalar k : range(0, dout.size(1), c.k).pipelined(c.stages)) {
       acc = dot(dout.load({at, k}, {c.m, c.k}), down[expert].load({k, n}, {c.k, c.n}), acc);
     }
-    for (int64_t i = 0; i < c.m; i += height) {
-      const Tile row_weight = weight.slice(0, i, height);
-      Tile dweight = zeros({height, 1});
-      for (int64_t j = 0; j < c.n; j += width) {
-        const Indices origin{m + i, n + j};
-        const Tile gate = h.slice(rows).select(1, 0).load(origin, {height, width});
-        const Tile up = h.slice(rows).select(1, 1).load(origin, {height, width});
-        const Tile part = acc.slice(0, i, height).slice(1, j, width);
-        const Tile activation = swiglu(gate, up);
-        dweight += sum(part * activation, 1);
-        const auto [dgate, dup] = swiglu_gradient(gate, up, row_weight * part);
-        // Rounding all three before the first store halves the registers that wait.
-        const std::array results{(row_weight * activation).to(h.dtype()), dgate.to(h.dtype()),
-                                 dup.to(h.dtype())};
-        weighted.slice(rows).store(origin, results[0]);
-        dh.slice(rows).select(1, 0).store(origin, results[1]);
-        dh.slice(rows).select(1, 1).store(origin, results[2]);
-      }
-      drouting_parts[n / c.n].store_at({choice.slice(0, i, height)}, dweight.reshape({height}));
+    Tile dweight = zeros({c.m, 1});
+    for (int64_t j = 0; j < c.n; j += width) {
+      const Indices origin{m, n + j};
+      const Tile gate = h.slice(rows).select(1, 0).load(origin, {c.m, width});
+      const Tile up = h.slice(rows).select(1, 1).load(origin, {c.m, width});
+      const Tile part = acc.slice(1, j, width);
+      const Tile activation = swiglu(gate, up);
+      dweight += sum(part * activation, 1);
+      const auto [dgate, dup] = swiglu_gradient(gate, up, weight * part);
+      // Rounding all three before the first store halves the registers that wait.
+      const std::array results{(weight * activation).to(h.dtype()), dgate.to(h.dtype()), dup.to(h.dtype())};
+      weighted.slice(rows).store(origin, results[0]);
+      dh.slice(rows).select(1, 0).store(origin, results[1]);
+      dh.slice(rows).select(1, 1).store(origin, results[2]);
     }
+    drouting_parts[n / c.n].store_at({choice}, dweight.reshape({c.m}));
   }
 }
 

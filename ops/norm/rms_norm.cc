@@ -1,7 +1,6 @@
 #include "weft/ops/norm/rms_norm.h"
 
 #include <optional>
-#include <tuple>
 
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
@@ -32,25 +31,22 @@ void rms_norm_kernel(const In& x, const std::optional<In>& residual, const In& w
 
 void rms_norm_backward_kernel(const In& dout, const In& x, const In& weight,
                               const std::optional<In>& dresidual, const Out& dx, const Out& dweight_shares,
-                              const Scalar& epsilon, const RowTile& tile, bool load_ahead) {
+                              const Scalar& epsilon, const RowTile& tile) {
   const Scalar shares = dweight_shares.size(0);
-  const auto load = [&](const Scalar& row) -> Tiles {
-    return {x.load({row, 0}, tile.shape()), dout.load({row, 0}, tile.shape()),
-            dresidual ? dresidual->load({row, 0}, tile.shape()) : Tile(0.0F)};
-  };
   for (const Scalar share : grid(shares).warps(tile.warps)) {
     const Tile gain = weight.load({0}, {tile.columns});
     Tile dweight = zeros(tile.shape());
-    Share{share, shares, x.size(0), tile.rows}.for_each(
-        load, load_ahead, [&](const Scalar& row, const Tiles& in) {
-          const auto& [value, dy, incoming] = std::tie(in[0], in[1], in[2]);
-          const Tile dnormed = dy * gain;
-          const Tile inverse_rms = rsqrt(row_mean(value * value, x.size(1)) + epsilon);
-          const Tile along = row_mean(dnormed * value, x.size(1)) * inverse_rms;
-          const Tile normed = value * inverse_rms;
-          dx.store({row, 0}, incoming + (dnormed - normed * along) * inverse_rms);
-          dweight += dy * normed;
-        });
+    Share{share, shares, x.size(0), tile.rows}.for_each(/*load_ahead=*/true, [&](const Scalar& row) {
+      const Tile value = x.load({row, 0}, tile.shape());
+      const Tile dy = dout.load({row, 0}, tile.shape());
+      const Tile incoming = dresidual ? dresidual->load({row, 0}, tile.shape()) : Tile(0.0F);
+      const Tile dnormed = dy * gain;
+      const Tile inverse_rms = rsqrt(row_mean(value * value, x.size(1)) + epsilon);
+      const Tile along = row_mean(dnormed * value, x.size(1)) * inverse_rms;
+      const Tile normed = value * inverse_rms;
+      dx.store({row, 0}, incoming + (dnormed - normed * along) * inverse_rms);
+      dweight += dy * normed;
+    });
     dweight_shares.store({share, 0}, sum(dweight, 0));
   }
 }
@@ -87,9 +83,7 @@ Tensor rms_norm_backward(const Tensor& dout, const Tensor& sum, const Tensor& we
   Tensor dx = Tensor::empty(sum.shape(), sum.dtype(), device);
   const Tensor shares =
       Tensor::empty({share_count(device, ceil_div(sum.size(0), tile.rows), tile.warps), width}, f32, device);
-  // Larger blocks, and f32, have no registers to spare for it.
-  const bool load_ahead = device.is_cuda() && is_half(sum.dtype()) && tile.warps == 4;
-  launch(rms_norm_backward_kernel, dout, sum, weight, dsum, dx, shares, epsilon, tile, load_ahead);
+  launch(rms_norm_backward_kernel, dout, sum, weight, dsum, dx, shares, epsilon, tile);
   sum_leading(shares, dweight);
   return dx;
 }

@@ -75,22 +75,18 @@ void norm_rope_kernel(const In& x, const In& weight, const In& table, const In& 
 
 void norm_rope_backward_kernel(const In& dout, const In& x, const In& weight, const In& table,
                                const In& positions, const Out& dx, const Out& dweight_shares,
-                               const Scalar& epsilon, const Shape& tile, bool load_ahead) {
+                               const Scalar& epsilon, const Shape& tile) {
   const Scalar shares = dweight_shares.size(0);
   for (const std::array<Scalar, 2> instance : grid(shares, dweight_shares.size(1))) {
     const Share tokens{instance[0], shares, x.size(0), tile[0]};
     const Scalar head = instance[1] * tile[1];
     const Pair gain = load_gain(weight, tile);
     Pair dweight{zeros(tile), zeros(tile)};
-    const auto load = [&](const Scalar& token) -> Tiles {
-      const Pair value = load_halves(x, {token, head, 0}, tile);
-      const Pair dturned = load_halves(dout, {token, head, 0}, tile);
-      return {value.first, value.second, dturned.first, dturned.second, positions.load({token}, {tile[0]})};
-    };
-    tokens.for_each(load, load_ahead, [&](const Scalar& token, const Tiles& in) {
+    tokens.for_each(/*load_ahead=*/true, [&](const Scalar& token) {
       const Indices origin{token, head, 0};
-      const Pair value{in[0], in[1]};
-      const Pair dy = turned({in[2], in[3]}, table, in[4], /*back=*/true);
+      const Pair value = load_halves(x, origin, tile);
+      const Pair dy =
+          turned(load_halves(dout, origin, tile), table, positions.load({token}, {tile[0]}), /*back=*/true);
       const Tile inverse_rms = rsqrt(head_mean(value, value, x) + epsilon);
       const Pair normed = times(value, inverse_rms);
       const Pair dnormed = times(dy, gain);
@@ -176,8 +172,7 @@ void norm_rope_backward(const Tensor& dout, const Tensor& x, const Tensor& weigh
   const int64_t shares = std::max<int64_t>(instances / std::max<int64_t>(groups, 1), 1);
   const Tensor partials = Tensor::empty({shares, groups, head_size}, f32, x.device());
   launch(norm_rope_backward_kernel, halves(dout), halves(x), halves(weight), rotation.table,
-         rotation.positions, halves(dx), halves(partials), epsilon, tile,
-         /*load_ahead=*/x.device().is_cuda() && is_half(x.dtype()));
+         rotation.positions, halves(dx), halves(partials), epsilon, tile);
   sum_leading(partials.reshape({shares * groups, head_size}), dweight);
 }
 
