@@ -8,6 +8,7 @@ weft_warnings(weft_tests)
 target_compile_options(weft_tests PRIVATE -O1)
 set_source_files_properties(support/files.cc PROPERTIES
   COMPILE_DEFINITIONS WEFT_SOURCE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_include_directories(weft_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
 target_link_libraries(weft_tests PRIVATE GTest::gmock_main absl::strings absl::str_format Threads::Threads)
 foreach(library IN ITEMS train optim nn ops jit dsl)
   if(TARGET weft::${library})

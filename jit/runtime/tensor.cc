@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "weft/dsl/error.h"
@@ -13,6 +14,8 @@
 namespace weft {
 namespace {
 
+constexpr int64_t kMaxElements = int64_t{1} << 56;
+
 Shape row_major_strides(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * std::max<int64_t>(shape[d], 1);
@@ -20,7 +23,6 @@ Shape row_major_strides(const Shape& shape) {
 }
 
 void check_shape(const Shape& shape) {
-  constexpr int64_t kMaxElements = int64_t{1} << 56;
   if (shape.size() > Tensor::kMaxRank) {
     throw ShapeError(absl::StrCat("shape ", to_string(shape), " has over ", Tensor::kMaxRank, " dimensions"));
   }
@@ -31,6 +33,36 @@ void check_shape(const Shape& shape) {
       throw ShapeError(absl::StrCat("shape ", to_string(shape), " is too large"));
     count *= std::max<int64_t>(size, 1);
   }
+}
+
+/// Holds another library's strides to what Weft's own views guarantee, and launches rely on: only a
+/// stride of 0 repeats an element.
+Shape adopted_strides(const Shape& shape, Shape strides) {
+  const auto refuse = [&, given = strides](const char* reason) {
+    return ShapeError(
+        absl::StrCat("wrap: shape ", to_string(shape), " has strides ", to_string(given), ": ", reason));
+  };
+  if (!strides.empty() && strides.size() != shape.size()) throw refuse("each dimension needs one");
+  if (strides.empty() || element_count(shape) == 0) return row_major_strides(shape);
+
+  std::vector<std::pair<int64_t, int64_t>> steps;
+  for (size_t d = shape.size(); d-- > 0;) {
+    if (shape[d] == 1) {
+      // Libraries put any number here, and it would spoil the alignment that kernels are compiled for.
+      strides[d] = d + 1 == shape.size() ? 1 : shape[d + 1] * strides[d + 1];
+      continue;
+    }
+    if (strides[d] < 0) throw refuse("none may be negative");
+    if (strides[d] > kMaxElements / shape[d]) throw refuse("they are too large");
+    if (strides[d] > 0) steps.emplace_back(strides[d], shape[d]);
+  }
+  std::ranges::sort(steps);
+  int64_t reach = 1;
+  for (const auto& [stride, size] : steps) {
+    if (stride < reach) throw refuse("the dimensions run into each other");
+    reach += (size - 1) * stride;
+  }
+  return strides;
 }
 
 /// The bytes that a tensor reaches from its first, leaving out dimensions whose stride is `pitch` or more.
@@ -71,6 +103,25 @@ Tensor Tensor::zeros(Shape shape, DType dtype, Device device) {
   return tensor;
 }
 
+Tensor Tensor::wrap(void* data, Shape shape, Shape strides, DType dtype, Device device,
+                    const std::shared_ptr<void>& owner) {
+  check_shape(shape);
+  if (data == nullptr && element_count(shape) > 0) {
+    throw ValueError(absl::StrCat("wrap: the address is null, for shape ", to_string(shape)));
+  }
+  if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) {
+    throw ValueError(absl::StrCat("wrap: the address needs to be a multiple of ", size_of(dtype), ", for ",
+                                  to_string(dtype)));
+  }
+  Tensor tensor;
+  tensor.runtime_ = &device.runtime();
+  tensor.dtype_ = dtype;
+  tensor.strides_ = adopted_strides(shape, std::move(strides));
+  tensor.shape_ = std::move(shape);
+  tensor.data_ = {owner, data};
+  return tensor;
+}
+
 Device Tensor::device() const {
   if (!defined()) throw ValueError("an absent tensor was used");
   return Device(*runtime_);
@@ -95,10 +146,12 @@ bool Tensor::is_contiguous() const {
 }
 
 bool Tensor::overlaps(const Tensor& other) const {
-  const bool same_block = !data_.owner_before(other.data_) && !other.data_.owner_before(data_);
-  if (!same_block || elements() == 0 || other.elements() == 0) return false;
-  const int64_t distance = static_cast<std::byte*>(other.data()) - static_cast<std::byte*>(data());
-  if (distance >= span() * size_of(dtype_) || -distance >= other.span() * size_of(other.dtype_)) return false;
+  if (!defined() || !other.defined()) return false;
+  // Addresses decide, since one memory may be wrapped twice. GPUs share the host's address space.
+  const int64_t distance = reinterpret_cast<intptr_t>(other.data()) - reinterpret_cast<intptr_t>(data());
+  const Tensor& lower = distance >= 0 ? *this : other;
+  if (std::abs(distance) >= lower.span() * size_of(lower.dtype_)) return false;
+  if (elements() == 0 || other.elements() == 0) return false;
   // Slices of an inner dimension interleave: they are apart if they are so within each period.
   return std::ranges::none_of(strides_, [&](int64_t stride) {
     const int64_t pitch = stride * size_of(dtype_);

@@ -28,6 +28,10 @@ class Tensor {
   /// Upload row-major values, converted to `dtype`.
   static Tensor from_floats(std::span<const float> values, Shape shape, DType dtype, Device device);
   static Tensor from_integers(std::span<const int64_t> values, Shape shape, DType dtype, Device device);
+  /// Views memory of `device` that something else allocated, with no copy. `strides` count elements; none
+  /// means row-major. `owner` is dropped with the last view. The memory must outlast all work on it.
+  static Tensor wrap(void* data, Shape shape, Shape strides, DType dtype, Device device,
+                     const std::shared_ptr<void>& owner = {});
 
   [[nodiscard]] bool defined() const { return runtime_ != nullptr; }
   [[nodiscard]] Device device() const;

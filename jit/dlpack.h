@@ -1,0 +1,18 @@
+// Shares tensors with other libraries through DLPack, with no copy.
+#pragma once
+
+#include "weft/jit/runtime/tensor.h"
+
+struct DLManagedTensor;
+
+namespace weft {
+
+/// Takes over `managed`, and calls its deleter when the last view is gone. After an error it is still the
+/// caller's. On a GPU, the other library's work on it must have finished.
+Tensor from_dlpack(DLManagedTensor* managed);
+
+/// Keeps the tensor's memory until the result's deleter is called. Waits for the current stream, so the
+/// elements are ready on any other.
+[[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
+
+}  // namespace weft
