@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(weft VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WEFT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -22,6 +24,14 @@ if(WEFT_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
+if(WEFT_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+
 if(WEFT_BUILD_BENCHMARKS)
   add_subdirectory(bench)
+endif()
+
+if(WEFT_INSTALL)
+  include(cmake/install.cmake)
 endif()

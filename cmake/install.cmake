@@ -1,0 +1,63 @@
+# The rules for `cmake --install`, find_package(weft) and CPack.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# What is installed is promised for good, so each header is named. tests/package/run checks that they
+# include only each other and the standard library.
+function(weft_install_headers folder)
+  list(TRANSFORM ARGN REPLACE ".+" "${folder}/\\0.h" OUTPUT_VARIABLE headers)
+  install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft/${folder})
+endfunction()
+
+weft_install_headers(dsl control dtype error kernel math random reduce schedule shape tile view)
+weft_install_headers(jit compare dlpack launch)
+weft_install_headers(jit/runtime call device profile stream tensor)
+weft_install_headers(ops check destination)
+weft_install_headers(ops/attention attention packed_layout)
+weft_install_headers(ops/elementwise arithmetic copy fill sum)
+weft_install_headers(ops/embedding embedding)
+weft_install_headers(ops/loss cross_entropy)
+weft_install_headers(ops/matmul grouped matmul row_groups)
+weft_install_headers(ops/moe balance dispatch dispatch_plan fused_experts route swiglu)
+weft_install_headers(ops/norm rms_norm)
+weft_install_headers(ops/optimizer adamw gradient_norm)
+weft_install_headers(ops/rope rope)
+weft_install_headers(nn functions module parameter)
+weft_install_headers(nn/autograd check_gradients differentiable tape variable)
+weft_install_headers(nn/io files json safetensors)
+weft_install_headers(nn/models config decoder pretrained)
+weft_install_headers(optim adamw clip schedule)
+weft_install_headers(train evaluate generate model_source trainer)
+weft_install_headers(train/data batch corpus packing reader tokenizer)
+
+foreach(name IN ITEMS dsl jit ops nn optim train)
+  # A static library hands on even its private dependencies, but these have nothing to link.
+  get_target_property(links weft_${name} INTERFACE_LINK_LIBRARIES)
+  list(FILTER links EXCLUDE REGEX "nlohmann_json|CLI11")
+  set_target_properties(weft_${name} PROPERTIES EXPORT_NAME ${name} INTERFACE_LINK_LIBRARIES "${links}")
+  install(TARGETS weft_${name} EXPORT weft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endforeach()
+
+# LLVM may lie outside the loader's path.
+set_target_properties(weft PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS weft)
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
+write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT weft NAMESPACE weft:: FILE weft-targets.cmake DESTINATION ${package_folder})
+install(FILES cmake/weft-config.cmake ${PROJECT_BINARY_DIR}/weft-config-version.cmake DESTINATION ${package_folder})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The Weft project")
+  set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Tile language, JIT compiler and Mixture-of-Experts training in C++")
+  set(CPACK_PACKAGE_DESCRIPTION "The weft program, and the headers and static libraries for find_package(weft).")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  # What a program that uses the static libraries links too.
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libxxhash-dev, llvm-19-dev")
+  include(CPack)
+endif()

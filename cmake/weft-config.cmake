@@ -1,0 +1,7 @@
+# Defines weft::dsl, weft::jit, weft::ops, weft::nn, weft::optim and weft::train. Each brings those before it.
+
+include(CMakeFindDependencyMacro)
+find_dependency(absl)
+find_dependency(Threads)
+
+include(${CMAKE_CURRENT_LIST_DIR}/weft-targets.cmake)

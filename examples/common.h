@@ -1,0 +1,31 @@
+// What all examples share.
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "weft/jit/compare.h"
+#include "weft/jit/launch.h"
+
+/// The first GPU, or else the CPU.
+inline weft::Device best_device() {
+  return weft::cuda_device_count() > 0 ? weft::Device::cuda() : weft::Device::cpu();
+}
+
+inline weft::Tensor tensor_of(const std::vector<float>& values, const weft::Shape& shape,
+                              weft::DType dtype = weft::f32) {
+  return weft::Tensor::from_floats(values, shape, dtype, best_device());
+}
+
+/// Normal values, the same in every run.
+inline weft::Tensor randn(const weft::Shape& shape, weft::DType dtype = weft::f32, float deviation = 1) {
+  static std::minstd_rand random;
+  std::normal_distribution<float> normal(0, deviation);
+  std::vector<float> values(weft::element_count(shape));
+  for (float& value : values) value = normal(random);
+  return tensor_of(values, shape, dtype);
+}
+
+inline weft::Tensor empty_like(const weft::Tensor& x) {
+  return weft::Tensor::empty(x.shape(), x.dtype(), x.device());
+}
