@@ -47,8 +47,9 @@ class Generator {
     for (const auto& [name, definition] : block_.functions) out.line(definition);
     {
       const auto function =
-          out.block("extern \"C\" __global__ __launch_bounds__(", threads_, moves_registers() ? ", 1" : "",
-                    ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
+          out.block("extern \"C\" __global__ ", moves_registers() ? "__launch_bounds__(" : "BOUNDS(",
+                    threads_, moves_registers() ? ", 1" : "", ") void ", entry, "(\n    ",
+                    absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
       if (pipeline_.producer) {
         set_up_barriers(out);

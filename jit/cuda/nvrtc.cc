@@ -59,6 +59,14 @@ std::string run_nvrtc(const Program& program, const std::vector<const char*>& op
   return log + '\0' + read_output(handle, "CUBIN");
 }
 
+Cubin load_or_compile(const Program& program, const std::vector<const char*>& options) {
+  const std::string key =
+      absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
+  const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options); });
+  const size_t end = both.find('\0');
+  return {both.substr(end + 1), both.substr(0, end)};
+}
+
 /// The number that stands just before `words` in the log, or 0.
 int number_before(const std::string& log, const char* words) {
   const size_t end = log.find(words);
@@ -80,13 +88,14 @@ Cubin compile_program(const Program& program, const Target& target) {
   const std::string name = absl::StrCat(program.entry, "-", target.architecture, "-", stamp);
   dump(name + ".cu", program.source);
   const std::string architecture = "--gpu-architecture=" + target.architecture;
-  const std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v",
-                                         "--disable-warnings"};
-  const std::string key =
-      absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
-  const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options); });
-  const size_t end = both.find('\0');
-  Cubin cubin{both.substr(end + 1), both.substr(0, end)};
+  std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v",
+                                   "--disable-warnings"};
+  Cubin cubin = load_or_compile(program, options);
+  if (cubin.spilled_bytes() > 0) {
+    // Left to itself, the assembler will spill a little to fit one more block on a multiprocessor.
+    options.push_back("-DALL_REGISTERS");
+    cubin = load_or_compile(program, options);
+  }
   dump(name + ".cubin", cubin.image);
   dump(name + ".log", cubin.log);
   return cubin;

@@ -6,6 +6,11 @@ namespace {
 constexpr const char* kValues = R"cuda(
 #define DEVICE static __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#ifdef ALL_REGISTERS
+#define BOUNDS(threads) __launch_bounds__(threads, 1)
+#else
+#define BOUNDS(threads) __launch_bounds__(threads)
+#endif
 using u8 = unsigned char;
 using i8 = signed char;
 using u16 = unsigned short;
