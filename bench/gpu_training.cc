@@ -1,7 +1,6 @@
 // A whole training step of moe-1.3b, and the cost of a launch.
 #include <algorithm>
 #include <chrono>
-#include <random>
 #include <vector>
 
 #include "weft/bench/gpu_timing.h"
@@ -18,20 +17,6 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-train::Batch random_batch(const train::ModelSource& source, std::mt19937& random) {
-  std::uniform_int_distribution<int32_t> token(0, static_cast<int32_t>(source.config.vocabulary) - 1);
-  train::Batch batch;
-  for (int64_t row = 0; row < source.recipe.batch; ++row) {
-    batch.ids.push_back(token(random));
-    for (int64_t t = 0; t < source.recipe.seq; ++t)
-      batch.labels.push_back(batch.ids.emplace_back(token(random)));
-    batch.ids.pop_back();
-    batch.documents.push_back(batch.tokens());
-    batch.rows.push_back(batch.tokens());
-  }
-  return batch;
-}
-
 /// As for the peers: nine steps on random tokens by the wall clock, and the median of the last six.
 void training_step(benchmark::State& state) {
   const auto device = gpu_or_skip(state);
@@ -41,10 +26,12 @@ void training_step(benchmark::State& state) {
   const train::ModelSource source = train::ModelSource::open("moe-1.3b");
   nn::Decoder model = source.load({*device, bf16});
   train::Trainer trainer(model, {});
-  std::mt19937 random(0);
+  const auto random_batch = [&](int seed) {
+    return train::random_batch(source.recipe.batch, source.recipe.seq, source.config.vocabulary, seed);
+  };
   std::vector<double> seconds;
   for (int step = 0; step < 9; ++step) {
-    const train::Batch batch = random_batch(source, random);
+    const train::Batch batch = random_batch(step);
     device->synchronize();
     const auto start = Clock::now();
     const train::PendingStep pending = trainer.step(batch, 1e-4);
@@ -57,7 +44,7 @@ void training_step(benchmark::State& state) {
   state.counters["reserved_GiB"] = static_cast<double>(device->memory_use().peak_reserved) / (1 << 30);
   std::sort(seconds.begin() + 3, seconds.end());
   for ([[maybe_unused]] auto once : state) state.SetIterationTime((seconds[5] + seconds[6]) / 2);
-  print_profile([&] { static_cast<void>(trainer.step(random_batch(source, random), 1e-4).wait()); });
+  print_profile([&] { static_cast<void>(trainer.step(random_batch(0), 1e-4).wait()); });
 }
 
 void add_one(dsl::InOut x) {

@@ -10,6 +10,8 @@
 
 namespace weft::dsl {
 
+using weft::to_string;
+
 /// Emits the operations of one call of the language, and reports that call's mistakes.
 class Builder {
  public:

@@ -17,10 +17,8 @@ class Printer {
   explicit Printer(const Kernel& kernel) : kernel_(&kernel), numbers_(kernel.types.size(), -1) {}
 
   std::string print() {
-    const dsl::Schedule& schedule = kernel_->schedule;
-    text_ = absl::StrCat("kernel ", kernel_->name, " index=", to_string(kernel_->index_type),
-                         " warps=", schedule.warps, schedule.persistent ? " persistent" : "",
-                         schedule.ping_pong ? " ping_pong" : "", "\n");
+    text_ = absl::StrCat("kernel ", kernel_->name, " index=", to_string(kernel_->index_type), " ",
+                         to_string(kernel_->schedule), "\n");
     for (size_t i = 0; i < kernel_->parameters.size(); ++i) print(i, kernel_->parameters[i]);
     print(kernel_->body, "  ");
     return text_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace weft::dsl {
 
 /// How a GPU runs a kernel's parallel loop. It never changes the result beyond rounding, and the
@@ -16,5 +18,11 @@ struct Schedule {
 
   bool operator==(const Schedule&) const = default;
 };
+
+/// As in "warps=8 persistent".
+inline std::string to_string(const Schedule& schedule) {
+  return "warps=" + std::to_string(schedule.warps) + (schedule.persistent ? " persistent" : "") +
+         (schedule.ping_pong ? " ping_pong" : "");
+}
 
 }  // namespace weft::dsl

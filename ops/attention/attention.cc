@@ -2,11 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
+#include "weft/jit/tune/tuner.h"
 #include "weft/ops/attention/config.h"
 #include "weft/ops/check.h"
 
@@ -148,8 +151,21 @@ void check_inputs(Check& check, const Qkv& in, const PackedLayout& layout, float
   }
 }
 
-AttentionConfig config_for(AttentionPass pass, const Tensor& q) {
-  return attention_config(q.device().info(), pass, q.dtype(), q.size(2));
+/// Runs one of the three kernels with its best configuration.
+void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, const tune::Tensors& outputs,
+              const std::function<void(const AttentionConfig&, const tune::Tensors&)>& operate) {
+  constexpr std::array kNames{"attention", "attention_dq", "attention_dkv"};
+  const auto number = static_cast<size_t>(pass);
+  // The passes have two, three and four products, each over half of a document's square.
+  const double operations =
+      static_cast<double>(number + 2) * static_cast<double>(in.q.elements() * layout.longest());
+  tune::run({kNames.at(number),
+             {in.q.size(1), in.k.size(1), in.q.size(2)},
+             {layout.tokens(), layout.longest()},
+             {in.q, in.k, in.v},
+             outputs,
+             operations},
+            attention_configs(in.q.device().info(), pass, in.q.dtype(), in.q.size(2)), operate);
 }
 
 }  // namespace
@@ -157,11 +173,14 @@ AttentionConfig config_for(AttentionPass pass, const Tensor& q) {
 AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale) {
   Check check("attention");
   check_inputs(check, in, layout, scale);
-  const auto& [q, k, v] = in;
+  const Tensor& q = in.q;
   AttentionResult result{Tensor::empty(q.shape(), q.dtype(), q.device()),
                          Tensor::empty({q.size(1), q.size(0)}, f32, q.device())};
-  const AttentionConfig c = config_for(AttentionPass::forward, q);
-  launch(attend, q, k, v, layout.tile_list(c.own, Heaviest::last), scale, result.out, result.log_sum, c);
+  run_pass(AttentionPass::forward, in, layout, {result.out, result.log_sum},
+           [&](const AttentionConfig& c, const tune::Tensors& to) {
+             launch(attend, in.q, in.k, in.v, layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1],
+                    c);
+           });
   return result;
 }
 
@@ -178,12 +197,16 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   check.tensor("dv", gradients.v, v.shape(), q.dtype());
 
   const Tensor delta = Tensor::empty(result.log_sum.shape(), f32, q.device());
-  AttentionConfig c = config_for(AttentionPass::query_gradient, q);
-  launch(attend_backward_queries, q, k, v, result.out, dout, result.log_sum,
-         layout.tile_list(c.own, Heaviest::last), scale, gradients.q, delta, c);
-  c = config_for(AttentionPass::key_value_gradient, q);
-  launch(attend_backward_keys, q, k, v, dout, result.log_sum, delta, layout.tile_list(c.own, Heaviest::first),
-         scale, gradients.k, gradients.v, c);
+  run_pass(AttentionPass::query_gradient, in, layout, {gradients.q, delta},
+           [&](const AttentionConfig& c, const tune::Tensors& to) {
+             launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum,
+                    layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1], c);
+           });
+  run_pass(AttentionPass::key_value_gradient, in, layout, {gradients.k, gradients.v},
+           [&](const AttentionConfig& c, const tune::Tensors& to) {
+             launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta,
+                    layout.tile_list(c.own, Heaviest::first), scale, to[0], to[1], c);
+           });
 }
 
 }  // namespace weft::ops

@@ -1,5 +1,7 @@
 #include "weft/ops/attention/config.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 
 #include "weft/dsl/shape.h"
@@ -32,14 +34,35 @@ AttentionConfig small_config(int64_t d) {
 
 AttentionConfig host_config(int64_t d) { return {.own = 32, .step = 32, .d = d}; }
 
-}  // namespace
-
-AttentionConfig attention_config(const DeviceInfo& device, AttentionPass pass, DType dtype,
-                                 int64_t head_size) {
+AttentionConfig default_config(const DeviceInfo& device, AttentionPass pass, DType dtype, int64_t head_size) {
   const int64_t d = std::max<int64_t>(next_power_of_two(head_size), 16);
   if (device.kind != DeviceKind::cuda) return host_config(d);
   if (!is_half(dtype) || d > 128) return small_config(d);
   return device.cuda_generation == 90 ? hopper_config(pass, d) : ampere_config(pass, d);
+}
+
+}  // namespace
+
+std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass, DType dtype,
+                                               int64_t head_size) {
+  const AttentionConfig first = default_config(device, pass, dtype, head_size);
+  std::vector<AttentionConfig> configs{first};
+  const bool gpu = device.kind == DeviceKind::cuda;
+  if (gpu && first.own < 64) return configs;
+  for (const int64_t own : {gpu ? 64 : 32, gpu ? 128 : 64}) {
+    for (const int64_t step : {32, 64, 128}) {
+      AttentionConfig c = first;
+      c.own = own;
+      c.step = step;
+      if (gpu) c.schedule.warps = static_cast<int>(own / 16);
+      if (c != first) configs.push_back(c);
+    }
+  }
+  return configs;
+}
+
+std::string to_string(const AttentionConfig& c) {
+  return absl::StrCat(c.own, "x", c.step, "x", c.d, " stages=", c.stages, " ", to_string(c.schedule));
 }
 
 }  // namespace weft::ops

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "weft/dsl/dtype.h"
 #include "weft/dsl/schedule.h"
@@ -22,7 +24,10 @@ struct AttentionConfig {
 
 enum class AttentionPass : uint8_t { forward, query_gradient, key_value_gradient };
 
-AttentionConfig attention_config(const DeviceInfo& device, AttentionPass pass, DType dtype,
-                                 int64_t head_size);
+std::string to_string(const AttentionConfig& c);
+
+/// What the tuner chooses from; the first is the default.
+std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass, DType dtype,
+                                               int64_t head_size);
 
 }  // namespace weft::ops

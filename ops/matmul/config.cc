@@ -1,5 +1,7 @@
 #include "weft/ops/matmul/config.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 
 #include "weft/dsl/shape.h"
@@ -74,12 +76,45 @@ GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
           .slice = 128};
 }
 
-}  // namespace
-
-GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem) {
+GemmConfig default_config(const DeviceInfo& device, const GemmProblem& problem) {
   if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config(problem);
   return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
+}
+
+}  // namespace
+
+std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem& problem) {
+  const GemmConfig first = default_config(device, problem);
+  std::vector<GemmConfig> configs{first};
+  const auto add = [&](int64_t m, int64_t n, int64_t k, int64_t band, const dsl::Schedule& schedule) {
+    const GemmConfig c{
+        m, n, k, schedule.persistent && m * n < 128 * 256 ? 6 : first.stages, band, first.slice, schedule};
+    if (std::ranges::count(configs, c) == 0) configs.push_back(c);
+  };
+  if (device.kind != DeviceKind::cuda) {
+    for (const int64_t m : {64, 128}) {
+      for (const int64_t n : {64, 128, 256}) {
+        for (const int64_t k : {128, 256})
+          add(m, fit(problem.n, 16, n), fit(problem.k, 32, k), first.band, {});
+      }
+    }
+    return configs;
+  }
+  const bool hopper = device.cuda_generation == 90 && is_half(problem.dtype);
+  for (const int64_t band : {2, 4, 8, 16}) add(first.m, first.n, first.k, band, first.schedule);
+  for (const int64_t n : {64, 128}) {
+    add(64, n, first.k, first.band, {.warps = 4, .persistent = true});
+    add(128, n, first.k, first.band, {.warps = 8, .persistent = true});
+    if (hopper) add(128, n, first.k, first.band, {.warps = 4, .persistent = true, .ping_pong = true});
+  }
+  if (hopper) add(256, 128, first.k, first.band, {.warps = 8, .persistent = true});
+  return configs;
+}
+
+std::string to_string(const GemmConfig& c) {
+  return absl::StrCat(c.m, "x", c.n, "x", c.k, " stages=", c.stages, " band=", c.band, " slice=", c.slice,
+                      " ", to_string(c.schedule));
 }
 
 }  // namespace weft::ops

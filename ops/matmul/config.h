@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "weft/dsl/dtype.h"
 #include "weft/dsl/schedule.h"
@@ -40,7 +42,10 @@ struct GemmProblem {
   int64_t k;
 };
 
-/// The default configuration. It depends on a token count only through a few coarse classes.
-GemmConfig gemm_config(const DeviceInfo& device, const GemmProblem& problem);
+/// What the tuner chooses from. The first is the default, which depends on a token count only through a
+/// few coarse classes.
+std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem& problem);
+
+std::string to_string(const GemmConfig& c);
 
 }  // namespace weft::ops

@@ -1,6 +1,7 @@
 #include "weft/ops/matmul/grouped.h"
 
 #include "weft/jit/launch.h"
+#include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
 #include "weft/ops/matmul/tiling.h"
 #include "weft/ops/streaming.h"
@@ -56,10 +57,19 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups,
   check_rows(check, "x", x, groups, sources);
   check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());
 
-  const GemmConfig c = gemm_config(x.device().info(), {GemmKind::grouped, x.dtype(),
-                                                       groups.rows() / groups.count(), w.size(2), w.size(1)});
-  Tensor y = Tensor::empty({groups.rows(), w.size(2)}, x.dtype(), x.device());
-  launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), y, c);
+  const int64_t rows = groups.rows();
+  Tensor y = Tensor::empty({rows, w.size(2)}, x.dtype(), x.device());
+  tune::run({"grouped_matmul",
+             w.shape(),
+             {rows},
+             {x, sources, w},
+             {y},
+             product_operations(rows, w.size(2), w.size(1))},
+            gemm_configs(x.device().info(),
+                         {GemmKind::grouped, x.dtype(), rows / groups.count(), w.size(2), w.size(1)}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), to[0], c);
+            });
   return y;
 }
 
@@ -71,9 +81,18 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
   if (!out.wanted()) return;
   check.floats("out", out.tensor, {groups.count(), a.size(1), b.size(1)});
 
-  const GemmConfig c = gemm_config(a.device().info(), {GemmKind::outer_product, a.dtype(), a.size(1),
-                                                       b.size(1), groups.rows() / groups.count()});
-  launch(grouped_outer, a, sources, b, groups.by_length(), out.tensor, out.accumulate, c);
+  const int64_t rows = groups.rows();
+  tune::run({"grouped_outer_product",
+             out.tensor.shape(),
+             {rows},
+             {a, sources, b},
+             {out.tensor},
+             product_operations(a.size(1), b.size(1), rows)},
+            gemm_configs(a.device().info(),
+                         {GemmKind::outer_product, a.dtype(), a.size(1), b.size(1), rows / groups.count()}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(grouped_outer, a, sources, b, groups.by_length(), to[0], out.accumulate, c);
+            });
 }
 
 }  // namespace weft::ops

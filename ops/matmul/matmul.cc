@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/jit/launch.h"
+#include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/matmul/tiling.h"
@@ -32,6 +33,17 @@ int64_t split_count(const DeviceInfo& device, int64_t tiles, int64_t steps) {
                            std::min(device.processors / std::max<int64_t>(tiles, 1), steps / kFewestSteps));
 }
 
+void multiply(const Tensor& a, const Tensor& b, const Destination& out, const GemmConfig& c) {
+  const int64_t steps = ceil_div(a.size(1), c.k);
+  const int64_t splits =
+      split_count(a.device().info(), ceil_div(a.size(0), c.m) * ceil_div(b.size(1), c.n), steps);
+  if (splits == 1) return launch(gemm, a, b, out.tensor.unsqueeze(0), steps, out.accumulate, c);
+
+  const Tensor parts = Tensor::empty({splits, a.size(0), b.size(1)}, f32, a.device());
+  launch(gemm, a, b, parts, ceil_div(steps, splits), false, c);
+  sum_leading(parts, out);
+}
+
 Check check_operands(const Tensor& a, const Tensor& b) {
   Check check("matmul");
   check.floats("a", a, {Check::kAny, Check::kAny});
@@ -55,15 +67,16 @@ void matmul_into(const Tensor& a, const Tensor& b, const Destination& out) {
   const int64_t n = b.size(1);
   check.floats("out", out.tensor, {m, n});
 
-  const DeviceInfo& device = a.device().info();
-  const GemmConfig c = gemm_config(device, {GemmKind::dense, a.dtype(), m, n, a.size(1)});
-  const int64_t steps = ceil_div(a.size(1), c.k);
-  const int64_t splits = split_count(device, ceil_div(m, c.m) * ceil_div(n, c.n), steps);
-  if (splits == 1) return launch(gemm, a, b, out.tensor.unsqueeze(0), steps, out.accumulate, c);
-
-  const Tensor parts = Tensor::empty({splits, m, n}, f32, a.device());
-  launch(gemm, a, b, parts, ceil_div(steps, splits), false, c);
-  sum_leading(parts, out);
+  const int64_t k = a.size(1);
+  tune::run(
+      {out.accumulate ? "matmul_add" : "matmul",
+       {n},
+       {m, k},
+       {a, b},
+       {out.tensor},
+       product_operations(m, n, k)},
+      gemm_configs(a.device().info(), {GemmKind::dense, a.dtype(), m, n, k}),
+      [&](const GemmConfig& c, const tune::Tensors& to) { multiply(a, b, {to[0], out.accumulate}, c); });
 }
 
 }  // namespace weft::ops

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "weft/jit/launch.h"
+#include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/sum.h"
@@ -70,6 +71,27 @@ void experts_down_backward(In dout, In tokens, In choices, In routing, In down, 
   }
 }
 
+/// `outputs` are dh, the weighted activations, and the routing weights' gradient.
+void down_backward(const Tensor& dout, const Tensor& down, const DispatchPlan& plan, const Tensor& routing,
+                   const Tensor& h, const tune::Tensors& outputs) {
+  const int64_t rows = h.size(0);
+  const int64_t inner = h.size(2);
+  tune::run({"experts_down_backward",
+             down.shape(),
+             {rows},
+             {dout, down, h},
+             outputs,
+             product_operations(rows, inner, dout.size(1))},
+            gemm_configs(h.device().info(),
+                         {GemmKind::swiglu_backward, h.dtype(), rows / down.size(0), inner, dout.size(1)}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, h.device());
+              launch(experts_down_backward, dout, plan.row_tokens, plan.row_choices, routing, down, h,
+                     plan.groups.tile_list(c.m), to[0], to[1], parts, c);
+              sum_leading(parts, {to[2]});
+            });
+}
+
 struct Sizes {
   int64_t experts;
   int64_t rows;
@@ -95,12 +117,19 @@ FusedExpertsResult fused_experts(const Tensor& x, const ExpertWeights& weights, 
   Check check("fused_experts");
   const auto [experts, rows, hidden, inner] = check_layer(check, x, weights, plan, routing);
 
-  const GemmConfig c =
-      gemm_config(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden});
+  const Tensor gate_up = weights.gate_up.reshape({experts, 2, inner, hidden});
   const Tensor h = Tensor::empty({rows, 2, inner}, x.dtype(), x.device());
   const Tensor activations = Tensor::empty({rows, inner}, x.dtype(), x.device());
-  launch(experts_up, x, plan.row_tokens, weights.gate_up.reshape({experts, 2, inner, hidden}),
-         plan.groups.tile_list(c.m), h, activations, c);
+  tune::run({"experts_up",
+             gate_up.shape(),
+             {rows},
+             {x, gate_up},
+             {h, activations},
+             product_operations(rows, 2 * inner, hidden)},
+            gemm_configs(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1], c);
+            });
   const Tensor y = grouped_matmul(activations, weights.down.transposed(), plan.groups);
   return {combine(y, plan, routing), h.reshape({rows, 2 * inner})};
 }
@@ -117,17 +146,13 @@ FusedExpertsGradients fused_experts_backward(const Tensor& dout, const Tensor& x
   if (ddown.wanted()) check.floats("ddown", ddown.tensor, weights.down.shape());
 
   const Device device = x.device();
-  const GemmConfig c =
-      gemm_config(device.info(), {GemmKind::swiglu_backward, x.dtype(), rows / experts, inner, hidden});
   const Tensor dh = Tensor::empty({rows, 2 * inner}, x.dtype(), device);
   const Tensor drouting = Tensor::empty(routing.shape(), f32, device);
   {
     const Tensor weighted = Tensor::empty({rows, inner}, x.dtype(), device);
-    const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, device);
-    launch(experts_down_backward, dout, plan.row_tokens, plan.row_choices,
-           contiguous(routing).reshape({rows}), weights.down, preactivations.reshape({rows, 2, inner}),
-           plan.groups.tile_list(c.m), dh.reshape({rows, 2, inner}), weighted, parts, c);
-    sum_leading(parts, {drouting.reshape({rows})});
+    down_backward(dout, weights.down, plan, contiguous(routing).reshape({rows}),
+                  preactivations.reshape({rows, 2, inner}),
+                  {dh.reshape({rows, 2, inner}), weighted, drouting.reshape({rows})});
     grouped_outer_product(dout, weighted, plan.groups, ddown, plan.row_tokens);
   }
   if (dgate_up.wanted()) {

@@ -122,10 +122,11 @@ TEST_F(DiskCache, GivesTheCpuTheSameResultColdAndWarm) {
   const Array expected({4}, {0, 1, 4, 9});
   EXPECT_THAT(squares_on_new_runtime(), IsExactly(expected));
   ASSERT_THAT(files_in(folder_), SizeIs(1));
-  const auto written = fs::last_write_time(files_in(folder_)[0]);
+  // Writing the entry again would replace the file, and so part it from this link.
+  fs::create_hard_link(files_in(folder_)[0], temporary_ / "link");
   EXPECT_THAT(squares_on_new_runtime(), IsExactly(expected));
   ASSERT_THAT(files_in(folder_), SizeIs(1));
-  EXPECT_EQ(fs::last_write_time(files_in(folder_)[0]), written);
+  EXPECT_TRUE(fs::equivalent(files_in(folder_)[0], temporary_ / "link"));
 }
 
 TEST_F(DiskCache, GeneratedCodeIsDumpedOnRequest) {

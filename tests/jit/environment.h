@@ -4,6 +4,9 @@
 #include <optional>
 #include <string>
 
+#include "weft/jit/tune/results.h"
+#include "weft/tests/support/files.h"
+
 namespace weft::test {
 
 /// Sets an environment variable, or unsets it for null, and puts back what it was.
@@ -22,6 +25,17 @@ class ScopedVariable {
 
   const char* name_;
   std::optional<std::string> old_;
+};
+
+/// A cache folder of the test's own, and no tuning results during it or after it.
+struct EmptyCache {
+  EmptyCache() { tune::clear_cache(); }
+  EmptyCache(const EmptyCache&) = delete;
+  EmptyCache& operator=(const EmptyCache&) = delete;
+  ~EmptyCache() { tune::clear_cache(); }
+
+  TemporaryFolder folder;
+  ScopedVariable variable{"WEFT_CACHE_DIR", folder.path().c_str()};
 };
 
 }  // namespace weft::test

@@ -5,6 +5,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/io/safetensors.h"
+#include "weft/tests/jit/environment.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 #include "weft/train/cli/commands.h"
@@ -263,6 +264,33 @@ TEST(Progress, ShowsTimeInItsTwoLargestUnits) {
   EXPECT_EQ(train::format_duration(59.4), "59s");
   EXPECT_EQ(train::format_duration(187), "3m07s");
   EXPECT_EQ(train::format_duration(7500), "2h05m");
+}
+
+TEST_F(Program, TunesOnceAndCarriesTheResultsToAnotherCache) {
+  const EmptyCache cache;
+  const Words tune{"tune", "--model", model_, "--device", "cpu", "--seq",
+                   "16",   "--batch", "1",    "--budget", "0",   "--json"};
+  std::istringstream lines(succeed(weft(tune)));
+  size_t kernels = 0;
+  for (std::string line; std::getline(lines, line); ++kernels) {
+    EXPECT_GT(Json::parse(line, "tune")["candidates"].items().at(0)["share_of_peak"].number(), 0) << line;
+  }
+  EXPECT_GE(kernels, 9);
+  EXPECT_THAT(succeed(weft({"cache"})), HasSubstr(std::to_string(kernels) + " tuning results"));
+
+  const std::string file = cache.folder / "exported";
+  succeed(weft({"cache", "export", file}));
+  succeed(weft({"cache", "clear"}));
+  EXPECT_THAT(succeed(weft({"cache", "list"})),
+              HasSubstr(": 0 compiled kernels (0.0 MiB), 0 tuning results"));
+  succeed(weft({"cache", "import", file}));
+  EXPECT_THAT(weft(tune).notes, HasSubstr("All were tuned before"));
+
+  expect_mistake(weft({"cache", "import"}), "needs a FILE");
+  expect_mistake(weft({"cache", "import", data_}), "line 1");
+  expect_mistake(weft({"cache", "purge"}), "list|clear|export|import");
+  const ScopedVariable unwritable("WEFT_CACHE_DIR", (file + "/below-a-file").c_str());
+  expect_mistake(weft({"cache", "import", file}), "cannot write to the cache");
 }
 
 }  // namespace

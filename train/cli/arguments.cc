@@ -182,6 +182,26 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& generate) {
   return &command;
 }
 
+CLI::App* add_tune(CLI::App& app, TuneArguments& tune) {
+  CLI::App& command = *app.add_subcommand("tune", "Find and store the fastest kernels for training a model");
+  command.footer("Example: weft tune --model moe-1.3b --micro-batch 8");
+  add_model(command, tune.model, "Tokens in a row");
+  add_number(command, "--micro-batch,--batch", tune.micro_batch, kSize,
+             "Rows in the model at once (as for train)");
+  add_number(command, "--budget", tune.budget_seconds, kWeight, "Seconds of timing for each kernel");
+  command.add_flag("--json", tune.json, "Print a line of JSON for each kernel, not a table");
+  return &command;
+}
+
+CLI::App* add_cache(CLI::App& app, CacheArguments& cache) {
+  CLI::App& command =
+      *app.add_subcommand("cache", "List, clear, export or import tuning results and compiled code");
+  command.footer("Example: weft cache export h100.tuning");
+  add_choice(command, "action", cache.action, "list|clear|export|import", "What to do");
+  add_word(command, "file", cache.file, "FILE", "To export to (else standard output), or to import");
+  return &command;
+}
+
 }  // namespace
 
 Arguments parse_arguments(std::span<const std::string> words) {
@@ -192,13 +212,17 @@ Arguments parse_arguments(std::span<const std::string> words) {
   TrainArguments train;
   EvalArguments eval;
   GenerateArguments generate;
+  TuneArguments tune;
+  CacheArguments cache;
   const CLI::App* train_command = add_train(app, train);
   const CLI::App* eval_command = add_eval(app, eval);
   const CLI::App* generate_command = add_generate(app, generate);
+  const CLI::App* tune_command = add_tune(app, tune);
+  const CLI::App* cache_command = add_cache(app, cache);
   const CLI::App* devices_command =
       app.add_subcommand("devices", "List the devices and the CUDA libraries that Weft finds");
 
-  const std::string commands = "train, eval, generate or devices (see weft --help)";
+  const std::string commands = "train, eval, generate, tune, cache or devices (see weft --help)";
   const auto is_command = [&](const CLI::App* command) { return command->get_name() == words[0]; };
   if (!words.empty() && !words[0].starts_with('-') &&
       std::as_const(app).get_subcommands(is_command).empty()) {
@@ -216,6 +240,8 @@ Arguments parse_arguments(std::span<const std::string> words) {
   if (train_command->parsed()) return train;
   if (eval_command->parsed()) return eval;
   if (generate_command->parsed()) return generate;
+  if (tune_command->parsed()) return tune;
+  if (cache_command->parsed()) return cache;
   if (devices_command->parsed()) return DevicesArguments{};
   throw ValueError("no command was given: use " + commands);
 }

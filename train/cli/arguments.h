@@ -58,12 +58,26 @@ struct GenerateArguments {
 
 struct DevicesArguments {};
 
+struct TuneArguments {
+  ModelArguments model;
+  std::optional<int64_t> micro_batch;
+  double budget_seconds = 1;
+  bool json = false;
+};
+
+struct CacheArguments {
+  /// list, clear, export or import.
+  std::string action = "list";
+  std::string file;
+};
+
 /// The answer to --help or --version.
 struct Help {
   std::string text;
 };
 
-using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments>;
+using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments,
+                               TuneArguments, CacheArguments>;
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);

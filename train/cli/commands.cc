@@ -9,6 +9,7 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/tune/results.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/evaluate.h"
 #include "weft/train/memory.h"
@@ -37,7 +38,12 @@ int fail(const Console& console, const std::string& message, int status) {
 
 int run_program(std::span<const std::string> words, const Console& console) {
   try {
+    // Another caller's problem is not this run's.
+    tune::cache_problem();
     std::visit([&](const auto& arguments) { run(arguments, console); }, parse_arguments(words));
+    if (const std::string problem = tune::cache_problem(); !problem.empty()) {
+      console.notes << "warning: " << problem << "; WEFT_CACHE_DIR can name another folder\n";
+    }
     return console.results.flush() ? 0 : fail(console, "cannot write to standard output", 1);
   } catch (const UserError& error) {
     return fail(console, absl::StrReplaceAll(error.what(), {{"\n", " "}}), 2);

@@ -23,5 +23,7 @@ void run(const TrainArguments& arguments, const Console& console);
 void run(const EvalArguments& arguments, const Console& console);
 void run(const GenerateArguments& arguments, const Console& console);
 void run(const DevicesArguments& arguments, const Console& console);
+void run(const TuneArguments& arguments, const Console& console);
+void run(const CacheArguments& arguments, const Console& console);
 
 }  // namespace weft::train

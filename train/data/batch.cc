@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <random>
 #include <span>
 
 #include "weft/dsl/error.h"
@@ -11,6 +12,20 @@
 namespace weft::train {
 
 int64_t Batch::targets() const { return std::ssize(labels) - std::ranges::count(labels, kIgnored); }
+
+Batch random_batch(int64_t rows, int64_t seq, int64_t vocabulary, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Batch batch;
+  for (int64_t row = 0; row < rows; ++row) {
+    std::vector<int32_t> ids(seq + 1);
+    for (int32_t& id : ids) id = static_cast<int32_t>(random() % vocabulary);
+    batch.ids.insert(batch.ids.end(), ids.begin(), ids.end() - 1);
+    batch.labels.insert(batch.labels.end(), ids.begin() + 1, ids.end());
+    batch.documents.push_back(batch.tokens());
+    batch.rows.push_back(batch.tokens());
+  }
+  return batch;
+}
 
 MicroBatch::MicroBatch(const Batch& batch, int64_t begin, int64_t end, Device device) {
   if (begin < 0 || begin > end || end > batch.row_count()) {

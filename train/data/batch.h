@@ -23,6 +23,9 @@ struct Batch {
   [[nodiscard]] int64_t targets() const;
 };
 
+/// Full rows of one document each, of uniform ids, for tuning and benchmarks.
+Batch random_batch(int64_t rows, int64_t seq, int64_t vocabulary, uint64_t seed);
+
 /// Some rows of a batch, on a device.
 struct MicroBatch {
   /// Uploads the rows [begin, end).

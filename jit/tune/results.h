@@ -1,0 +1,46 @@
+// The winners that tuning found, and the cache folder that keeps them beside compiled code.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft::tune {
+
+struct Result {
+  std::string device;
+  std::string key;
+  std::string configuration;
+
+  bool operator==(const Result&) const = default;
+};
+
+/// A process reads the folder once, so another's tuning never changes its choices midway.
+std::vector<Result> results();
+std::optional<std::string> find_result(const std::string& device, const std::string& key);
+/// For this process and in the folder.
+void store_result(const Result& result);
+
+/// All results as text. It holds configurations and no code, so it serves later releases too.
+std::string export_results();
+/// Stores what `export_results` gave, all or nothing, and returns how many. A ValueError names `origin` and
+/// the line.
+size_t import_results(std::string_view text, const std::string& origin = "the tuning results");
+
+struct CacheSummary {
+  /// Empty if the environment names none.
+  std::string folder;
+  int64_t compiled_kernels = 0;
+  int64_t bytes = 0;
+};
+CacheSummary cache_summary();
+
+/// Why this process could not write to the folder since the last call, or "".
+std::string cache_problem();
+
+/// Removes all compiled code and results from the folder, and forgets the results. Other files stay.
+void clear_cache();
+
+}  // namespace weft::tune

@@ -1,0 +1,101 @@
+// Picks the fastest of an operator's configurations, and remembers it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "weft/jit/runtime/tensor.h"
+
+namespace weft::tune {
+
+using Tensors = std::vector<Tensor>;
+
+/// One call of an operator. Calls share a winner if they agree in the device, the name, the sizes, the
+/// counts' next powers of two, and their tensors' dtypes and contiguous dimensions.
+struct Problem {
+  std::string name;
+  Shape sizes;
+  /// Sizes that vary from call to call, such as a number of tokens.
+  Shape counts;
+  /// Absent ones are allowed.
+  Tensors inputs;
+  /// All that the operator writes and the caller keeps; at least one.
+  Tensors outputs;
+  /// Floating-point operations, for reports.
+  double operations = 0;
+};
+
+struct Trial {
+  enum class Outcome : uint8_t { timed, does_not_fit, disagrees };
+
+  std::string configuration;
+  Outcome outcome = Outcome::timed;
+  /// The median, if it was timed.
+  double seconds = 0;
+};
+
+struct Report {
+  std::string key;
+  double operations = 0;
+  /// Of the inputs and outputs, once each.
+  double bytes = 0;
+  /// The reference comes first.
+  std::vector<Trial> trials;
+  size_t winner = 0;
+};
+
+enum class Mode : uint8_t {
+  cache_only,  ///< Use a stored winner, else the reference.
+  explore,     ///< Use a stored winner, else find one.
+  off,         ///< Use the reference.
+};
+
+struct Options {
+  Mode mode = Mode::cache_only;
+  /// For timing one problem's candidates, each of which is timed at least once. Compiling is not counted.
+  double budget_seconds = 1;
+  std::function<void(const Report&)> on_report;
+};
+
+/// Sets this thread's options while it lives. Outside any, the mode is $WEFT_TUNE: cache, explore or off.
+class Scope {
+ public:
+  explicit Scope(Options options);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope();
+
+  static const Options& current();
+
+ private:
+  Options options_;
+  const Options* outer_;
+};
+
+/// A list of configurations whose type is forgotten.
+struct Candidates {
+  size_t count = 0;
+  std::function<std::string(size_t)> describe;
+  std::function<void(size_t, const Tensors& outputs)> run;
+};
+
+/// The number of the candidate to use. See `run`.
+size_t choose(const Problem& problem, const Candidates& candidates);
+
+/// Calls `operate(configuration, problem.outputs)` once, with the best of `space`.
+///
+/// The first configuration is the reference. `to_string(configuration)` is what is stored, so it tells them
+/// apart. `operate` may allocate and launch several kernels, and must write only to the outputs that it is
+/// given: trials get copies of them.
+template <class Config, class Operate>
+void run(const Problem& problem, const std::vector<Config>& space, const Operate& operate) {
+  using std::to_string;
+  const Candidates candidates{space.size(), [&](size_t i) { return to_string(space[i]); },
+                              [&](size_t i, const Tensors& outputs) { operate(space[i], outputs); }};
+  operate(space[choose(problem, candidates)], problem.outputs);
+}
+
+}  // namespace weft::tune

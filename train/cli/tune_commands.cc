@@ -1,0 +1,139 @@
+// `weft tune` and `weft cache`.
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <array>
+#include <ostream>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/tune/results.h"
+#include "weft/jit/tune/tuner.h"
+#include "weft/nn/io/json.h"
+#include "weft/ops/peak.h"
+#include "weft/train/cli/commands.h"
+#include "weft/train/cli/setup.h"
+#include "weft/train/memory.h"
+#include "weft/train/run_folder.h"
+
+namespace weft::train {
+namespace {
+
+constexpr std::array kOutcomes{"timed", "does not fit", "disagrees"};
+
+struct Speed {
+  double tflops;
+  double gigabytes;
+  /// Of the nearer limit, arithmetic or memory.
+  double share_of_peak;
+};
+
+Speed speed_of(const tune::Report& report, const tune::Trial& trial, const ops::Peak& peak) {
+  const double operations = report.operations / trial.seconds;
+  const double bytes = report.bytes / trial.seconds;
+  return {operations / 1e12, bytes / 1e9,
+          std::max(operations / peak.operations_per_second, bytes / peak.bytes_per_second)};
+}
+
+void print_table(const tune::Report& report, const ops::Peak& peak, std::ostream& out) {
+  out << report.key << '\n';
+  for (const tune::Trial& trial : report.trials) {
+    out << absl::StrFormat("  %c %-68s", &trial == &report.trials[report.winner] ? '*' : ' ',
+                           trial.configuration);
+    if (trial.outcome == tune::Trial::Outcome::timed) {
+      const Speed speed = speed_of(report, trial, peak);
+      out << absl::StrFormat("%10.1f us %8.3f TFLOP/s %7.1f GB/s %4.0f%% of peak\n", trial.seconds * 1e6,
+                             speed.tflops, speed.gigabytes, speed.share_of_peak * 100);
+    } else {
+      out << kOutcomes.at(static_cast<size_t>(trial.outcome)) << '\n';
+    }
+  }
+  out.flush();
+}
+
+void print_json(const tune::Report& report, const ops::Peak& peak, std::ostream& out) {
+  const auto candidate = [&](std::string* text, const tune::Trial& trial) {
+    absl::StrAppendFormat(text, R"({"configuration": %s, "outcome": "%s")",
+                          nn::Json::quote(trial.configuration),
+                          kOutcomes.at(static_cast<size_t>(trial.outcome)));
+    if (trial.outcome == tune::Trial::Outcome::timed) {
+      const Speed speed = speed_of(report, trial, peak);
+      absl::StrAppendFormat(text, R"(, "seconds": %s, "tflops": %s, "gb_per_s": %s, "share_of_peak": %s)",
+                            json_number(trial.seconds), json_number(speed.tflops),
+                            json_number(speed.gigabytes), json_number(speed.share_of_peak));
+    }
+    *text += "}";
+  };
+  out << absl::StrFormat(R"({"kernel": %s, "winner": %s, "candidates": [%s]})", nn::Json::quote(report.key),
+                         nn::Json::quote(report.trials[report.winner].configuration),
+                         absl::StrJoin(report.trials, ", ", candidate))
+      << '\n'
+      << std::flush;
+}
+
+/// For a command whose whole purpose is to store something, a warning would be too little.
+void require_stored() {
+  if (const std::string problem = tune::cache_problem(); !problem.empty())
+    throw FileError(problem + "; WEFT_CACHE_DIR can name another folder");
+}
+
+}  // namespace
+
+void run(const TuneArguments& arguments, const Console& console) {
+  Setup setup(arguments.model, console);
+  const nn::DecoderConfig& config = setup.source().config;
+  const nn::Placement& placement = setup.placement();
+  require_room("the weights, their gradients and AdamW's state", state_bytes(config, placement.dtype),
+               placement.device);
+  nn::Decoder model = setup.load();
+  const int64_t rows = arguments.micro_batch.value_or(
+      largest_micro_batch(config, placement, setup.source().recipe.batch, setup.seq()));
+  const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
+  console.notes << absl::StrFormat(
+      "Tuning for %d rows of %d tokens on %s, which peaks at %.3g TFLOP/s and %.0f GB/s\n", rows, setup.seq(),
+      placement.device.info().name, peak.operations_per_second / 1e12, peak.bytes_per_second / 1e9);
+
+  int tuned = 0;
+  const tune::Scope scope({tune::Mode::explore, arguments.budget_seconds, [&](const tune::Report& report) {
+                             (arguments.json ? print_json : print_table)(report, peak, console.results);
+                             ++tuned;
+                           }});
+  static_cast<void>(
+      Trainer(model, {})
+          .compute_gradients(random_batch(rows, setup.seq(), config.vocabulary, arguments.model.seed))
+          .wait());
+  require_stored();
+  if (tuned == 0)
+    console.notes
+        << "All were tuned before: `weft cache` lists the results, and `weft cache clear` forgets them\n";
+}
+
+void run(const CacheArguments& arguments, const Console& console) {
+  const auto& [action, file] = arguments;
+  if (action == "export") {
+    if (file.empty()) {
+      console.results << tune::export_results();
+    } else {
+      nn::write_text(file, tune::export_results());
+    }
+  } else if (action == "import") {
+    if (file.empty()) throw ValueError("cache import needs a FILE that `weft cache export` wrote");
+    const size_t count = tune::import_results(nn::read_text(file), file);
+    require_stored();
+    console.notes << "Imported " << count << " tuning results\n";
+  } else if (!file.empty()) {
+    throw ValueError("cache " + action + " takes no file, and got " + file);
+  } else if (action == "clear") {
+    tune::clear_cache();
+  } else {
+    const tune::CacheSummary summary = tune::cache_summary();
+    const std::vector<tune::Result> results = tune::results();
+    console.results << absl::StrFormat("%s: %d compiled kernels (%.1f MiB), %d tuning results\n",
+                                       summary.folder, summary.compiled_kernels,
+                                       static_cast<double>(summary.bytes) / (1 << 20), results.size());
+    for (const auto& [device, key, configuration] : results)
+      console.results << device << ": " << key << ": " << configuration << '\n';
+  }
+}
+
+}  // namespace weft::train
