@@ -91,19 +91,27 @@ TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
 struct Inputs {
   Device device;
   DType dtype;
+  /// What the GPU's forward pass rounded and kept for backward.
+  Tensor& kept;
 
   Tensor operator()(const Shape& shape, uint32_t seed, float deviation = 1) const {
     return ops::cast(randn(shape, Seed{seed}, device, bf16, deviation), dtype);
   }
+
+  /// A gradient is that of the values which forward kept, so the reference takes the GPU's.
+  [[nodiscard]] Tensor keep(const Tensor& own) const {
+    return device.is_cuda() ? kept = own : ops::cast(kept.to(device), dtype);
+  }
 };
 
-/// Runs `outputs` on this GPU in bf16, and in f32 on the CPU, which the operators' own tests hold to host
-/// references.
-void expect_like_cpu(Device gpu, double error,
+/// Runs `outputs` on this GPU in bf16, and in `reference` on the CPU, which the operators' own tests hold to
+/// host references.
+void expect_like_cpu(Device gpu, DType reference, double error,
                      const std::function<std::vector<Tensor>(const Inputs&)>& outputs) {
-  const std::vector<Tensor> expected = outputs({Device::cpu(), f32});
-  const std::vector<Tensor> first = outputs({gpu, bf16});
-  const std::vector<Tensor> second = outputs({gpu, bf16});
+  Tensor kept;
+  const std::vector<Tensor> first = outputs({gpu, bf16, kept});
+  const std::vector<Tensor> second = outputs({gpu, bf16, kept});
+  const std::vector<Tensor> expected = outputs({Device::cpu(), reference, kept});
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_THAT(first[i], IsClose(expected[i], error)) << "output " << i;
     EXPECT_TRUE(first[i].to_bytes() == second[i].to_bytes()) << "output " << i << " changed between runs";
@@ -112,7 +120,8 @@ void expect_like_cpu(Device gpu, double error,
 
 TEST_P(EveryBackend, ExpertsAndAttentionHoldAtSizesThatFillAGpu) {
   if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) GTEST_SKIP() << "only for a GPU";
-  expect_like_cpu(device(), tolerance(bf16, 4096, /*roundings=*/4), [](const Inputs& input) {
+  // The experts round at the same places on every device. Attention's places depend on its tiles.
+  expect_like_cpu(device(), bf16, tolerance(bf16, 4096, /*roundings=*/4), [](const Inputs& input) {
     const ops::ExpertWeights weights{input({12, 512, 256}, 1, 0.06F), input({12, 256, 256}, 2, 0.06F)};
     const Tensor x = input({6007, 256}, 3);
     const Tensor routing = randn({6007, 4}, Seed{4}, input.device);
@@ -122,17 +131,18 @@ TEST_P(EveryBackend, ExpertsAndAttentionHoldAtSizesThatFillAGpu) {
     const Tensor ddown = Tensor::empty(weights.down.shape(), f32, input.device);
     const auto [out, kept] = ops::fused_experts(x, weights, plan, routing);
     const auto [dx, drouting] = ops::fused_experts_backward(input(x.shape(), 6), x, weights, plan, routing,
-                                                            kept, {dgate_up}, {ddown});
+                                                            input.keep(kept), {dgate_up}, {ddown});
     return std::vector{out, dx, drouting, dgate_up, ddown};
   });
   for (const int64_t d : {64, 128}) {
-    expect_like_cpu(device(), tolerance(bf16, 2048, /*roundings=*/4), [&](const Inputs& input) {
+    expect_like_cpu(device(), f32, tolerance(bf16, 2048, /*roundings=*/4), [&](const Inputs& input) {
       const ops::PackedLayout layout({0, 1500, 1501, 2270, 4100}, input.device);
       const auto heads = [&](int64_t count, uint32_t seed) { return input({4100, count, d}, seed); };
       const ops::Qkv in{heads(8, 1), heads(4, 2), heads(4, 3)};
       const ops::Qkv gradients{heads(8, 4), heads(4, 4), heads(4, 4)};
       const ops::AttentionResult result = ops::attention(in, layout, 0.1F);
-      ops::attention_backward(heads(8, 5), in, result, layout, 0.1F, gradients);
+      ops::attention_backward(heads(8, 5), in, {input.keep(result.out), result.log_sum}, layout, 0.1F,
+                              gradients);
       return std::vector{result.out, gradients.q, gradients.k, gradients.v};
     });
   }
