@@ -75,13 +75,15 @@ int64_t byte_limit() {
 void make_room(int64_t written) {
   static std::atomic<int64_t> unchecked = std::numeric_limits<int64_t>::max() / 2;
   int64_t room = byte_limit();
-  if ((unchecked += written) < room / 16) return;
+  unchecked += written;
+  if (unchecked < room / 16) return;
   unchecked = 0;
   std::vector<CacheFile> files = code_files();
   std::ranges::sort(files, std::greater(), &CacheFile::used);
   std::error_code ignored;
   for (const CacheFile& file : files) {
-    if ((room -= file.bytes) < 0) fs::remove(file.path, ignored);
+    room -= file.bytes;
+    if (room < 0) fs::remove(file.path, ignored);
   }
 }
 

@@ -11,9 +11,9 @@ using ir::OpKind;
 using Kind = ir::Access::Kind;
 
 bool is_row_contiguous(const ir::Kernel& kernel, const ir::Op& op) {
-  const int unit = kernel.parameter(op).unit_dimension;
+  const int8_t unit = kernel.parameter(op).unit_dimension;
   if (unit < 0) return false;
-  const ir::Access::Dimension& dimension = op.access.dimensions[unit];
+  const ir::Access::Dimension& dimension = op.access.dimensions[static_cast<uint8_t>(unit)];
   return dimension.kind == Kind::span && dimension.axis == kernel.type(op.accessed()).rank() - 1;
 }
 

@@ -104,7 +104,7 @@ std::optional<Shape> warp_box(const ir::Type& type, const Layout& layout) {
   const bool holds_lanes = std::ranges::all_of(std::span(layout.threads).first(kLaneBits), [&](int bit) {
     return bit < (bit < row_bit ? columns_end : rows_end);
   });
-  const Shape box{1 << (rows_end - row_bit), 1 << columns_end};
+  Shape box{1 << (rows_end - row_bit), 1 << columns_end};
   if (!holds_lanes || row_bytes < 32 || box[0] < 8) return std::nullopt;
   return box;
 }
