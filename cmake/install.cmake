@@ -11,7 +11,7 @@ function(weft_install_headers folder)
 endfunction()
 
 weft_install_headers(dsl control dtype error kernel math random reduce schedule shape tile view)
-weft_install_headers(jit compare dlpack launch)
+weft_install_headers(jit audit compare dlpack launch)
 weft_install_headers(jit/runtime call device profile stream tensor)
 weft_install_headers(jit/tune results tuner)
 weft_install_headers(ops check destination)

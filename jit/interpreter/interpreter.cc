@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/interpreter/access_log.h"
 
 namespace weft::jit {
 namespace {
@@ -48,8 +49,8 @@ int64_t number_of(const Position& position, const Shape& shape) {
 
 class Interpreter {
  public:
-  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments)
-      : kernel_(kernel), arguments_(arguments), values_(kernel.types.size()) {}
+  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments, AccessLog* log)
+      : kernel_(kernel), arguments_(arguments), values_(kernel.types.size()), log_(log) {}
 
   void run(const ir::Region& region) {
     for (const Op& op : region.ops) run(op);
@@ -221,9 +222,11 @@ class Interpreter {
 
   void access(const Op& op) {
     const DType dtype = kernel_.parameter(op).dtype;
+    const Elements& instance = values_[kernel_.parallel_loop().regions[0].parameters[0]];
     Elements& tile = resized(op.accessed());
     for_each_position(shape(op.accessed()), [&](int64_t number, const Position& position) {
       std::byte* element = address(op, position);
+      if (log_ != nullptr) log_->add(op, instance.empty() ? -1 : instance.front(), element);
       if (op.kind == OpKind::load) {
         tile[number] = element == nullptr ? scalar(op.operands[0]) : ir::read_element(element, dtype);
       } else if (element != nullptr) {
@@ -257,12 +260,16 @@ class Interpreter {
   const ir::Kernel& kernel_;
   std::span<const Argument> arguments_;
   std::vector<Elements> values_;
+  AccessLog* log_;
 };
 
 }  // namespace
 
 void interpret(const ir::Kernel& kernel, std::span<const Argument> arguments) {
-  Interpreter(kernel, arguments).run(kernel.body);
+  Audit* audit = Audit::current();
+  AccessLog log(kernel);
+  Interpreter(kernel, arguments, audit == nullptr ? nullptr : &log).run(kernel.body);
+  if (audit != nullptr) log.report_to(*audit);
 }
 
 }  // namespace weft::jit

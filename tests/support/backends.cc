@@ -33,6 +33,12 @@ void EveryBackend::SetUp() {
   runtime_->allocator().poison(true);
 }
 
+void EveryBackend::TearDown() {
+  for (const Audit::Finding& finding : audit_.findings()) {
+    if (finding.kind != Audit::Kind::outside) ADD_FAILURE() << to_string(finding);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, EveryBackend,
                          testing::Values(Backend::interpreter, Backend::cpu, Backend::cuda,
                                          Backend::cuda_portable, Backend::sm_90a, Backend::sm_80),

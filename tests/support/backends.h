@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <ostream>
 
+#include "weft/jit/audit.h"
 #include "weft/jit/runtime/device.h"
 
 namespace weft::test {
@@ -16,14 +17,17 @@ std::ostream& operator<<(std::ostream& stream, Backend backend);
 
 /// `TEST_P(EveryBackend, Name)` runs once on each back end, with new allocations full of NaN. One that
 /// needs a missing GPU is reported as skipped. All files share the suite, so names must differ.
+/// On the interpreter, writes whose order is not defined fail the test.
 class EveryBackend : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override;
+  void TearDown() override;
 
   [[nodiscard]] Device device() const { return Device(*runtime_); }
 
  private:
   jit::Runtime* runtime_ = nullptr;
+  Audit audit_;
 };
 
 }  // namespace weft::test
