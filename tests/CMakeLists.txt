@@ -1,7 +1,12 @@
 find_package(GTest REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-add_executable(weft_tests ${sources})
+set(WEFT_TEST_FILES "." CACHE STRING "Build only the *_test.cc files whose paths match this regular expression")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+set(tests ${sources})
+list(FILTER sources EXCLUDE REGEX "_test\\.cc$")
+list(FILTER tests INCLUDE REGEX "_test\\.cc$")
+list(FILTER tests INCLUDE REGEX "${WEFT_TEST_FILES}")
+add_executable(weft_tests ${sources} ${tests})
 weft_expose_headers(weft_tests)
 weft_warnings(weft_tests)
 # The tests' own code is rarely hot, and GoogleTest's templates are slow to optimize.
@@ -10,7 +15,7 @@ set_source_files_properties(support/files.cc PROPERTIES
   COMPILE_DEFINITIONS WEFT_SOURCE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_include_directories(weft_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
 target_link_libraries(weft_tests PRIVATE GTest::gmock_main absl::strings absl::str_format Threads::Threads)
-foreach(library IN ITEMS train optim nn ops jit dsl)
+foreach(library IN ITEMS train distributed optim nn ops jit dsl)
   if(TARGET weft::${library})
     target_link_libraries(weft_tests PRIVATE weft::${library})
   endif()
