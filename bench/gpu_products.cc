@@ -112,14 +112,14 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
       ops::fill(logits.slice(0, 0, shape.tokens / 2).select(1, 0), 10);
       ops::fill(logits.slice(1, shape.experts * 3 / 4, shape.experts), -100);
     }
-    const ops::Routing routing = ops::route(logits, options);
+    const ops::Routing routing = ops::route_for_training(logits, options);
     const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, shape.experts);
     const ops::FusedExpertsResult result = ops::fused_experts(x, weights, plan, routing.weights);
     kept = device->memory_use().allocated - before - result.out.bytes();
 
     const auto [dx, dweights] = ops::fused_experts_backward(dout, x, weights, plan, routing.weights,
                                                             result.preactivations, dgate_up, ddown);
-    const Tensor dlogits = ops::route_backward(dweights, logits, routing.ids, options);
+    const Tensor dlogits = ops::selected_router_backward(dweights, logits, routing.ids, options.weighting());
     ops::matmul_into(dlogits.transposed(), x, drouter);
     ops::matmul_into(dlogits, router, {dx, true});
   };

@@ -128,7 +128,8 @@ Work norm_rope_backward(Inputs& in) {
 
 Work route(Inputs& in) {
   const Tensor logits = in.normal({kTokens, kExperts});
-  return {logits.bytes() + kTokens * kRoute.top_k * 8, [=] { return ops::route(logits, kRoute).weights; }};
+  return {logits.bytes() + kTokens * kRoute.top_k * 8,
+          [=] { return ops::route_for_training(logits, kRoute).weights; }};
 }
 
 Work balance_and_route_backward(Inputs& in) {
@@ -138,8 +139,9 @@ Work balance_and_route_backward(Inputs& in) {
   const Tensor boundaries = in.steps(kTokens / kContext + 1, kContext);
   const Tensor scale = in.normal({}, f32);
   return {3 * (logits.bytes() + ids.bytes()), [=] {
-            return ops::route_backward(dweights, logits, ids, kRoute,
-                                       {ops::balance_loss(logits, ids, boundaries), scale});
+            return ops::selected_router_backward(
+                dweights, logits, ids, kRoute.weighting(),
+                {boundaries, ops::balance_loss(logits, ids, boundaries).slopes, scale});
           }};
 }
 

@@ -3,7 +3,6 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/attention/attention.h"
 #include "weft/ops/check.h"
-#include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
 #include "weft/ops/matmul/matmul.h"
@@ -101,27 +100,6 @@ Variable attention(const Variable& qkv, const Variable& q_norm, const Variable& 
                             k_norm.gradient().destination());
     qkv.gradient().add(dqkv);
   });
-}
-
-Routed route(const Variable& logits, const ops::RouteOptions& options, const BalanceLoss& balance) {
-  const ops::Routing routing = ops::route(logits.value(), options);
-  ops::BalanceGradient balance_gradient;
-  if (balance.rows.defined()) {
-    balance_gradient = {ops::balance_loss(logits.value(), routing.ids, balance.rows), balance.scale};
-    ops::add_into(balance_gradient.balance.loss_sum, {balance.total, /*accumulate=*/true});
-  }
-  if (!Tape::tracks(logits)) return {routing.ids, Variable(routing.weights)};
-
-  Routed routed{routing.ids, Variable::tracked(routing.weights)};
-  Tape::record([logits, options, balance_gradient, ids = routed.ids, gradient = routed.weights.gradient()] {
-    Tensor dweights = gradient.take();
-    if (!dweights.defined()) {
-      if (!balance_gradient.scale.defined()) return;
-      dweights = Tensor::zeros(ids.shape(), f32, ids.device());
-    }
-    logits.gradient().add(ops::route_backward(dweights, logits.value(), ids, options, balance_gradient));
-  });
-  return routed;
 }
 
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down) {

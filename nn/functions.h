@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "weft/nn/autograd/variable.h"
+#include "weft/nn/routing.h"
 #include "weft/ops/attention/packed_layout.h"
 #include "weft/ops/loss/cross_entropy.h"
-#include "weft/ops/moe/route.h"
 
 namespace weft::nn {
 
@@ -38,21 +38,6 @@ struct AttentionOptions {
 Variable attention(const Variable& qkv, const Variable& q_norm, const Variable& k_norm,
                    const Tensor& rope_table, const ops::PackedLayout& layout,
                    const AttentionOptions& options);
-
-/// Asks routers for their balance loss. All tensors are absent if it is not wanted.
-struct BalanceLoss {
-  Tensor rows;   ///< i32 [B+1]: the boundaries of the batch's rows.
-  Tensor scale;  ///< f32, of one element: the weight of each router's `ops::Balance::loss_sum` in the whole
-                 ///< loss.
-  Tensor total;  ///< f32 []: each router adds that sum here, not scaled.
-};
-
-struct Routed {
-  Tensor ids;
-  Variable weights;
-};
-
-Routed route(const Variable& logits, const ops::RouteOptions& options, const BalanceLoss& balance = {});
 
 /// SwiGLU experts, with `gate_up` [E,2I,H] and `down` [E,H,I].
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down);

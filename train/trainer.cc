@@ -72,19 +72,19 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once) {
 
   // Each loss is a sum over the whole step's count, so micro-batches change no result.
   const Tensor loss_scale = upload_scalar(mean(1, pending.targets_), device);
-  nn::BalanceLoss balance;
+  nn::RouterStatistics statistics;
   if (const double weight = options_.balance_weight.value_or(model_->config().balance_weight); weight != 0) {
     pending.routed_tokens_ = batch.tokens() * model_->config().layers;
-    balance.scale = upload_scalar(mean(weight, pending.routed_tokens_), device);
-    balance.total = pending.totals_.select(0, kBalanceSum);
+    statistics.balance.scale = upload_scalar(mean(weight, pending.routed_tokens_), device);
+    statistics.balance.total = pending.totals_.select(0, kBalanceSum);
   }
 
   for (int64_t row = 0; row < batch.row_count(); row += rows_at_once) {
     const MicroBatch micro(batch, row, std::min(row + rows_at_once, batch.row_count()), device);
-    if (balance.scale.defined()) balance.rows = micro.rows;
+    statistics.rows = micro.rows;
     nn::Tape tape;
     const Tensor loss_sum =
-        nn::cross_entropy(model_->forward(micro.ids, micro.layout, balance), model_->head, micro.labels,
+        nn::cross_entropy(model_->forward(micro.ids, micro.layout, statistics), model_->head, micro.labels,
                           loss_scale, {.label_smoothing = options_.label_smoothing});
     tape.backward();
     ops::add_into(loss_sum, {pending.totals_.select(0, kLossSum), /*accumulate=*/true});

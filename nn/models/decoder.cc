@@ -61,8 +61,8 @@ void MixtureOfExperts::members(const Visitor& visit) {
   visit("down", down);
 }
 
-Variable MixtureOfExperts::forward(const Variable& x, const BalanceLoss& balance) const {
-  return experts(x, route(linear(x, router), options, balance), gate_up, down);
+Variable MixtureOfExperts::forward(const Variable& x, const RouterStatistics& statistics) const {
+  return experts(x, route(linear(x, router), options, statistics), gate_up, down);
 }
 
 Block::Block(const DecoderConfig& config, const Placement& placement)
@@ -107,7 +107,8 @@ void Decoder::initialize(uint64_t seed) {
   if (config_.padding_token) ops::fill(embedding.value().select(0, *config_.padding_token), 0);
 }
 
-Variable Decoder::forward(const Tensor& ids, const ops::PackedLayout& layout, const BalanceLoss& balance) {
+Variable Decoder::forward(const Tensor& ids, const ops::PackedLayout& layout,
+                          const RouterStatistics& statistics) {
   const Tensor& angles = rope_table(layout.longest());
   // Each branch's output joins the residual stream inside the next norm.
   Variable residual;
@@ -121,7 +122,8 @@ Variable Decoder::forward(const Tensor& ids, const ops::PackedLayout& layout, co
   Variable x = nn::embedding(embedding, ids, config_.padding_token);
   for (const Block& block : blocks) {
     x = block.attention.forward(add_and_normalize(x, block.attention_norm), angles, layout);
-    x = block.experts.forward(add_and_normalize(x, block.experts_norm), balance);
+    x = block.experts.forward(add_and_normalize(x, block.experts_norm),
+                              statistics.of_router(&block - blocks.data()));
   }
   return add_and_normalize(x, final_norm);
 }

@@ -32,7 +32,7 @@ struct SelfAttention : Module {
 struct MixtureOfExperts : Module {
   MixtureOfExperts(const DecoderConfig& config, const Placement& placement);
   void members(const Visitor& visit) override;
-  [[nodiscard]] Variable forward(const Variable& x, const BalanceLoss& balance) const;
+  [[nodiscard]] Variable forward(const Variable& x, const RouterStatistics& statistics) const;
 
   ops::RouteOptions options;
   Parameter router;   ///< [E,H]
@@ -61,7 +61,7 @@ class Decoder : public Module {
 
   /// The final hidden states [T,H] of the documents that `layout` marks out in `ids` (i32 [T]).
   [[nodiscard]] Variable forward(const Tensor& ids, const ops::PackedLayout& layout,
-                                 const BalanceLoss& balance = {});
+                                 const RouterStatistics& statistics = {});
 
   [[nodiscard]] const DecoderConfig& config() const { return config_; }
   [[nodiscard]] Device device() const { return embedding.value().device(); }

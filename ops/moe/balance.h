@@ -1,22 +1,41 @@
+// What keeps a router's load even and its logits small. `logits` is float [T,E], and `ids` is i32 [T,k].
+// Row b of the batch is the tokens [boundaries[b], boundaries[b + 1]); `boundaries` is i32 [B+1] and never
+// falls. Rows may be empty, and tokens in no row do not count.
 #pragma once
 
 #include "weft/jit/runtime/tensor.h"
+#include "weft/ops/moe/router_score.h"
 
 namespace weft::ops {
 
 /// One row of a batch has the balance loss E · Σ_e f_e · P_e, where f_e is expert e's share of the
-/// row's choices and P_e its mean probability.
+/// row's choices and P_e its mean probability: its score over the sum of the token's scores.
 struct Balance {
   /// f32 []: the rows' losses, each times its token count. Divide by the whole step's tokens.
   Tensor loss_sum;
   /// f32 [B,E]: E · f_e, the derivative of `loss_sum` by each probability of a token in that row.
   Tensor slopes;
-  Tensor boundaries;
 };
 
-/// For float `logits` [T,E] and i32 `ids` [T,k]. Row b is the tokens [boundaries[b], boundaries[b + 1]);
-/// `boundaries` is i32 [B+1] and never falls. Rows may be empty, and tokens in no row do not count.
-/// `route_backward` gives the gradient.
-Balance balance_loss(const Tensor& logits, const Tensor& ids, const Tensor& boundaries);
+Balance balance_loss(const Tensor& logits, const Tensor& ids, const Tensor& boundaries,
+                     RouterScore score = RouterScore::softmax);
+
+/// f32 []: the sum over tokens of (log Σ_e exp(logit_e))², ST-MoE's router z-loss.
+Tensor router_z_loss(const Tensor& logits, const Tensor& boundaries);
+
+/// The part of these losses in the logits' gradient: see `selected_router_backward`. Each scale is f32, of
+/// one element: the derivative of the whole loss by that sum. Where it is absent, that loss has no part.
+struct RouterLossGradient {
+  Tensor boundaries;
+  Tensor balance_slopes;
+  Tensor balance_scale;
+  Tensor z_scale;
+};
+
+/// Adds to `loads` (i64 [E]) how often each expert was chosen.
+void add_expert_loads(const Tensor& ids, const Tensor& boundaries, const Tensor& loads);
+
+/// bias[e] += rate · sign(mean load - loads[e]), for f32 `bias` [E] and i64 `loads` [E].
+void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate);
 
 }  // namespace weft::ops

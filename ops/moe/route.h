@@ -1,37 +1,52 @@
-// Softmax top-k routing of T tokens among E experts.
+// Top-k routing of T tokens among E experts. Selection has no gradient.
 #pragma once
 
 #include <cstdint>
 
 #include "weft/jit/runtime/tensor.h"
-#include "weft/ops/moe/balance.h"
+#include "weft/ops/moe/router_weights.h"
 
 namespace weft::ops {
 
+/// The experts form `count` equal, consecutive groups. A token chooses within its best `selected` ones.
+struct ExpertGroups {
+  int64_t count = 1;
+  int64_t selected = 1;
+  /// A group counts as the sum of its two best experts, not as its best.
+  bool top_two = false;
+
+  bool operator==(const ExpertGroups&) const = default;
+};
+
 struct RouteOptions {
   int64_t top_k = 1;
-  /// Divides a token's weights by their sum.
+  /// These three are the Weighting's.
   bool renormalize = false;
+  RouterScore score = RouterScore::softmax;
+  float scale = 1;
+  ExpertGroups groups;
+
+  [[nodiscard]] Weighting weighting() const { return {score, renormalize, scale}; }
+  bool operator==(const RouteOptions&) const = default;
 };
 
 struct Routing {
-  Tensor ids;      ///< i32 [T,k], the most probable first. A tie goes to the lower id.
-  Tensor weights;  ///< f32 [T,k]
+  Tensor ids;      ///< i32 [T,k], the best first. A tie goes to the lower id, among groups too.
+  Tensor weights;  ///< [T,k]
 };
 
-/// Routes by float `logits` [T,E]. A row with a NaN, a +inf or only -inf gets ids 0..k-1 and NaN weights.
-Routing route(const Tensor& logits, const RouteOptions& options);
+/// Routes by float `logits` [T,E], and rounds the weights to their dtype. `bias` (f32 [E]) is added to the
+/// scores that choose, and never to a weight. A token's ids are distinct and in range whatever the values.
+/// Under softmax, a row with a NaN, a +inf or only -inf gets ids 0..k-1 and NaN weights.
+Routing route(const Tensor& logits, const RouteOptions& options, const Tensor& bias = {});
 
-/// A balance loss's part in the logits' gradient.
-struct BalanceGradient {
-  Balance balance;
-  /// f32, of one element: the derivative of the whole loss by `balance.loss_sum`. If it is absent,
-  /// the balance loss has no part.
-  Tensor scale;
-};
+/// `route` by sigmoid scores, whatever `options.score` says: DeepSeek-V3's router.
+Routing route_sigmoid_grouped(const Tensor& logits, const Tensor& bias, const RouteOptions& options);
 
-/// The logits' gradient, in their dtype, from the weights' (f32 [T,k]). Selection has no gradient.
-Tensor route_backward(const Tensor& dweights, const Tensor& logits, const Tensor& ids,
-                      const RouteOptions& options, const BalanceGradient& balance = {});
+/// The same ids, with f32 weights that are computed again from the logits.
+Routing into_training(const Routing& routing, const Tensor& logits, const Weighting& weighting);
+
+/// `route` and `into_training` in one pass.
+Routing route_for_training(const Tensor& logits, const RouteOptions& options, const Tensor& bias = {});
 
 }  // namespace weft::ops

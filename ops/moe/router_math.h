@@ -1,27 +1,34 @@
-// What routing and its balance loss share.
+// What the routers' kernels share. A new kind of score needs `router_scores` and `logit_gradient` alone.
 #pragma once
 
+#include "weft/ops/check.h"
+#include "weft/ops/moe/router_score.h"
 #include "weft/ops/streaming.h"
 
 namespace weft::ops {
 
 /// A tile of tokens that covers all experts. There is little data, so it is small and there are many.
-inline RowTile router_tile(const Tensor& logits) {
-  return whole_row_tile(logits.device(), logits.size(1), /*per_thread=*/8);
-}
+RowTile router_tile(Device device, int64_t experts);
 
-/// The softmax of the tokens from `token`. It is 0 past the last expert, and NaN throughout a row that
-/// lies outside `logits` or has a NaN, a +inf or only -inf.
-inline dsl::Tile router_probabilities(const dsl::In& logits, const dsl::Scalar& token, const RowTile& tile) {
-  const dsl::Tile scores = logits.load({token, 0}, tile.shape(), -dsl::kInfinity).to(f32);
-  const dsl::Tile powers = dsl::exp(scores - dsl::max(scores, 1));
-  return powers / dsl::sum(powers, 1);
-}
+/// The logits of the tokens from `token` in f32, and -inf outside `logits`.
+dsl::Tile load_logits(const dsl::In& logits, const dsl::Scalar& token, const RowTile& tile);
 
-/// For those tokens, true at the expert that their choice number `slot` names.
-inline dsl::Tile is_chosen(const dsl::In& ids, const dsl::Scalar& token, const dsl::Scalar& slot,
-                           const RowTile& tile) {
-  return ids.load({token, slot}, {tile.rows, 1}, -1) == dsl::iota(tile.columns);
-}
+/// They are 0 past the last expert. A softmax is NaN throughout a row that has a NaN, a +inf or only -inf.
+dsl::Tile router_scores(const dsl::Tile& logits, RouterScore score);
+
+/// The logits' gradient from that of their `scores`.
+dsl::Tile logit_gradient(const dsl::Tile& scores, const dsl::Tile& dscores, RouterScore score);
+
+/// log Σ exp of each row.
+dsl::Tile log_sum_exp(const dsl::Tile& logits);
+
+/// i32 [rows,1]: the expert that choice number `slot` of the tokens from `token` names, or -1 if none.
+dsl::Tile chosen_expert(const dsl::In& ids, const dsl::Scalar& token, const dsl::Scalar& slot,
+                        const dsl::Scalar& experts, const RowTile& tile);
+
+/// Gives the number of rows that `boundaries` marks out.
+int64_t check_boundaries(Check& check, const Tensor& boundaries);
+
+void check_weight_scale(const Check& check, float scale);
 
 }  // namespace weft::ops

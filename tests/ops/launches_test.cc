@@ -74,9 +74,12 @@ void run_operators(Device device, int64_t tokens) {
                           {values(heads), values(heads), values(heads)});
 
   const Tensor logits = values({tokens, kExperts});
-  const ops::Routing routing = ops::route(logits, {.top_k = 2});
-  const ops::Balance balance = ops::balance_loss(logits, routing.ids, Tensor::empty({3}, i32, device));
-  ops::route_backward(routing.weights, logits, routing.ids, {.top_k = 2}, {balance, one});
+  const ops::Routing routing = ops::route_for_training(logits, {.top_k = 2});
+  const Tensor rows = Tensor::empty({3}, i32, device);
+  const ops::Balance balance = ops::balance_loss(logits, routing.ids, rows);
+  ops::router_z_loss(logits, rows);
+  ops::add_expert_loads(routing.ids, rows, Tensor::empty({kExperts}, i64, device));
+  ops::selected_router_backward(routing.weights, logits, routing.ids, {}, {rows, balance.slopes, one, one});
   const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, kExperts);
   const ops::ExpertWeights experts{values({kExperts, 128, kWidth}), values({kExperts, kWidth, 64})};
   const Tensor kept = ops::fused_experts(x, experts, plan, routing.weights).preactivations;
