@@ -24,7 +24,7 @@ weft_install_headers(ops/moe balance dispatch dispatch_plan fused_experts route 
 weft_install_headers(ops/norm rms_norm)
 weft_install_headers(ops/optimizer adamw gradient_norm)
 weft_install_headers(ops/rope rope)
-weft_install_headers(nn functions module parameter routing)
+weft_install_headers(nn backbone functions module parameter routing)
 weft_install_headers(nn/autograd check_gradients differentiable tape variable)
 weft_install_headers(nn/io files json safetensors)
 weft_install_headers(nn/models config decoder pretrained)

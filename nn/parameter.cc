@@ -1,6 +1,7 @@
 #include "weft/nn/parameter.h"
 
 #include <atomic>
+#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/ops/elementwise/copy.h"
@@ -8,14 +9,12 @@
 namespace weft::nn {
 namespace {
 
-ParameterId new_id() {
-  static std::atomic<uint64_t> last = 0;
-  return ParameterId{++last};
-}
+std::atomic<uint64_t> last_id = 0;
 
 }  // namespace
 
-Parameter::Parameter(const Tensor& value, bool trainable) : Parameter(new_id(), value, trainable) {}
+Parameter::Parameter(const Tensor& value, bool trainable)
+    : Parameter(ParameterId{++last_id}, value, trainable) {}
 
 Parameter::Parameter(ParameterId id, const Tensor& value, bool trainable)
     : Variable(value, trainable && value.defined() ? Gradient(value, f32) : Gradient()), id_(id) {
@@ -26,11 +25,40 @@ Parameter::Parameter(ParameterId id, const Tensor& value, bool trainable)
   }
 }
 
+Parameter Parameter::quantized(const Tensor& value, std::string scheme) {
+  if (scheme.empty()) throw ValueError("Parameter::quantized: the scheme needs a name");
+  Parameter made(value, /*trainable=*/false);
+  made.quantization_ = std::move(scheme);
+  return made;
+}
+
+Parameter Parameter::buffer(const Tensor& value) {
+  Parameter made(value, /*trainable=*/false);
+  made.is_buffer_ = true;
+  return made;
+}
+
 Parameter Parameter::frozen_alias() const {
   // Optimizers update in place, so the alias needs memory of its own.
   const Tensor kept = Tensor::empty(value().shape(), value().dtype(), value().device());
   ops::copy(value(), kept);
-  return {id_, kept, /*trainable=*/false};
+  return leaf(kept, /*trainable=*/false);
+}
+
+Parameter Parameter::with_id(ParameterId id) const {
+  const auto number = static_cast<uint64_t>(id);
+  uint64_t last = last_id;
+  while (last < number && !last_id.compare_exchange_weak(last, number)) continue;
+  Parameter renamed = with_value(value());
+  renamed.id_ = id;
+  return renamed;
+}
+
+Parameter Parameter::leaf(const Tensor& value, bool trainable) const {
+  Parameter made(id_, value, trainable);
+  made.quantization_ = quantization_;
+  made.is_buffer_ = is_buffer_;
+  return made;
 }
 
 }  // namespace weft::nn

@@ -122,6 +122,50 @@ Tensor Tensor::wrap(void* data, Shape shape, Shape strides, DType dtype, Device 
   return tensor;
 }
 
+struct Tensor::Slot {
+  int64_t elements;
+  Tensor memory;
+};
+
+Tensor Tensor::unbacked(Shape shape, DType dtype, Device device) {
+  check_shape(shape);
+  Tensor tensor;
+  tensor.runtime_ = &device.runtime();
+  tensor.dtype_ = dtype;
+  tensor.strides_ = row_major_strides(shape);
+  tensor.shape_ = std::move(shape);
+  tensor.slot_ = std::make_shared<Slot>(Slot{.elements = tensor.elements()});
+  return tensor;
+}
+
+void Tensor::attach(const Tensor& memory) const {
+  if (!slot_) throw ValueError("attach: the tensor was not made by Tensor::unbacked");
+  if (memory.device() != device() || memory.dtype_ != dtype_ || !memory.is_contiguous() || memory.slot_ ||
+      memory.elements() < slot_->elements) {
+    throw ValueError(absl::StrCat("attach: the memory is ", to_string(memory.dtype_), " ",
+                                  to_string(memory.shape_), " on ", memory.device().info().id, ", needs ",
+                                  slot_->elements, " contiguous ", to_string(dtype_),
+                                  " elements of its own on ", device().info().id));
+  }
+  slot_->memory = memory;
+}
+
+void Tensor::detach() const {
+  if (!slot_) throw ValueError("detach: the tensor was not made by Tensor::unbacked");
+  slot_->memory = {};
+}
+
+bool Tensor::has_memory() const { return slot_ ? slot_->memory.defined() : defined(); }
+
+void* Tensor::attached_data() const {
+  if (!has_memory()) {
+    throw ValueError(absl::StrCat("a tensor of shape ", to_string(shape_),
+                                  " has no memory now: a weight needs to be loaded, and a fully sharded one "
+                                  "can be used only inside a unit that names it"));
+  }
+  return static_cast<std::byte*>(slot_->memory.data_.get()) + slot_offset_;
+}
+
 Device Tensor::device() const {
   if (!defined()) throw ValueError("an absent tensor was used");
   return Device(*runtime_);
@@ -211,7 +255,12 @@ Tensor Tensor::slice(int dimension, int64_t begin, int64_t end) const {
   }
   Tensor view = *this;
   view.shape_[d] = end - begin;
-  view.data_ = {data_, static_cast<std::byte*>(data()) + begin * strides_[d] * size_of(dtype_)};
+  const int64_t offset = begin * strides_[d] * size_of(dtype_);
+  if (slot_) {
+    view.slot_offset_ += offset;
+  } else {
+    view.data_ = {data_, static_cast<std::byte*>(data()) + offset};
+  }
   return view;
 }
 

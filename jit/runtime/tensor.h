@@ -32,6 +32,16 @@ class Tensor {
   /// means row-major. `owner` is dropped with the last view. The memory must outlast all work on it.
   static Tensor wrap(void* data, Shape shape, Shape strides, DType dtype, Device device,
                      const std::shared_ptr<void>& owner = {});
+  /// A row-major tensor that has no memory until `attach` gives it some. Views of it can be made at any
+  /// time, and follow it. Using its elements while it has none is a ValueError.
+  static Tensor unbacked(Shape shape, DType dtype, Device device);
+
+  /// Makes the contiguous `memory` that of an unbacked tensor and all its views. It has the same dtype and
+  /// device, and at least the elements that `unbacked` was given.
+  void attach(const Tensor& memory) const;
+  /// Lets go of that memory.
+  void detach() const;
+  [[nodiscard]] bool has_memory() const;
 
   [[nodiscard]] bool defined() const { return runtime_ != nullptr; }
   [[nodiscard]] Device device() const;
@@ -45,7 +55,7 @@ class Tensor {
   [[nodiscard]] size_t bytes() const { return static_cast<size_t>(elements()) * size_of(dtype_); }
   [[nodiscard]] bool is_contiguous() const;
   /// The first element's address on the device.
-  [[nodiscard]] void* data() const { return data_.get(); }
+  [[nodiscard]] void* data() const { return slot_ ? attached_data() : data_.get(); }
   /// Whether the two may have an element in common. Exact for slices of one array.
   [[nodiscard]] bool overlaps(const Tensor& other) const;
 
@@ -70,12 +80,18 @@ class Tensor {
   [[nodiscard]] Tensor to(Device device) const;
 
  private:
+  struct Slot;
+
+  [[nodiscard]] void* attached_data() const;
   [[nodiscard]] size_t checked(int dimension) const;
   /// The elements from the first to the last, gaps included.
   [[nodiscard]] int64_t span() const;
 
   jit::Runtime* runtime_ = nullptr;
   std::shared_ptr<void> data_;
+  /// An unbacked tensor has these two instead of `data_`.
+  std::shared_ptr<Slot> slot_;
+  int64_t slot_offset_ = 0;
   DType dtype_ = f32;
   Shape shape_;
   Shape strides_;

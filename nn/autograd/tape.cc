@@ -11,6 +11,9 @@ thread_local Tape* innermost = nullptr;
 
 }  // namespace
 
+Tape::Pause::Pause() : paused_(std::exchange(innermost, nullptr)) {}
+Tape::Pause::~Pause() { innermost = paused_; }
+
 Tape::Tape() : outer_(std::exchange(innermost, this)) {}
 Tape::~Tape() { innermost = outer_; }
 

@@ -19,6 +19,19 @@ namespace weft::nn {
 /// its value. So `backward` differentiates the sum of all losses that were computed under the tape.
 class Tape {
  public:
+  /// While one lives, this thread records nothing, except on tapes that are made later.
+  class Pause {
+   public:
+    Pause();
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    Tape* paused_;
+  };
+
+  /// Tapes nest, so a backward step may run a forward and a backward of its own.
   Tape();
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
@@ -26,6 +39,9 @@ class Tape {
 
   /// Runs the steps from the last to the first. Each is dropped once it has run, with all that it saved.
   void backward();
+
+  /// Whether this thread has a tape that is not paused.
+  static bool recording();
 
   /// Whether a function of `inputs` needs a backward step.
   template <class... Variables>
@@ -47,8 +63,6 @@ class Tape {
   }
 
  private:
-  static bool recording();
-
   std::vector<std::function<void()>> steps_;
   Tape* outer_;
 };

@@ -1,0 +1,77 @@
+// What a language model offers so that sharding, recomputation and the losses are written once for all.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "weft/nn/functions.h"
+#include "weft/nn/module.h"
+
+namespace weft::nn {
+
+/// Parameters that are needed together, and so are gathered together if they are sharded.
+struct Unit {
+  enum class Kind : uint8_t { embedding, layer, final_norm, head };
+
+  /// Each member is a Module or a Parameter, and outlives the unit.
+  template <class... Members>
+  explicit Unit(Kind kind, Members&... held)
+      : kind(kind), members([&held...](const Visitor& visit) { (visit("", held), ...); }) {}
+
+  Kind kind;
+  std::function<void(const Visitor&)> members;
+};
+
+/// Runs a model's units. This one only calls them; others gather weights or recompute activations.
+class UnitRunner {
+ public:
+  using Variables = std::vector<Variable>;
+  using Body = std::function<Variables(const Variables& inputs)>;
+
+  virtual ~UnitRunner() = default;
+
+  /// `body` reads no parameter but the unit's and no tracked variable but `inputs`, of which some may be
+  /// absent. A layer's body may be called again during backward, so it captures no local by reference.
+  virtual Variables run(const Unit& /*unit*/, const Variables& inputs, const Body& body) {
+    return body(inputs);
+  }
+};
+
+/// T tokens, which may be none.
+struct BackboneInput {
+  Tensor ids;  ///< i32 [T]
+  /// The rows of a padded batch are documents of one length.
+  ops::PackedLayout layout;
+  /// boolean [T]: false hides a token from the model. Absent if all are real.
+  Tensor valid;
+  bool indexer_warmup = false;
+  BalanceLoss balance;
+};
+
+struct BackboneOutput {
+  Variable hidden;  ///< [T,H], after the final norm.
+  /// f32 [documents], or absent if the model has no indexer.
+  Variable indexer_loss;
+};
+
+class Backbone : public Module {
+ public:
+  /// Uses parameters only inside `runner.run`, and runs the same units in the same order whatever the input.
+  virtual BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) = 0;
+
+  /// [V,H]. It may be tied to the embedding.
+  virtual Parameter& head_weight() = 0;
+
+  /// A head that is more than one product, as with an adapter or a scale, overrides these three. The last
+  /// two are called inside that unit.
+  virtual Unit head_unit() { return Unit(Unit::Kind::head, head_weight()); }
+  virtual Variable logits(const Variable& hidden) { return linear(hidden, head_weight()); }
+  /// As `nn::cross_entropy`.
+  virtual Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
+                                    const ops::CrossEntropyOptions& options) {
+    return cross_entropy(hidden, head_weight(), labels, scale, options);
+  }
+};
+
+}  // namespace weft::nn
