@@ -64,6 +64,12 @@ class ResourceError : public UserError {
   using UserError::UserError;
 };
 
+/// A `check` in a kernel failed. The message starts with the author's file and line.
+class CheckError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
 /// A driver or a library under Weft reported a failure.
 class BackendError : public Error {
  public:

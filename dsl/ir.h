@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <set>
 #include <source_location>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -75,7 +76,9 @@ enum class OpKind : uint8_t {
   slice,      ///< attributes: axis, start. The start is a multiple of the result's extent.
   concat,     ///< Two operands of one type. attributes: axis.
 
-  dot,     ///< operands: a [M,K] and b [K,N] of one float type, c [M,N] in f32. Gives c + a·b.
+  /// operands: a [M,K] and b [K,N] of one float type, c [M,N] in f32. Gives c + a·b.
+  /// attributes: whether a and b are f32 that may be rounded to TF32.
+  dot,
   lookup,  ///< operands: a table of rank 1, i32 indices. Indices wrap around the table's extent.
   /// n operands of one shape give n results with extent 1 on the axis. attributes: axis.
   /// The region combines 2n scalars (left, then right) into n with constants and elementwise
@@ -88,6 +91,8 @@ enum class OpKind : uint8_t {
   load,
   store,
   atomic,  ///< No result. attributes: the OpKind that combines (add, or min or max on integers).
+  /// Takes room in the log (see `Message`), and gives where it starts as an i64. attributes: words.
+  reserve,
 
   /// operands: count, bound. The region takes the instance's number. Exactly one, the last
   /// operation of the body; what precedes it writes no memory and reads only `in` parameters.
@@ -112,7 +117,7 @@ constexpr bool is_comparison(OpKind kind) { return kind >= OpKind::eq && kind <=
 constexpr bool is_rearrangement(OpKind kind) { return kind >= OpKind::broadcast && kind <= OpKind::concat; }
 constexpr bool is_control_flow(OpKind kind) { return kind >= OpKind::parallel && kind <= OpKind::branch; }
 constexpr bool writes_memory(OpKind kind) {
-  return kind == OpKind::store || kind == OpKind::atomic || kind == OpKind::send;
+  return kind == OpKind::store || kind == OpKind::atomic || kind == OpKind::reserve || kind == OpKind::send;
 }
 
 /// Where a memory operation reaches. Each dimension of the parameter has three operands, all of the
@@ -186,6 +191,23 @@ struct Parameter {
   bool operator==(const Parameter&) const = default;
 };
 
+/// A `print` or a `check`. A kernel with any has one more parameter, its log, which is a vector of i64:
+/// - Word 0 is where the free room starts, and `reserve` adds to it atomically.
+/// - Word 1 + n starts as kNoFailure. If message n is a check, it becomes the least of
+///   instance * kMaxTileElements + element over the failures.
+/// - Each print then leaves its message's number, the instance, and a Word (see evaluate.h) for each element.
+struct Message {
+  enum class Kind : uint8_t { print, check };
+  static constexpr int64_t kNoFailure = INT64_MAX;
+  static constexpr int64_t kRecordHeader = 2;
+
+  Kind kind = Kind::print;
+  std::string text;
+  /// Of the printed value, or the condition.
+  Type type;
+  std::source_location location;
+};
+
 struct Kernel {
   std::string name;
   std::vector<Parameter> parameters;
@@ -194,11 +216,13 @@ struct Kernel {
   dsl::Schedule schedule;
   std::vector<Type> types;
   Region body;
+  std::vector<Message> messages;
 
   [[nodiscard]] const Type& type(Value value) const { return types[static_cast<size_t>(value)]; }
   [[nodiscard]] const Parameter& parameter(const Op& memory_op) const {
     return parameters[static_cast<size_t>(memory_op.access.parameter)];
   }
+  [[nodiscard]] int log_parameter() const { return static_cast<int>(parameters.size()) - 1; }
   [[nodiscard]] const Op& parallel_loop() const { return body.ops.back(); }
 
   Value add_value(Type type) {
@@ -224,6 +248,11 @@ void walk_uses(RegionType& region, const Visit& visit) {
     for (auto& nested : op.regions) walk_uses(nested, visit);
   }
   for (auto& yielded : region.yields) visit(yielded);
+}
+
+/// The values at the end of `values` that match the results of the loop or branch `op`.
+inline std::span<const Value> carried(const Values& values, const Op& op) {
+  return std::span(values).last(op.results.size());
 }
 
 /// Whether an operation of this kind is nested in `op`.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/dsl/control.h"  // IWYU pragma: export
+#include "weft/dsl/debug.h"    // IWYU pragma: export
 #include "weft/dsl/math.h"     // IWYU pragma: export
 #include "weft/dsl/random.h"   // IWYU pragma: export
 #include "weft/dsl/reduce.h"   // IWYU pragma: export

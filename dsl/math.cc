@@ -112,7 +112,7 @@ Tile sin(const Operand& x) { return unary("sin", OpKind::sin, x); }
 Tile cos(const Operand& x) { return unary("cos", OpKind::cos, x); }
 Tile sigmoid(const Operand& x) { return reciprocal(at(x, exp2(x * -std::numbers::log2e) + 1)); }
 
-Tile dot(const Operand& a, const Operand& b, const Operand& accumulator) {
+Tile dot(const Operand& a, const Operand& b, const Operand& accumulator, Precision precision) {
   const Builder build("dot", a.location());
   const ir::Type left = build.type(a);
   const ir::Type right = build.type(b);
@@ -122,8 +122,10 @@ Tile dot(const Operand& a, const Operand& b, const Operand& accumulator) {
                               ", needs [M, K] and [K, N] of one float type"));
   }
   const ir::Type result{f32, {left.shape[0], right.shape[1]}};
-  return build.tile(
-      build.emit(OpKind::dot, {build.value(a), build.value(b), build.value(accumulator, result)}, result));
+  const bool tf32 = precision == Precision::tf32 && left.dtype == f32;
+  return build.tile(build.emit(OpKind::dot,
+                               {build.value(a), build.value(b), build.value(accumulator, result)}, result,
+                               {tf32 ? 1 : 0}));
 }
 
 Tile lookup(const Operand& table, const Operand& indices) {

@@ -2,6 +2,7 @@
 // bf16 to f32, and u8, i8 and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
 #pragma once
 
+#include <cstdint>
 #include <limits>
 
 #include "weft/dsl/tile.h"
@@ -65,8 +66,15 @@ Tile sin(const Operand& x);
 Tile cos(const Operand& x);
 Tile sigmoid(const Operand& x);
 
-/// accumulator + a·b in f32, for a [M,K] and b [K,N] of one float type. Products of f32 are true f32.
-Tile dot(const Operand& a, const Operand& b, const Operand& accumulator = 0.0F);
+/// How `dot` multiplies f32 operands.
+enum class Precision : uint8_t {
+  full,
+  tf32,  ///< A GPU may round them to 11 significant bits, to use its tensor cores.
+};
+
+/// accumulator + a·b in f32, for a [M,K] and b [K,N] of one float type.
+Tile dot(const Operand& a, const Operand& b, const Operand& accumulator = 0.0F,
+         Precision precision = Precision::full);
 
 /// table[indices], for a table of rank 1. Indices wrap around its extent.
 Tile lookup(const Operand& table, const Operand& indices);

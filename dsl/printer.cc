@@ -1,5 +1,6 @@
 #include "weft/dsl/printer.h"
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -20,6 +21,7 @@ class Printer {
     text_ = absl::StrCat("kernel ", kernel_->name, " index=", to_string(kernel_->index_type), " ",
                          to_string(kernel_->schedule), "\n");
     for (size_t i = 0; i < kernel_->parameters.size(); ++i) print(i, kernel_->parameters[i]);
+    for (const Message& message : kernel_->messages) print(message);
     print(kernel_->body, "  ");
     return text_;
   }
@@ -49,6 +51,12 @@ class Printer {
                       parameter.aligned ? " aligned" : "", parameter.whole_vectors ? " whole_vectors" : "");
     }
     text_ += "\n";
+  }
+
+  void print(const Message& message) {
+    absl::StrAppend(&text_, message.kind == Message::Kind::print ? "  print " : "  check ",
+                    to_string(message.type), " \"", absl::Utf8SafeCEscape(message.text), "\" at ",
+                    message.location.file_name(), ":", message.location.line(), "\n");
   }
 
   /// As in "p0[%3, %4 + axis1 in %5:%6]", where %5 and %6 are a window's begin and size.
@@ -108,12 +116,12 @@ class Printer {
 
 std::string to_string(OpKind kind) {
   constexpr std::array kNames{
-      "constant",   "argument", "size",  "iota",   "neg",    "abs",     "floor",     "sqrt",    "rsqrt",
-      "reciprocal", "exp2",     "log2",  "sin",    "cos",    "add",     "sub",       "mul",     "div",
-      "rem",        "min",      "max",   "and",    "or",     "xor",     "shl",       "shr",     "eq",
-      "ne",         "lt",       "le",    "select", "cast",   "bitcast", "broadcast", "reshape", "transpose",
-      "slice",      "concat",   "dot",   "lookup", "reduce", "scan",    "load",      "store",   "atomic",
-      "parallel",   "for",      "while", "branch", "send",   "receive", "fetch"};
+      "constant",   "argument", "size", "iota",   "neg",    "abs",     "floor",     "sqrt",    "rsqrt",
+      "reciprocal", "exp2",     "log2", "sin",    "cos",    "add",     "sub",       "mul",     "div",
+      "rem",        "min",      "max",  "and",    "or",     "xor",     "shl",       "shr",     "eq",
+      "ne",         "lt",       "le",   "select", "cast",   "bitcast", "broadcast", "reshape", "transpose",
+      "slice",      "concat",   "dot",  "lookup", "reduce", "scan",    "load",      "store",   "atomic",
+      "reserve",    "parallel", "for",  "while",  "branch", "send",    "receive",   "fetch"};
   static_assert(kNames.size() == static_cast<size_t>(OpKind::fetch) + 1);
   return kNames.at(static_cast<size_t>(kind));
 }

@@ -15,6 +15,8 @@ struct Schedule {
   /// Runs two instances in each block, which take turns at the pipelined loop: one's epilogue
   /// hides behind the other's products. Implies `persistent`.
   bool ping_pong = false;
+  /// Lets two resident blocks run neighbouring instances together, and share their common loads.
+  bool paired = false;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -22,7 +24,7 @@ struct Schedule {
 /// As in "warps=8 persistent".
 inline std::string to_string(const Schedule& schedule) {
   return "warps=" + std::to_string(schedule.warps) + (schedule.persistent ? " persistent" : "") +
-         (schedule.ping_pong ? " ping_pong" : "");
+         (schedule.ping_pong ? " ping_pong" : "") + (schedule.paired ? " paired" : "");
 }
 
 }  // namespace weft::dsl

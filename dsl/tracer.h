@@ -32,6 +32,8 @@ class Tracer {
   /// Where the author last was, for errors in operations that cannot take a location.
   [[nodiscard]] Location last_location() const { return last_location_; }
   [[nodiscard]] bool in_parallel_loop() const;
+  /// Inside that loop, the instance's number.
+  [[nodiscard]] ir::Value instance() const { return frames_[1].op.regions[0].parameters[0]; }
 
   Tile declare(ir::Value value);
   ir::Value read(const Tile& tile, Location location);

@@ -103,6 +103,9 @@ class Verifier {
                     "wrong types");
       case OpKind::reduce:
       case OpKind::scan: return check_combiner();
+      case OpKind::reserve:
+        counts(0, 1, 1);
+        return need(result() == Type{i64} && !kernel_->messages.empty() && in_parallel_loop_, "malformed");
       case OpKind::receive: return counts(0, 1, 1);
       case OpKind::fetch: counts(1, 1, 0); return need(result() == operand(0), "wrong type");
       default: return check_memory();
@@ -173,7 +176,7 @@ class Verifier {
   }
 
   void check_dot() const {
-    counts(3, 1, 0);
+    counts(3, 1, 1);
     const Type& a = operand(0);
     const Type& b = operand(1);
     need(

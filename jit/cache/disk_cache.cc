@@ -22,6 +22,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/environment.h"
 
 namespace weft::jit {
 namespace {
@@ -30,11 +31,6 @@ namespace fs = std::filesystem;
 
 constexpr size_t kDigestLength = 32;
 constexpr const char* kCodeSuffix = ".code";
-
-fs::path environment_path(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::mutex problem_mutex;
 std::string last_problem;
@@ -62,7 +58,7 @@ std::vector<CacheFile> entries(const std::function<bool(const std::string&)>& ma
 }
 
 int64_t byte_limit() {
-  const std::string text = environment_path("WEFT_CACHE_MIB").string();
+  const std::string text = environment("WEFT_CACHE_MIB");
   double mebibytes = 1024;
   if (!text.empty() && !(absl::SimpleAtod(text, &mebibytes) && mebibytes >= 0 && mebibytes <= 0x1p40)) {
     throw ValueError(absl::StrCat("WEFT_CACHE_MIB is '", text, "', needs a number from 0 up"));
@@ -131,9 +127,9 @@ void write_entry(const fs::path& entry, const std::string& bytes) {
 }  // namespace
 
 fs::path cache_folder() {
-  if (fs::path folder = environment_path("WEFT_CACHE_DIR"); !folder.empty()) return folder;
-  if (const fs::path base = environment_path("XDG_CACHE_HOME"); base.is_absolute()) return base / "weft";
-  const fs::path home = environment_path("HOME");
+  if (fs::path folder = environment("WEFT_CACHE_DIR"); !folder.empty()) return folder;
+  if (const fs::path base = environment("XDG_CACHE_HOME"); base.is_absolute()) return base / "weft";
+  const fs::path home = environment("HOME");
   return home.empty() ? home : home / ".cache" / "weft";
 }
 

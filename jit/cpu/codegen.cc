@@ -13,7 +13,6 @@
 #include "weft/dsl/error.h"
 #include "weft/dsl/printer.h"
 #include "weft/jit/cache/disk_cache.h"
-#include "weft/jit/cache/dump.h"
 #include "weft/jit/cpu/access.h"
 #include "weft/jit/cpu/arithmetic.h"
 #include "weft/jit/cpu/dot.h"
@@ -81,6 +80,7 @@ class Generator {
       case OpKind::load:
       case OpKind::store:
       case OpKind::atomic: return emit_access(frame_, op);
+      case OpKind::reserve: return reserve(op);
       case OpKind::parallel: return parallel(op);
       case OpKind::for_loop: return for_loop(op);
       case OpKind::while_loop: return while_loop(op);
@@ -91,6 +91,12 @@ class Generator {
       default:
         if (!plan_.is_fused(op.result())) compute(frame_, op);
     }
+  }
+
+  void reserve(const Op& op) {
+    const Reg& log = frame_.arguments[frame_.kernel().log_parameter()].value;
+    define(op.result(), b_.emit({"i64"}, absl::StrCat("atomicrmw add ", log.typed(), ", i64 ",
+                                                      op.attributes[0], " monotonic")));
   }
 
   void parallel(const Op& op) {
@@ -143,8 +149,8 @@ class Generator {
 
   void iterate(const Op& loop, const Slots& slots) {
     const ir::Region& body = loop.regions[0];
-    const ValueSpan parameters = ValueSpan(body.parameters).last(slots.size());
-    const ValueSpan yields = ValueSpan(body.yields).last(slots.size());
+    const ValueSpan parameters = carried(body.parameters, loop);
+    const ValueSpan yields = carried(body.yields, loop);
     bind(parameters, slots);
     for (size_t i = 0; i < slots.size(); ++i) {
       if (const auto* tile = std::get_if<Storage>(&slots[i])) {
@@ -159,7 +165,7 @@ class Generator {
 
   Slots enter_loop(const Op& loop) {
     Slots slots = make_slots(loop);
-    assign(slots, ValueSpan(loop.operands).last(slots.size()));
+    assign(slots, carried(loop.operands, loop));
     return slots;
   }
 
@@ -223,7 +229,6 @@ std::string entry_name(const ir::Kernel& kernel, const Target& target) {
 
 Program generate(ir::Kernel kernel, const Target& target) {
   const std::string entry = entry_name(kernel, target);
-  dump(entry + ".weft", ir::to_string(kernel));
   const Plan plan(look_ahead(std::move(kernel)));
   Module module;
   Builder builder(module);

@@ -53,10 +53,15 @@ class CpuKernel final : public Executable {
  public:
   CpuKernel(const ir::Kernel& kernel, const Program& program, const Target& target, ThreadPool& pool)
       : parameters_(kernel.parameters),
-        entry_(reinterpret_cast<Entry>(compile_and_load(program.assembly, program.entry, target))),
+        entry_(
+            reinterpret_cast<Entry>(compile_and_load(program.assembly, program.entry, target, Dump(kernel)))),
         arena_bytes_(program.arena_bytes),
         cache_bytes_(program.cache_bytes),
         pool_(pool) {}
+
+  [[nodiscard]] KernelResources resources() const override {
+    return {.shared_bytes = arena_bytes_ + cache_bytes_};
+  }
 
   void launch(std::span<const Argument> arguments, int64_t bound, Queue& /*queue*/) const override {
     thread_local Scratch scratch;
@@ -122,6 +127,14 @@ std::unique_ptr<Executable> CpuRuntime::compile(const ir::Kernel& kernel) {
   return std::make_unique<CpuKernel>(kernel, generate(optimize(kernel), target_), target_, pool_);
 }
 
+void CpuRuntime::set_threads(int count) {
+  if (count < 1 || count > kMaxThreads)
+    throw ValueError(
+        absl::StrCat("set_cpu_threads: got ", count, ", needs a number from 1 to ", kMaxThreads));
+  pool_.resize(count);
+  set_processors(count);
+}
+
 }  // namespace cpu
 
 Runtime& cpu_runtime() {
@@ -131,3 +144,7 @@ Runtime& cpu_runtime() {
 }
 
 }  // namespace weft::jit
+
+void weft::set_cpu_threads(int count) {
+  static_cast<jit::cpu::CpuRuntime&>(jit::cpu_runtime()).set_threads(count);
+}

@@ -14,6 +14,7 @@ class CpuRuntime final : public HostRuntime {
   CpuRuntime(const Target& target, int threads);
 
   std::unique_ptr<Executable> compile(const ir::Kernel& kernel) override;
+  void set_threads(int count);
 
  private:
   Target target_;

@@ -11,7 +11,6 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <map>
 #include <memory>
@@ -20,7 +19,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cache/disk_cache.h"
-#include "weft/jit/cache/dump.h"
+#include "weft/jit/runtime/environment.h"
 
 namespace weft::jit::cpu {
 namespace {
@@ -130,7 +129,7 @@ class Loader {
         LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), entry.c_str())));
     LLVMOrcExecutorAddress address = 0;
     check(LLVMOrcLLJITLookup(jit_, &address, entry.c_str()));
-    if (std::getenv("WEFT_PERF_MAP") != nullptr) write_perf_map(object, entry, address);
+    if (!environment("WEFT_PERF_MAP").empty()) write_perf_map(object, entry, address);
     function = reinterpret_cast<void*>(address);
     return function;
   }
@@ -154,15 +153,16 @@ Target host_target() {
   return target;
 }
 
-void* compile_and_load(const std::string& assembly, const std::string& entry, const Target& target) {
+void* compile_and_load(const std::string& assembly, const std::string& entry, const Target& target,
+                       const Dump& dump) {
   initialize();
+  dump.write("ll", assembly);
   const std::string key = absl::StrCat("LLVM ", llvm_version(), " ", kPasses, " ", target.processor, " ",
                                        target.features, "\n", assembly);
   // Never destroyed: a static destructor may still launch a kernel.
   static Loader& loader = *new Loader;
   const std::string object = load_or_build(key, [&] { return compile_object(assembly, target); });
-  dump(entry + ".ll", assembly);
-  dump(entry + ".o", object);
+  dump.write("o", object);
   return loader.load(object, entry);
 }
 

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "weft/jit/cache/dump.h"
 #include "weft/jit/cpu/target.h"
 
 namespace weft::jit::cpu {
@@ -12,6 +13,7 @@ Target host_target();
 
 /// Compiles a module of LLVM assembly, or finds it in the disk cache, and gives the address of its
 /// function `entry`, whose name no different module has. The code stays for the life of the process.
-void* compile_and_load(const std::string& assembly, const std::string& entry, const Target& target);
+void* compile_and_load(const std::string& assembly, const std::string& entry, const Target& target,
+                       const Dump& dump);
 
 }  // namespace weft::jit::cpu

@@ -6,14 +6,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/environment.h"
 
 namespace weft::jit::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 /// Long enough to bridge the gap between two launches of a training step.
 constexpr std::chrono::microseconds kSpinTime{200};
 
@@ -27,8 +26,7 @@ void await_change(const std::atomic<uint32_t>& word, uint32_t old) {
 }  // namespace
 
 int default_thread_count() {
-  const char* text = std::getenv("WEFT_CPU_THREADS");
-  if (text != nullptr && *text != 0) {
+  if (const std::string text = environment("WEFT_CPU_THREADS"); !text.empty()) {
     int count = 0;
     if (absl::SimpleAtoi(text, &count) && count >= 1 && count <= kMaxThreads) return count;
     throw ValueError(
@@ -51,15 +49,26 @@ int64_t ThreadPool::Worker::next(void* worker, int64_t count) {
   return -1;
 }
 
-ThreadPool::ThreadPool(int size) : shares_(size) {
+ThreadPool::ThreadPool(int size) { start(size); }
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::resize(int size) {
+  stop();
+  start(size);
+}
+
+void ThreadPool::start(int size) {
+  stopping_ = false;
+  shares_ = std::vector<Worker::Share>(size);
   for (int number = 1; number < size; ++number) threads_.emplace_back([this, number] { serve(number); });
 }
 
-ThreadPool::~ThreadPool() {
+void ThreadPool::stop() {
   stopping_ = true;
   ++launches_;
   launches_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
 }
 
 void ThreadPool::run(const Task& task, int64_t max_instances) {

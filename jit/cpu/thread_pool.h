@@ -8,6 +8,8 @@
 
 namespace weft::jit::cpu {
 
+constexpr int kMaxThreads = 1024;
+
 /// $WEFT_CPU_THREADS, or else the processors that this process may run on. Throws ValueError.
 int default_thread_count();
 
@@ -53,10 +55,15 @@ class ThreadPool {
 
   [[nodiscard]] int size() const { return static_cast<int>(shares_.size()); }
 
+  /// Not while a task runs.
+  void resize(int size);
+
   /// Returns when every instance has run. While another caller has the pool, this one works alone.
   void run(const Task& task, int64_t max_instances);
 
  private:
+  void start(int size);
+  void stop();
   void serve(int number);
 
   std::vector<Worker::Share> shares_;

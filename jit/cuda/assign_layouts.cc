@@ -27,11 +27,6 @@ bool has_own_node(const Op& op) {
   return op.kind == OpKind::reduce || op.kind == OpKind::store || op.kind == OpKind::atomic;
 }
 
-/// The entries of `values` that correspond to the results of a loop or a branch.
-std::span<const Value> carried(const ir::Values& values, const Op& op) {
-  return std::span(values).last(op.results.size());
-}
-
 }  // namespace
 
 ProductUnit product_unit(const ir::Kernel& kernel, const Op& dot, int warps, const Target& target) {

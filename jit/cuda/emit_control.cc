@@ -260,6 +260,7 @@ Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
     case OpKind::load: return {emit_load(e, op, layout)};
     case OpKind::store:
     case OpKind::atomic: emit_write(e, op, layout); return {};
+    case OpKind::reserve: return {emit_reserve(e, op)};
     case OpKind::send: emit_send(e, op, layout); return {};
     case OpKind::fetch: {
       const DType dtype = e.type(op.result()).dtype;

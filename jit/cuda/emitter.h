@@ -135,6 +135,9 @@ void emit_write(Emitter& e, const ir::Op& op, const Layout& layout);
 /// Declares `address` and `inside` for the element in register `i`.
 void emit_address(Emitter& e, const ir::Op& op, const Layout& layout);
 
+// emit_log.cc: what `print` needs besides stores.
+Registers emit_reserve(Emitter& e, const ir::Op& op);
+
 // emit_tma.cc
 void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier);
 /// Returns false, and emits nothing, if TMA does not suit the write.

@@ -45,11 +45,17 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
       : parameters_(kernel.parameters), program_(generate(kernel, target)) {
-    compiled_ =
-        in_background([=, this] { load(compile_program(program_, target), context, multiprocessors); });
+    compiled_ = in_background([=, this, dump = Dump(kernel)] {
+      load(compile_program(program_, target, dump), context, multiprocessors);
+    });
   }
 
   ~CudaExecutable() override { compiled_.wait(); }
+
+  [[nodiscard]] KernelResources resources() const override {
+    compiled_.get();
+    return resources_;
+  }
 
   void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
     if (!program_.persistent && bound > std::numeric_limits<int32_t>::max()) {
@@ -75,6 +81,7 @@ class CudaExecutable final : public Executable {
     int resident = 0;
     driver().resident_blocks(&resident, function_, program_.threads, program_.shared_bytes);
     resident_blocks_ = std::max(resident, 1) * multiprocessors;
+    resources_ = resources_of(program_, cubin);
     loaded_ = true;
   }
 
@@ -114,6 +121,7 @@ class CudaExecutable final : public Executable {
   Program program_;
   Function function_ = nullptr;
   int64_t resident_blocks_ = 0;
+  KernelResources resources_;
   std::atomic<bool> loaded_ = false;
   std::shared_future<void> compiled_;
 };

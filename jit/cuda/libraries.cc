@@ -10,6 +10,8 @@
 #include <functional>
 #include <utility>
 
+#include "weft/jit/runtime/environment.h"
+
 namespace weft::jit::cuda {
 namespace {
 
@@ -51,11 +53,6 @@ LibraryStatus with_version(const SharedLibrary& library, const std::function<std
 }
 
 }  // namespace
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files)
     : status_{.name = std::move(name), .variable = std::move(variable)} {

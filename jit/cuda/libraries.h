@@ -34,7 +34,4 @@ const SharedLibrary& driver_library();
 const SharedLibrary& nvrtc_library();
 const SharedLibrary& nccl_library();
 
-/// An environment variable's value, or "".
-std::string environment(const char* name);
-
 }  // namespace weft::jit::cuda

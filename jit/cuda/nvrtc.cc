@@ -4,12 +4,10 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "weft/jit/cache/disk_cache.h"
-#include "weft/jit/cache/dump.h"
 #include "weft/jit/cuda/libraries.h"
 
 namespace weft::jit::cuda {
@@ -36,8 +34,8 @@ std::string read_output(Handle program, const std::string& what) {
   return text;
 }
 
-/// The log, which ends in a zero byte, and then the image.
-std::string run_nvrtc(const Program& program, const std::vector<const char*>& options) {
+/// The log, which ends in a zero byte, and then the output: "CUBIN" or "PTX".
+std::string run_nvrtc(const Program& program, const std::vector<const char*>& options, const char* output) {
   const SharedLibrary& nvrtc = nvrtc_library();
   Handle handle = nullptr;
   int result = nvrtc.find<int(Handle*, const char*, const char*, int, const char**, const char**)>(
@@ -56,15 +54,21 @@ std::string run_nvrtc(const Program& program, const std::vector<const char*>& op
                                     ": ", nvrtc.find<const char*(int)>("nvrtcGetErrorString")(result), "\n",
                                     log));
   }
-  return log + '\0' + read_output(handle, "CUBIN");
+  return log + '\0' + read_output(handle, output);
 }
 
 Cubin load_or_compile(const Program& program, const std::vector<const char*>& options) {
   const std::string key =
       absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
-  const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options); });
+  const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options, "CUBIN"); });
   const size_t end = both.find('\0');
   return {both.substr(end + 1), both.substr(0, end)};
+}
+
+/// The cache does not keep it.
+std::string ptx_of(const Program& program, const std::vector<const char*>& options) {
+  const std::string both = run_nvrtc(program, options, "PTX");
+  return &both[both.find('\0') + 1];
 }
 
 /// The number that stands just before `words` in the log, or 0.
@@ -83,10 +87,12 @@ bool Cubin::serializes_products() const {
 
 void require_nvrtc() { nvrtc_version(); }
 
-Cubin compile_program(const Program& program, const Target& target) {
-  const auto stamp = absl::Hex(std::hash<std::string>()(program.source) & 0xFFFFFF, absl::kZeroPad6);
-  const std::string name = absl::StrCat(program.entry, "-", target.architecture, "-", stamp);
-  dump(name + ".cu", program.source);
+KernelResources resources_of(const Program& program, const Cubin& cubin) {
+  return {program.threads, cubin.registers(), cubin.spilled_bytes(), program.shared_bytes};
+}
+
+Cubin compile_program(const Program& program, const Target& target, const Dump& dump) {
+  dump.write(target.architecture + ".cu", program.source);
   const std::string architecture = "--gpu-architecture=" + target.architecture;
   std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v",
                                    "--disable-warnings"};
@@ -96,8 +102,11 @@ Cubin compile_program(const Program& program, const Target& target) {
     options.push_back("-DALL_REGISTERS");
     cubin = load_or_compile(program, options);
   }
-  dump(name + ".cubin", cubin.image);
-  dump(name + ".log", cubin.log);
+  if (dump.wanted()) {
+    dump.write(target.architecture + ".ptx", ptx_of(program, options));
+    dump.write(target.architecture + ".cubin", cubin.image);
+    dump.write(target.architecture + ".log", to_string(resources_of(program, cubin)) + "\n" + cubin.log);
+  }
   return cubin;
 }
 

@@ -2,7 +2,9 @@
 
 #include <string>
 
+#include "weft/jit/cache/dump.h"
 #include "weft/jit/cuda/generate.h"
+#include "weft/jit/runtime/kernel_info.h"
 
 namespace weft::jit::cuda {
 
@@ -17,9 +19,11 @@ struct Cubin {
   [[nodiscard]] bool serializes_products() const;
 };
 
-/// Compiles with NVRTC, which needs no GPU, or takes the result from the disk cache. If WEFT_DUMP_DIR names
-/// a folder, the source, the image and the log are also written there.
-Cubin compile_program(const Program& program, const Target& target);
+/// Compiles with NVRTC, which needs no GPU, or takes the result from the disk cache. `dump` gets the source,
+/// the PTX, the image, the assembler's log and the resources.
+Cubin compile_program(const Program& program, const Target& target, const Dump& dump = {});
+
+KernelResources resources_of(const Program& program, const Cubin& cubin);
 
 /// Throws a DeviceError unless NVRTC 12 or newer can be opened.
 void require_nvrtc();

@@ -1,10 +1,10 @@
 #include "weft/jit/cuda/queue.h"
 
 #include <chrono>
-#include <memory>
-#include <type_traits>
 #include <utility>
 #include <vector>
+
+#include "weft/jit/runtime/clock.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -13,14 +13,18 @@ namespace {
 constexpr size_t kMaxBacklog = 16384;
 constexpr size_t kMaxDeferredUpload = size_t{1} << 20;
 
-using OwnedEvent = std::shared_ptr<std::remove_pointer_t<Event>>;
-
 OwnedEvent record(StreamHandle stream) {
   Event event = nullptr;
   driver().create_event(&event, 0);
   OwnedEvent owned(event, [](Event done) { static_cast<void>(driver().destroy_event.unchecked(done)); });
   driver().record_event(event, stream);
   return owned;
+}
+
+double seconds_between(const OwnedEvent& first, const OwnedEvent& second) {
+  float milliseconds = 0;
+  driver().elapsed_milliseconds(&milliseconds, first.get(), second.get());
+  return milliseconds / 1e3;
 }
 
 }  // namespace
@@ -41,6 +45,10 @@ StreamHandle CudaQueue::enter() const {
 }
 
 void CudaQueue::defer(Work work, std::shared_future<void> compiled) {
+  if (borrowed_) {
+    if (compiled.valid()) compiled.get();
+    return work(enter());
+  }
   const std::scoped_lock lock(mutex_);
   backlog_.push_back({std::move(work), std::move(compiled)});
   has_backlog_ = true;
@@ -97,14 +105,17 @@ void CudaQueue::wait_for(Queue& other) {
   driver().wait_for_event(flushed(), reached.get(), 0);
 }
 
-std::function<double()> CudaQueue::time(const std::function<void()>& work) {
+std::function<Interval()> CudaQueue::time(const std::function<void()>& work) {
+  std::call_once(has_origin_, [&] {
+    origin_ = record(flushed());
+    synchronize();
+    origin_seconds_ = seconds_now();
+  });
   const OwnedEvent start = record(flushed());
   work();
   return [this, start, end = record(flushed())] {
     synchronize();
-    float milliseconds = 0;
-    driver().elapsed_milliseconds(&milliseconds, start.get(), end.get());
-    return milliseconds / 1e3;
+    return Interval{origin_seconds_ + seconds_between(origin_, start), seconds_between(start, end)};
   };
 }
 

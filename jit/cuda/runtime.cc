@@ -10,6 +10,7 @@
 #include "weft/jit/cuda/executable.h"
 #include "weft/jit/cuda/nvrtc.h"
 #include "weft/jit/cuda/queue.h"
+#include "weft/jit/runtime/environment.h"
 
 namespace weft::jit {
 namespace cuda {
@@ -56,6 +57,15 @@ class CudaRuntime final : public Runtime {
     return queues_.emplace_back(context_);
   }
 
+  Queue& borrowed_queue(void* handle) override {
+    auto* const stream = static_cast<StreamHandle>(handle);
+    const std::scoped_lock lock(mutex_);
+    for (CudaQueue& queue : queues_) {
+      if (queue.borrows(stream)) return queue;
+    }
+    return queues_.emplace_back(context_, stream);
+  }
+
   std::unique_ptr<Executable> compile(const ir::Kernel& kernel) override {
     return load_executable(kernel, target_, context_, info_.processors);
   }
@@ -96,7 +106,7 @@ Runtime& cuda_runtime(int ordinal, bool portable) {
   if (ordinal < 0 || ordinal >= count)
     throw DeviceError(absl::StrCat("there is no cuda:", ordinal, "; the driver shows ", count, " GPUs"));
   cuda::require_nvrtc();
-  portable = portable || cuda::environment("WEFT_CUDA_PORTABLE") == "1";
+  portable = portable || environment("WEFT_CUDA_PORTABLE") == "1";
 
   static std::mutex mutex;
   // Never destroyed, since tensors in other static objects may outlive this one.

@@ -72,6 +72,7 @@ class Interpreter {
       case OpKind::load:
       case OpKind::store:
       case OpKind::atomic: return access(op);
+      case OpKind::reserve: return reserve(op);
       case OpKind::parallel: return parallel(op);
       case OpKind::for_loop: return for_loop(op);
       case OpKind::while_loop: return while_loop(op);
@@ -238,6 +239,11 @@ class Interpreter {
         ir::write_element(element, dtype, word);
       }
     });
+  }
+
+  void reserve(const Op& op) {
+    int64_t& used = *static_cast<int64_t*>(arguments_[kernel_.log_parameter()].data);
+    set(op.result(), std::exchange(used, used + op.attributes[0]));
   }
 
   /// Reads all before it writes any, since carried values may swap.

@@ -12,12 +12,7 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-/// The values at the end of `values` that match the results of the loop or branch `op`.
-std::span<const Value> carried(const ir::Values& values, const Op& op) {
-  return std::span(values).last(op.results.size());
-}
-
-/// The values before those: bounds, counters and conditions.
+/// The values before the carried ones: bounds, counters and conditions.
 std::span<const Value> controls(const ir::Values& values, const Op& op) {
   return std::span(values).first(values.size() - op.results.size());
 }

@@ -8,7 +8,8 @@
 #include "weft/dsl/error.h"
 #include "weft/dsl/trace.h"
 #include "weft/jit/runtime/kernel_table.h"
-#include "weft/jit/runtime/profile.h"
+#include "weft/jit/runtime/launch_log.h"
+#include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/jit/runtime/stream.h"
 
@@ -131,17 +132,21 @@ void Call::run(const KernelKey& key) const {
   std::array<Argument, kMaxArguments> storage;
   for (size_t i = 0; i < slots.size(); ++i) std::tie(parameters[i], storage[i]) = describe(slots[i], index);
   const auto arguments = std::span(storage).first(count_);
+  const auto signature = std::span(parameters).first(count_);
+  if (Rehearsal* rehearsal = Rehearsal::current()) {
+    return rehearsal->add(dsl::trace({signature.begin(), signature.end()}, index, [&] { key.trace(); }),
+                          device.runtime());
+  }
 
-  const CompiledKernel& kernel =
-      find_or_compile(key, device.runtime(), std::span(parameters).first(count_), index);
+  const CompiledKernel& kernel = find_or_compile(key, device.runtime(), signature, index);
   check_writes(slots, kernel.name);
   const int64_t bound = kernel.bound.evaluate(arguments);
   if (bound <= 0) return;
   Queue& queue = Stream::current(device).queue();
   const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
-  if (Profile* profile = Profile::current())
-    return profile->add(kernel.name, shapes(slots), queue.time(launch));
-  launch();
+  if (!LaunchLog::is_any_open()) return launch();
+  // Asking for the kernel's resources waits for its code, which must not count as its time.
+  LaunchLog::record({kernel.info(), shapes(slots), &device.runtime(), &queue, queue.time(launch)});
 }
 
 }  // namespace weft::jit

@@ -68,6 +68,10 @@ class Device {
   jit::Runtime* runtime_;
 };
 
+/// Sets how many threads run the CPU's kernels, in place of $WEFT_CPU_THREADS or one for each processor. No
+/// other thread may be using that device. Throws ValueError.
+void set_cpu_threads(int count);
+
 /// How many GPUs the driver shows; 0 without a driver.
 int cuda_device_count();
 

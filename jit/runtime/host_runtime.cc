@@ -3,10 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+
+#include "weft/jit/runtime/clock.h"
 
 namespace weft::jit {
 namespace {
@@ -19,11 +20,10 @@ class HostQueue final : public Queue {
   void synchronize() override {}
   void wait_for(Queue& /*other*/) override {}
 
-  std::function<double()> time(const std::function<void()>& work) override {
-    const auto start = std::chrono::steady_clock::now();
+  std::function<Interval()> time(const std::function<void()>& work) override {
+    const double start = seconds_now();
     work();
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    return [taken] { return taken.count(); };
+    return [taken = Interval{start, seconds_now() - start}] { return taken; };
   }
 };
 

@@ -19,6 +19,9 @@ class HostRuntime : public Runtime {
   Queue& default_queue() override;
   Queue& new_queue() override { return default_queue(); }
 
+ protected:
+  void set_processors(int count) { info_.processors = count; }
+
  private:
   DeviceInfo info_;
   CachingAllocator allocator_;

@@ -10,6 +10,7 @@
 
 #include "weft/dsl/printer.h"
 #include "weft/dsl/trace.h"
+#include "weft/jit/runtime/messages.h"
 
 namespace weft::jit {
 namespace {
@@ -52,10 +53,22 @@ class KernelTable {
     Program& program = program_for(runtime, ir::to_string(kernel));
     const std::scoped_lock lock(program.compiling);
     if (program.kernel == nullptr) {
-      program.kernel = std::make_unique<CompiledKernel>(
-          CompiledKernel{kernel.name, LaunchBound(kernel), runtime.compile(kernel)});
+      CompiledKernel compiled{kernel.name, LaunchBound(kernel), runtime.compile(kernel)};
+      if (!kernel.messages.empty())
+        compiled.executable = with_log(std::move(compiled.executable), kernel.messages, runtime);
+      const std::scoped_lock listing(mutex_);
+      program.kernel = std::make_unique<CompiledKernel>(std::move(compiled));
     }
     return *program.kernel;
+  }
+
+  std::vector<const CompiledKernel*> list(const Runtime& runtime) {
+    const std::shared_lock lock(mutex_);
+    std::vector<const CompiledKernel*> kernels;
+    for (const auto& [key, program] : by_ir_) {
+      if (key.first == &runtime && program.kernel != nullptr) kernels.push_back(program.kernel.get());
+    }
+    return kernels;
   }
 
  private:
@@ -69,19 +82,29 @@ class KernelTable {
   std::map<std::pair<const Runtime*, std::string>, Program> by_ir_;
 };
 
+KernelTable& table() {
+  // Never destroyed: drivers may shut down before static destructors run.
+  static KernelTable& instance = *new KernelTable;
+  return instance;
+}
+
 }  // namespace
+
+const CompiledKernel& find_or_compile(const ir::Kernel& traced, Runtime& runtime) {
+  return table().compile(traced, runtime);
+}
+
+std::vector<const CompiledKernel*> kernels_of(const Runtime& runtime) { return table().list(runtime); }
 
 const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
                                       std::span<const ir::Parameter> parameters, DType index_type) {
-  // Never destroyed: drivers may shut down before static destructors run.
-  static KernelTable& table = *new KernelTable;
-  if (const CompiledKernel* found = table.find(key, runtime, parameters, index_type)) return *found;
+  if (const CompiledKernel* found = table().find(key, runtime, parameters, index_type)) return *found;
 
   std::vector<ir::Parameter> signature(parameters.begin(), parameters.end());
   const CompiledKernel& kernel =
-      table.compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
+      table().compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
   if (key.identity() != nullptr)
-    table.remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
+    table().remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
   return kernel;
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "weft/jit/runtime/call.h"
 #include "weft/jit/runtime/launch_bound.h"
@@ -14,11 +15,17 @@ struct CompiledKernel {
   std::string name;
   LaunchBound bound;
   std::unique_ptr<Executable> executable;
+
+  [[nodiscard]] KernelInfo info() const { return {name, executable->resources()}; }
 };
 
 /// The in-memory cache of compiled kernels. It traces on a miss, and compiles if the IR is new.
 /// Threads compile different kernels side by side. The result lives as long as the process.
 const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
                                       std::span<const ir::Parameter> parameters, DType index_type);
+const CompiledKernel& find_or_compile(const ir::Kernel& traced, Runtime& runtime);
+
+/// All that the cache holds for `runtime`, by name.
+std::vector<const CompiledKernel*> kernels_of(const Runtime& runtime);
 
 }  // namespace weft::jit

@@ -1,34 +1,14 @@
 #include "weft/jit/runtime/profile.h"
 
-#include <algorithm>
-#include <utility>
+#include "weft/jit/runtime/launch_log.h"
 
 namespace weft {
-namespace {
 
-thread_local Profile* innermost_profile = nullptr;
+Profile::Profile() : log_(std::make_unique<jit::LaunchLog>()), outer_(jit::LaunchLog::open(log_.get())) {}
+Profile::~Profile() { jit::LaunchLog::open(outer_); }
 
-}  // namespace
-
-Profile::Profile() : outer_(std::exchange(innermost_profile, this)) {}
-Profile::~Profile() { innermost_profile = outer_; }
-Profile* Profile::current() { return innermost_profile; }
-
-void Profile::add(std::string kernel, std::string shapes, std::function<double()> seconds) {
-  launches_.push_back({std::move(kernel), std::move(shapes), std::move(seconds)});
-}
-
-std::vector<Profile::Row> Profile::rows() const {
-  std::vector<Row> rows;
-  for (const Launch& launch : launches_) {
-    auto row = std::ranges::find_if(
-        rows, [&](const Row& r) { return r.kernel == launch.kernel && r.shapes == launch.shapes; });
-    if (row == rows.end()) row = rows.insert(row, {launch.kernel, launch.shapes});
-    ++row->launches;
-    row->seconds += launch.seconds();
-  }
-  std::ranges::stable_sort(rows, std::greater(), &Row::seconds);
-  return rows;
-}
+std::vector<Profile::Row> Profile::rows() const { return log_->rows(); }
+std::string Profile::table() const { return log_->table(); }
+std::string Profile::chrome_trace() const { return log_->chrome_trace(); }
 
 }  // namespace weft

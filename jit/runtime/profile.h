@@ -1,13 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "weft/jit/runtime/kernel_info.h"
+
 namespace weft {
 
-/// While it lives, times each kernel that this thread launches, on the device and without waiting for it.
+namespace jit {
+class LaunchLog;
+}
+
+/// While it lives, times each kernel that this thread launches, on the device. Its functions wait for the
+/// launches so far. $WEFT_PROFILE names a folder for the table and the trace of a whole process.
 class Profile {
  public:
   struct Row {
@@ -16,6 +23,7 @@ class Profile {
     std::string shapes;
     int64_t launches = 0;
     double seconds = 0;
+    KernelResources resources;
   };
 
   Profile();
@@ -23,22 +31,17 @@ class Profile {
   Profile& operator=(const Profile&) = delete;
   ~Profile();
 
-  /// Waits for the launches so far. One row for each kernel and set of shapes, the longest first.
+  /// One row for each kernel and set of shapes, the longest first.
   [[nodiscard]] std::vector<Row> rows() const;
-
-  /// For `launch`: this thread's innermost profile, or null.
-  static Profile* current();
-  void add(std::string kernel, std::string shapes, std::function<double()> seconds);
+  /// The rows as text.
+  [[nodiscard]] std::string table() const;
+  /// JSON for chrome://tracing and Perfetto, with a track for each stream. It holds the first 500,000
+  /// launches.
+  [[nodiscard]] std::string chrome_trace() const;
 
  private:
-  struct Launch {
-    std::string kernel;
-    std::string shapes;
-    std::function<double()> seconds;
-  };
-
-  std::vector<Launch> launches_;
-  Profile* outer_;
+  std::unique_ptr<jit::LaunchLog> log_;
+  jit::LaunchLog* outer_;
 };
 
 }  // namespace weft

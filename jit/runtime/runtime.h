@@ -6,10 +6,12 @@
 #include <memory>
 #include <span>
 
+#include "weft/dsl/error.h"
 #include "weft/dsl/evaluate.h"
 #include "weft/dsl/ir.h"
 #include "weft/jit/runtime/allocator.h"
 #include "weft/jit/runtime/device.h"
+#include "weft/jit/runtime/kernel_info.h"
 
 namespace weft::jit {
 
@@ -19,6 +21,12 @@ struct Argument {
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;
   ir::Word scalar = 0;
+};
+
+/// When a device worked, in seconds of the host's steady clock.
+struct Interval {
+  double start = 0;
+  double seconds = 0;
 };
 
 /// The back end's side of a Stream.
@@ -33,8 +41,9 @@ class Queue {
   virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
   virtual void synchronize() = 0;
   virtual void wait_for(Queue& other) = 0;
-  /// Runs `work`, and gives a function that waits for what it queued and returns its seconds on the device.
-  virtual std::function<double()> time(const std::function<void()>& work) = 0;
+  /// Runs `work`, and gives a function that waits for what it queued and says when that ran.
+  virtual std::function<Interval()> time(const std::function<void()>& work) = 0;
+  virtual void* native_handle() { return nullptr; }
 };
 
 /// A compiled kernel. Several threads may launch it at once.
@@ -44,6 +53,8 @@ class Executable {
 
   /// `bound`, at least 1, is the value of the parallel loop's bound for these arguments.
   virtual void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const = 0;
+  /// Waits until the code is ready.
+  [[nodiscard]] virtual KernelResources resources() const { return {}; }
 };
 
 /// One device's compiler, memory and queues. A runtime and its queues live as long as the process.
@@ -55,6 +66,7 @@ class Runtime {
   virtual CachingAllocator& allocator() = 0;
   virtual Queue& default_queue() = 0;
   virtual Queue& new_queue() = 0;
+  virtual Queue& borrowed_queue(void* /*handle*/) { throw DeviceError(info().id + " has no native streams"); }
   /// Takes a kernel as it was traced. Several threads may compile at once.
   virtual std::unique_ptr<Executable> compile(const ir::Kernel& kernel) = 0;
 };

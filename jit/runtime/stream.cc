@@ -12,12 +12,16 @@ thread_local const StreamScope* innermost_scope = nullptr;
 
 Stream::Stream(Device device) : Stream(device, device.runtime().new_queue()) {}
 
+Stream Stream::wrap(void* handle, Device device) { return {device, device.runtime().borrowed_queue(handle)}; }
+
 Stream Stream::current(Device device) {
   for (const StreamScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
     if (scope->stream_.device() == device) return scope->stream_;
   }
   return {device, device.runtime().default_queue()};
 }
+
+void* Stream::native_handle() const { return queue_->native_handle(); }
 
 void Stream::synchronize() const { queue_->synchronize(); }
 
@@ -31,7 +35,7 @@ void Stream::wait_for(const Stream& other) const {
 
 double Stream::time(const std::function<void()>& work) const {
   const StreamScope scope(*this);
-  return queue_->time(work)();
+  return queue_->time(work)().seconds;
 }
 
 StreamScope::StreamScope(const Stream& stream) : stream_(stream), outer_(innermost_scope) {

@@ -18,11 +18,18 @@ class Stream {
  public:
   /// A new stream.
   explicit Stream(Device device);
+  /// A CUDA stream (`cudaStream_t`) of the caller's, who keeps it alive and may put other work on it: every
+  /// launch has reached it when `launch` returns. Throws DeviceError on any other device.
+  static Stream wrap(void* handle, Device device);
   /// Where this thread's work on `device` goes: the innermost StreamScope's, else the device's own.
   static Stream current(Device device);
 
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] jit::Queue& queue() const { return *queue_; }
+
+  /// The `cudaStream_t`, or null on other devices. Launches whose kernels were still being compiled reach it
+  /// first, so ask again before each use. It also makes the device's context this thread's current one.
+  [[nodiscard]] void* native_handle() const;
 
   void synchronize() const;
   /// Later work on this stream starts after all that `other` holds now. The host does not wait.

@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -37,52 +38,7 @@ std::optional<Result> from_line(absl::string_view line) {
   return std::nullopt;
 }
 
-struct Table {
-  std::mutex mutex;
-  std::map<std::pair<std::string, std::string>, std::string> configurations;
-
-  Table() {
-    for (const std::string& line : jit::load_records()) {
-      if (const std::optional<Result> result = from_line(line))
-        configurations[{result->device, result->key}] = result->configuration;
-    }
-  }
-};
-
-Table& table() {
-  static Table instance;
-  return instance;
-}
-
-}  // namespace
-
-std::vector<Result> results() {
-  const std::scoped_lock lock(table().mutex);
-  std::vector<Result> all;
-  for (const auto& [problem, configuration] : table().configurations)
-    all.push_back({problem.first, problem.second, configuration});
-  return all;
-}
-
-std::optional<std::string> find_result(const std::string& device, const std::string& key) {
-  const std::scoped_lock lock(table().mutex);
-  const auto found = table().configurations.find({device, key});
-  return found == table().configurations.end() ? std::nullopt : std::optional(found->second);
-}
-
-void store_result(const Result& result) {
-  const std::scoped_lock lock(table().mutex);
-  table().configurations[{result.device, result.key}] = result.configuration;
-  jit::store_record(to_line({result.device, result.key}), to_line(result));
-}
-
-std::string export_results() {
-  std::string text = absl::StrCat(kFormat, kVersion, "\n");
-  for (const Result& result : results()) absl::StrAppend(&text, to_line(result), "\n");
-  return absl::StrCat(text, kEnd, "\n");
-}
-
-size_t import_results(std::string_view text, const std::string& origin) {
+std::vector<Result> parse(std::string_view text, const std::string& origin) {
   std::vector<Result> found;
   bool started = false;
   bool ended = false;
@@ -111,9 +67,80 @@ size_t import_results(std::string_view text, const std::string& origin) {
     }
   }
   if (!ended) throw refuse(absl::StrCat("it is cut short: the last line needs to be '", kEnd, "'"));
+  return found;
+}
+
+struct Table {
+  std::mutex mutex;
+  /// By key, and then device.
+  std::map<std::pair<std::string, std::string>, std::string> configurations;
+  std::atomic<bool> adopted = false;
+
+  Table() {
+    for (const std::string& line : jit::load_records()) {
+      if (const std::optional<Result> result = from_line(line)) add(*result);
+    }
+  }
+
+  void add(const Result& result) { configurations[{result.key, result.device}] = result.configuration; }
+};
+
+Table& table() {
+  static Table instance;
+  return instance;
+}
+
+}  // namespace
+
+std::vector<Result> results() {
+  const std::scoped_lock lock(table().mutex);
+  std::vector<Result> all;
+  for (const auto& [problem, configuration] : table().configurations)
+    all.push_back({problem.second, problem.first, configuration});
+  return all;
+}
+
+std::optional<std::string> find_result(const std::string& device, const std::string& key) {
+  const std::scoped_lock lock(table().mutex);
+  const auto found = table().configurations.find({key, device});
+  return found == table().configurations.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool has_results(const std::string& name) {
+  const std::scoped_lock lock(table().mutex);
+  if (table().configurations.empty()) return false;
+  const std::string prefix = name + " ";
+  const auto next = table().configurations.lower_bound({prefix, ""});
+  return next != table().configurations.end() && next->first.first.starts_with(prefix);
+}
+
+void store_result(const Result& result) {
+  const std::scoped_lock lock(table().mutex);
+  table().add(result);
+  jit::store_record(to_line({result.device, result.key}), to_line(result));
+}
+
+std::string export_results() {
+  std::string text = absl::StrCat(kFormat, kVersion, "\n");
+  for (const Result& result : results()) absl::StrAppend(&text, to_line(result), "\n");
+  return absl::StrCat(text, kEnd, "\n");
+}
+
+size_t import_results(std::string_view text, const std::string& origin) {
+  const std::vector<Result> found = parse(text, origin);
   for (const Result& result : found) store_result(result);
   return found.size();
 }
+
+void adopt_results(std::string_view text) {
+  const std::vector<Result> found = parse(text, "the adopted tuning results");
+  const std::scoped_lock lock(table().mutex);
+  table().configurations.clear();
+  for (const Result& result : found) table().add(result);
+  table().adopted = true;
+}
+
+bool has_adopted_results() { return table().adopted; }
 
 CacheSummary cache_summary() {
   CacheSummary summary{.folder = jit::cache_folder().string()};
@@ -129,6 +156,7 @@ std::string cache_problem() { return jit::write_problem(); }
 void clear_cache() {
   const std::scoped_lock lock(table().mutex);
   table().configurations.clear();
+  table().adopted = false;
   jit::remove_entries();
 }
 

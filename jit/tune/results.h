@@ -20,6 +20,8 @@ struct Result {
 /// A process reads the folder once, so another's tuning never changes its choices midway.
 std::vector<Result> results();
 std::optional<std::string> find_result(const std::string& device, const std::string& key);
+/// Whether any device has a result whose key starts with this name.
+bool has_results(const std::string& name);
 /// For this process and in the folder.
 void store_result(const Result& result);
 
@@ -28,6 +30,10 @@ std::string export_results();
 /// Stores what `export_results` gave, all or nothing, and returns how many. A ValueError names `origin` and
 /// the line.
 size_t import_results(std::string_view text, const std::string& origin = "the tuning results");
+/// Makes what `export_results` gave this process's only results, and ends its exploring. The folder stays as
+/// it is. Ranks that all adopt one rank's text choose alike, whatever their own folders hold.
+void adopt_results(std::string_view text);
+[[nodiscard]] bool has_adopted_results();
 
 struct CacheSummary {
   /// Empty if the environment names none.

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/environment.h"
+#include "weft/jit/runtime/profile.h"
+#include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/stream.h"
 #include "weft/jit/tune/results.h"
 #include "weft/jit/tune/scratch.h"
@@ -21,8 +23,7 @@ using Outcome = Trial::Outcome;
 thread_local const Options* innermost_options = nullptr;
 
 Mode mode_from_environment() {
-  const char* text = std::getenv("WEFT_TUNE");
-  const std::string name = text == nullptr ? "" : text;
+  const std::string name = jit::environment("WEFT_TUNE");
   if (name.empty() || name == "cache") return Mode::cache_only;
   if (name == "explore") return Mode::explore;
   if (name == "off") return Mode::off;
@@ -58,28 +59,39 @@ float tolerance_of(const Problem& problem) {
   return tolerance;
 }
 
-/// Drops the candidates that do not fit the device, or disagree with the reference.
+std::vector<KernelInfo> kernels_launched(const std::function<void()>& work) {
+  const Profile profile;
+  work();
+  std::vector<KernelInfo> kernels;
+  for (const Profile::Row& row : profile.rows()) kernels.push_back({row.kernel, row.resources});
+  return kernels;
+}
+
+Trial screen(const Problem& problem, const Candidates& candidates, size_t number, const Scratch& scratch,
+             const Scratch& expected) {
+  Trial trial{candidates.describe(number)};
+  scratch.reset();
+  try {
+    trial.kernels = kernels_launched([&] { candidates.run(number, scratch.tensors()); });
+  } catch (const ResourceError&) {
+    return {trial.configuration, Outcome::does_not_fit};
+  } catch (const OutOfMemoryError&) {
+    return {trial.configuration, Outcome::does_not_fit};
+  }
+  if (!scratch.agrees_with(expected, tolerance_of(problem))) trial.outcome = Outcome::disagrees;
+  return trial;
+}
+
+/// Marks the candidates that do not fit the device, or disagree with the reference.
 std::vector<Trial> screen(const Problem& problem, const Candidates& candidates, const Scratch& scratch) {
   const Scratch expected(problem.outputs);
-  candidates.run(0, expected.tensors());
-  std::vector<Trial> trials{{candidates.describe(0)}};
-  // Nothing waits for the device in this pass, so a GPU's candidates all compile at once.
-  for (size_t i = 1; i < candidates.count; ++i) {
-    trials.push_back({candidates.describe(i)});
-    try {
-      candidates.run(i, scratch.tensors());
-    } catch (const ResourceError&) {
-      trials[i].outcome = Outcome::does_not_fit;
-    } catch (const OutOfMemoryError&) {
-      trials[i].outcome = Outcome::does_not_fit;
-    }
-  }
-  for (size_t i = 1; i < candidates.count; ++i) {
-    if (trials[i].outcome != Outcome::timed) continue;
-    scratch.reset();
-    candidates.run(i, scratch.tensors());
-    if (!scratch.agrees_with(expected, tolerance_of(problem))) trials[i].outcome = Outcome::disagrees;
-  }
+  std::vector<Trial> trials{{.configuration = candidates.describe(0),
+                             .kernels = kernels_launched([&] { candidates.run(0, expected.tensors()); })}};
+  jit::Rehearsal rehearsal;
+  for (size_t i = 1; i < candidates.count; ++i) rehearsal.run([&] { candidates.run(i, scratch.tensors()); });
+  rehearsal.compile();
+  for (size_t i = 1; i < candidates.count; ++i)
+    trials.push_back(screen(problem, candidates, i, scratch, expected));
   return trials;
 }
 
@@ -124,6 +136,11 @@ Report explore(const Problem& problem, const Candidates& candidates, double budg
   return report;
 }
 
+Mode current_mode() {
+  const Mode mode = Scope::current().mode;
+  return mode == Mode::explore && has_adopted_results() ? Mode::cache_only : mode;
+}
+
 }  // namespace
 
 Scope::Scope(Options options)
@@ -136,11 +153,16 @@ const Options& Scope::current() {
   return from_environment;
 }
 
+bool has_choice(const std::string& name) {
+  const Mode mode = current_mode();
+  return mode == Mode::explore || (mode == Mode::cache_only && has_results(name));
+}
+
 size_t choose(const Problem& problem, const Candidates& candidates) {
   if (candidates.count == 0) throw ValueError(problem.name + ": there is no configuration to choose from");
   if (problem.outputs.empty()) throw ValueError(problem.name + ": a tuned operator needs an output");
   const Options& options = Scope::current();
-  if (options.mode == Mode::off || candidates.count == 1) return 0;
+  if (candidates.count == 1 || !has_choice(problem.name)) return 0;
 
   const DeviceInfo& device = problem.outputs.front().device().info();
   Result result{absl::StrCat(device.name, " (", device.target, ", ", device.processors, ")"),
@@ -152,7 +174,7 @@ size_t choose(const Problem& problem, const Candidates& candidates) {
   }
   const bool has_work =
       std::ranges::any_of(problem.outputs, [](const Tensor& output) { return output.elements() > 0; });
-  if (options.mode != Mode::explore || !has_work) return 0;
+  if (current_mode() != Mode::explore || !has_work || jit::Rehearsal::current() != nullptr) return 0;
 
   const Report report = explore(problem, candidates, options.budget_seconds);
   result.configuration = report.trials[report.winner].configuration;

@@ -1,12 +1,14 @@
 // Picks the fastest of an operator's configurations, and remembers it.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
 
+#include "weft/jit/runtime/kernel_info.h"
 #include "weft/jit/runtime/tensor.h"
 
 namespace weft::tune {
@@ -35,6 +37,8 @@ struct Trial {
   Outcome outcome = Outcome::timed;
   /// The median, if it was timed.
   double seconds = 0;
+  /// What it launches, if it was timed.
+  std::vector<KernelInfo> kernels;
 };
 
 struct Report {
@@ -85,17 +89,29 @@ struct Candidates {
 /// The number of the candidate to use. See `run`.
 size_t choose(const Problem& problem, const Candidates& candidates);
 
+/// Whether `choose` may give anything but the reference for an operator of this name. It is cheap.
+bool has_choice(const std::string& name);
+
 /// Calls `operate(configuration, problem.outputs)` once, with the best of `space`.
 ///
 /// The first configuration is the reference. `to_string(configuration)` is what is stored, so it tells them
 /// apart. `operate` may allocate and launch several kernels, and must write only to the outputs that it is
-/// given: trials get copies of them.
+/// given: trials get copies of them, and a first call that only finds out what to compile runs no kernel.
 template <class Config, class Operate>
 void run(const Problem& problem, const std::vector<Config>& space, const Operate& operate) {
   using std::to_string;
+  if (!space.empty() && !has_choice(problem.name)) return operate(space.front(), problem.outputs);
   const Candidates candidates{space.size(), [&](size_t i) { return to_string(space[i]); },
                               [&](size_t i, const Tensors& outputs) { operate(space[i], outputs); }};
   operate(space[choose(problem, candidates)], problem.outputs);
+}
+
+/// The same for a space that takes time to list: `list()` gives it, with `reference` first, and is called
+/// only if there is a choice.
+template <class Config, std::invocable List, class Operate>
+void run(const Problem& problem, const Config& reference, const List& list, const Operate& operate) {
+  if (!has_choice(problem.name)) return operate(reference, problem.outputs);
+  run(problem, list(), operate);
 }
 
 }  // namespace weft::tune

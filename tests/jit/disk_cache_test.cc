@@ -134,7 +134,8 @@ TEST_F(DiskCache, GeneratedCodeIsDumpedOnRequest) {
   squares_on_new_runtime();
   std::vector<std::string> extensions;
   for (const fs::path& file : files_in(temporary_ / "dumps")) extensions.push_back(file.extension());
-  EXPECT_THAT(extensions, testing::UnorderedElementsAre(".weft", ".ll", ".o"));
+  EXPECT_THAT(extensions,
+              testing::UnorderedElementsAre(".weft", ".weft", ".weft", ".weft", ".weft", ".ll", ".o"));
 
   const ScopedVariable under_a_file("WEFT_DUMP_DIR", files_in(temporary_ / "dumps")[0].c_str());
   EXPECT_THAT(message_of<FileError>(squares_on_new_runtime),

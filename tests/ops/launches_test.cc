@@ -28,7 +28,7 @@ class IdleQueue final : public jit::Queue {
   void fill(void* /*to*/, uint8_t /*byte*/, size_t /*bytes*/) override {}
   void synchronize() override { ++waits; }
   void wait_for(Queue& /*other*/) override {}
-  std::function<double()> time(const std::function<void()>& /*work*/) override { return {}; }
+  std::function<jit::Interval()> time(const std::function<void()>& /*work*/) override { return {}; }
 
   int waits = 0;
 };
