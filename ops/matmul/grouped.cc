@@ -1,5 +1,6 @@
 #include "weft/ops/matmul/grouped.h"
 
+#include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
@@ -11,20 +12,21 @@ namespace {
 
 using namespace dsl;
 
-void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, const GemmConfig& c) {
+void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, DType factors, const GemmConfig& c) {
   for (auto [group, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
     const GroupRows left(x, sources, rows);
     const Tile at = left.index(m, c.m);
     Tile acc = zeros({c.m, c.n});
     for (Scalar k : range(0, x.size(1), c.k).pipelined(c.stages)) {
-      acc = dot(left.load({at, k}, {c.m, c.k}), w[group].load({k, n}, {c.k, c.n}), acc);
+      acc =
+          dot(left.load({at, k}, {c.m, c.k}).to(factors), w[group].load({k, n}, {c.k, c.n}).to(factors), acc);
     }
     y.slice(rows).store({m, n}, acc);
   }
 }
 
 void grouped_outer(In a, std::optional<In> sources, In b, In by_length, InOut out, bool accumulate,
-                   const GemmConfig& c) {
+                   DType factors, const GemmConfig& c) {
   // With the longest sums first, the short ones even out the load at the end.
   for (auto [place, m, n] : stack_tiles(out, c)) {
     const Scalar group = by_length.at({place, 0});
@@ -36,7 +38,8 @@ void grouped_outer(In a, std::optional<In> sources, In b, In by_length, InOut ou
     Tile at = left.index(0, c.k);
     for (Scalar k : range(0, right.size(0), c.k).pipelined(c.stages)) {
       const Tile next = left.index(k + c.k, c.k);
-      acc = dot(left.load({at, m}, {c.k, c.m}).transposed(), right.load({k, n}, {c.k, c.n}), acc);
+      acc = dot(left.load({at, m}, {c.k, c.m}).to(factors).transposed(),
+                right.load({k, n}, {c.k, c.n}).to(factors), acc);
       at = next;
     }
     deposit(out[group], {m, n}, acc, accumulate);
@@ -50,31 +53,44 @@ void check_rows(Check& check, const char* name, const Tensor& matrix, const RowG
   if (sources.defined()) check.tensor("sources", sources, {groups.rows()}, i32);
 }
 
+/// The dtype that `dot` is given. Halves go to a GPU's tensor cores, and f32 never does.
+DType factor_dtype(const Check& check, const Tensor& operand, GroupedStrategy strategy) {
+  const Device device = operand.device();
+  if (strategy == GroupedStrategy::tensor_core) {
+    if (!is_half(operand.dtype()))
+      throw DTypeError(check.message("the operands are f32, and tensor cores need f16 or bf16"));
+    if (!device.is_cuda()) throw DeviceError(check.message(device.info().id + " has no tensor cores"));
+  }
+  return strategy == GroupedStrategy::scalar && device.is_cuda() ? f32 : operand.dtype();
+}
+
 }  // namespace
 
-Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups, const Tensor& sources) {
+Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups, const Tensor& sources,
+                      GroupedStrategy strategy) {
   Check check("grouped_matmul");
   check_rows(check, "x", x, groups, sources);
   check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());
 
   const int64_t rows = groups.rows();
+  const DType factors = factor_dtype(check, x, strategy);
   Tensor y = Tensor::empty({rows, w.size(2)}, x.dtype(), x.device());
-  tune::run({"grouped_matmul",
+  tune::run({factors == x.dtype() ? "grouped_matmul" : "grouped_matmul_scalar",
              w.shape(),
              {rows},
              {x, sources, w},
              {y},
              product_operations(rows, w.size(2), w.size(1))},
             gemm_configs(x.device().info(),
-                         {GemmKind::grouped, x.dtype(), rows / groups.count(), w.size(2), w.size(1)}),
+                         {GemmKind::grouped, factors, rows / groups.count(), w.size(2), w.size(1)}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), to[0], c);
+              launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), to[0], factors, c);
             });
   return y;
 }
 
 void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& groups, const Destination& out,
-                           const Tensor& sources) {
+                           const Tensor& sources, GroupedStrategy strategy) {
   Check check("grouped_outer_product");
   check_rows(check, "a", a, groups, sources);
   check.tensor("b", b, {groups.rows(), Check::kAny}, a.dtype());
@@ -82,16 +98,17 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
   check.floats("out", out.tensor, {groups.count(), a.size(1), b.size(1)});
 
   const int64_t rows = groups.rows();
-  tune::run({"grouped_outer_product",
+  const DType factors = factor_dtype(check, a, strategy);
+  tune::run({factors == a.dtype() ? "grouped_outer_product" : "grouped_outer_product_scalar",
              out.tensor.shape(),
              {rows},
              {a, sources, b},
              {out.tensor},
              product_operations(a.size(1), b.size(1), rows)},
             gemm_configs(a.device().info(),
-                         {GemmKind::outer_product, a.dtype(), a.size(1), b.size(1), rows / groups.count()}),
+                         {GemmKind::outer_product, factors, a.size(1), b.size(1), rows / groups.count()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_outer, a, sources, b, groups.by_length(), to[0], out.accumulate, c);
+              launch(grouped_outer, a, sources, b, groups.by_length(), to[0], out.accumulate, factors, c);
             });
 }
 

@@ -1,6 +1,7 @@
 #include "weft/ops/moe/balance.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/moe/router_math.h"
@@ -86,12 +87,14 @@ void add_loads_kernel(const In& ids, const In& boundaries, const Out& loads, con
   }
 }
 
-void selection_bias_kernel(const In& loads, const InOut& bias, const Scalar& rate, int64_t width) {
+void selection_bias_kernel(const In& loads, const std::optional<In>& norm, const InOut& bias,
+                           const Scalar& rate, int64_t width) {
+  const Scalar step = norm ? Scalar(where(is_finite(norm->at({0})), rate, 0)) : rate;
   for ([[maybe_unused]] const Scalar only : grid(1)) {
     const Tile load = loads.load({0}, {width});
     // E times (mean load - load), which is exact.
     const Tile shortfall = sum(load) - load * loads.size(0);
-    bias.store({0}, bias.load({0}, {width}) + where(shortfall > 0, rate, where(shortfall < 0, -rate, 0)));
+    bias.store({0}, bias.load({0}, {width}) + where(shortfall > 0, step, where(shortfall < 0, -step, 0)));
   }
 }
 
@@ -144,12 +147,14 @@ void add_expert_loads(const Tensor& ids, const Tensor& boundaries, const Tensor&
   launch(add_loads_kernel, ids, boundaries, loads, token_shares(ids, tile), tile);
 }
 
-void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate) {
+void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate, const Tensor& gradient_norm) {
   Check check("update_selection_bias");
   check.tensor("bias", bias, {Check::kAny}, f32);
   check.tensor("loads", loads, bias.shape(), i64);
   check.within("rate", rate, 0, 1);
-  launch(selection_bias_kernel, loads, bias, rate, next_power_of_two(bias.size(0)));
+  launch(selection_bias_kernel, loads,
+         gradient_norm.defined() ? check.number("gradient_norm", gradient_norm) : Tensor(), bias, rate,
+         next_power_of_two(bias.size(0)));
 }
 
 }  // namespace weft::ops

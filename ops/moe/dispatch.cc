@@ -42,6 +42,17 @@ void combine_backward_kernel(const In& dout, const In& y, const In& token_rows, 
   }
 }
 
+void serial_dots_kernel(const In& dout, const In& y, const In& token_rows, const Out& dweights) {
+  constexpr int64_t kTokens = 128;
+  for (const auto [token, slot] : tiles(dout.size(0), kTokens, token_rows.size(1), 1)) {
+    const Tile rows = token_rows.load({token, slot}, {kTokens, 1}, -1);
+    Tile total = zeros({kTokens, 1});
+    for (const Scalar column : range(dout.size(1)))
+      total += dout.load({token, column}, {kTokens, 1}) * y.at({rows, column});
+    dweights.store({token, slot}, total);
+  }
+}
+
 void check_rows(Check& check, std::string_view name, const Tensor& rows, const DispatchPlan& plan) {
   check.tensor("plan.token_rows", plan.token_rows, {Check::kAny, Check::kAny}, i32);
   check.floats(name, rows, {plan.token_rows.elements(), Check::kAny});
@@ -78,7 +89,7 @@ Tensor combine(const Tensor& y, const DispatchPlan& plan, const Tensor& weights)
 }
 
 CombineGradients combine_backward(const Tensor& dout, const Tensor& y, const DispatchPlan& plan,
-                                  const Tensor& weights, CombineWanted wanted) {
+                                  const Tensor& weights, CombineWanted wanted, CombineStrategy strategy) {
   Check check("combine_backward");
   check_rows(check, "y", y, plan);
   check.tensor("weights", weights, plan.token_rows.shape(), f32);
@@ -87,9 +98,11 @@ CombineGradients combine_backward(const Tensor& dout, const Tensor& y, const Dis
   CombineGradients gradients;
   if (wanted.y) gradients.y = Tensor::empty(y.shape(), y.dtype(), y.device());
   if (wanted.weights) gradients.weights = Tensor::empty(weights.shape(), f32, y.device());
-  if (wanted.y || wanted.weights) {
-    launch(combine_backward_kernel, dout, y, plan.token_rows, weights, gradients.y, gradients.weights,
-           row_tile(y.device(), y.size(1), /*per_thread=*/16));
+  const bool serial = wanted.weights && strategy == CombineStrategy::serial;
+  if (serial) launch(serial_dots_kernel, dout, y, plan.token_rows, gradients.weights);
+  if (wanted.y || (wanted.weights && !serial)) {
+    launch(combine_backward_kernel, dout, y, plan.token_rows, weights, gradients.y,
+           serial ? Tensor() : gradients.weights, row_tile(y.device(), y.size(1), /*per_thread=*/16));
   }
   return gradients;
 }

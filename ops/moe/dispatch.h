@@ -2,6 +2,8 @@
 // of a token's choices, and rounded once.
 #pragma once
 
+#include <cstdint>
+
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/moe/dispatch_plan.h"
 
@@ -24,7 +26,13 @@ struct CombineWanted {
   bool y = true;
   bool weights = true;
 };
+/// How the dot product behind a weight's gradient is summed.
+enum class CombineStrategy : uint8_t {
+  serial,  ///< From the first column to the last.
+  plane,   ///< By many lanes at once, which is faster.
+};
 CombineGradients combine_backward(const Tensor& dout, const Tensor& y, const DispatchPlan& plan,
-                                  const Tensor& weights, CombineWanted wanted = {});
+                                  const Tensor& weights, CombineWanted wanted = {},
+                                  CombineStrategy strategy = CombineStrategy::serial);
 
 }  // namespace weft::ops

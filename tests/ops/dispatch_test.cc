@@ -86,7 +86,8 @@ TEST_P(EveryBackend, DispatchCombineAndTheirGradientsMatchTheHost) {
                 IsClose(combined(y, plan.token_rows, weights), tolerance(c.dtype, c.top_k)));
 
     // x serves as the output's gradient.
-    const ops::CombineGradients gradients = ops::combine_backward(x, y, plan, weights);
+    const ops::CombineGradients gradients =
+        ops::combine_backward(x, y, plan, weights, {}, ops::CombineStrategy::plane);
     const Array row_weights = reference::gathered(weights.reshape({y.size(0), 1}), plan.row_choices);
     Array dy = dispatched;
     for (size_t i = 0; i < dy.values.size(); ++i) dy.values[i] *= row_weights.values[i / c.width];

@@ -211,8 +211,9 @@ TEST_P(EveryBackend, TheSelectionBiasMovesTowardsIdleExperts) {
   // In f32 these loads would all equal their mean.
   constexpr int64_t kMean = int64_t{1} << 40;
   const Tensor bias = Array({3}, {1, 2, 3}).to(device());
-  ops::update_selection_bias(
-      bias, Tensor::from_integers(std::vector{kMean + 1, kMean, kMean - 1}, {3}, i64, device()), 0.25F);
+  const Tensor loads = Tensor::from_integers(std::vector{kMean + 1, kMean, kMean - 1}, {3}, i64, device());
+  for (const float gradient_norm : {1.0F, NAN})
+    ops::update_selection_bias(bias, loads, 0.25F, scalar(gradient_norm, device()));
   EXPECT_THAT(bias, IsExactly({{3}, {0.75, 2, 3.25}}));
 }
 
