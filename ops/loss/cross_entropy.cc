@@ -53,33 +53,85 @@ RowSummary summarize(const InOut& logits, const Scalar& row, const RowTile& tile
   return {row_peak, sum(by_row(mass) * exp(by_row(peak) - row_peak), 1), sum(by_row(total), 1)};
 }
 
+/// A tile's rows of logits, which may be only some columns of the vocabulary.
+struct Rows {
+  Scalar row;
+  Scalar vocabulary;
+  Tile ignored;
+  Tile label;   ///< As a column of the logits.
+  Tile target;  ///< The label's logit, or NaN if it is no id.
+  RowSummary summary;
+};
+
 /// Gives each row's cost. With a `scale`, a second pass replaces the logits by their gradient.
+void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scale, const Out& costs,
+            float smoothing, const RowTile& tile) {
+  const auto& [row, vocabulary, ignored, label, target, summary] = rows;
+  const Scalar uniform = smoothing / vocabulary.to(f32);
+  Tile expected_logit = (1 - smoothing) * target;
+  if (smoothing > 0) expected_logit += uniform * summary.total;
+  costs.store({row},
+              where(ignored, 0, log(summary.mass) + (summary.peak - expected_logit)).reshape({tile.rows}));
+
+  if (!scale) return;
+  const Tile factor = where(is_nan(target), kNan, scale->at({0}));
+  const Tile inverse_mass = reciprocal(summary.mass);
+  const Scalar count = ceil_div(logits.size(1), tile.columns);
+  // Backwards, since the cache is surest to hold what was read last.
+  for (const Scalar i : range(count)) {
+    const Scalar column = (count - 1 - i) * tile.columns;
+    const Tile p = exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
+    const Tile wanted = where(iota(tile.columns) == label - column, uniform + (1 - smoothing), uniform);
+    logits.store({row, column}, where(ignored, 0, (p - wanted) * factor));
+  }
+}
+
 void cross_entropy_kernel(const InOut& logits, const In& labels, const std::optional<In>& scale,
                           const Out& costs, const Scalar& ignore_index, float smoothing,
                           const RowTile& tile) {
-  const Scalar vocabulary = logits.size(1);
   for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
     const Tile label = labels.load({row}, {tile.rows}).column();
-    const Tile ignored = label == ignore_index;
     const Tile target = logits.at({(row + iota(tile.rows)).column(), label}, kNan);
-    const RowSummary summary = summarize(logits, row, tile);
-    const Scalar uniform = smoothing / vocabulary.to(f32);
-    Tile expected_logit = (1 - smoothing) * target;
-    if (smoothing > 0) expected_logit += uniform * summary.total;
-    costs.store({row},
-                where(ignored, 0, log(summary.mass) + (summary.peak - expected_logit)).reshape({tile.rows}));
+    finish({row, logits.size(1), label == ignore_index, label, target, summarize(logits, row, tile)}, logits,
+           scale, costs, smoothing, tile);
+  }
+}
 
-    if (!scale) continue;
-    const Tile factor = where(is_nan(target), kNan, scale->at({0}));
-    const Tile inverse_mass = reciprocal(summary.mass);
-    const Scalar count = ceil_div(vocabulary, tile.columns);
-    // Backwards, since the cache is surest to hold what was read last.
-    for (const Scalar i : range(count)) {
-      const Scalar column = (count - 1 - i) * tile.columns;
-      const Tile p = exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
-      const Tile wanted = where(iota(tile.columns) == label - column, uniform + (1 - smoothing), uniform);
-      logits.store({row, column}, where(ignored, 0, (p - wanted) * factor));
+/// What a part of the vocabulary tells the others of each row. A label that it lacks has the logit 0.
+enum Field : uint8_t { kPeak, kMass, kTotal, kTarget, kFields };
+
+void summarize_part_kernel(const InOut& logits, const In& labels, const Scalar& first, const Out& fields,
+                           const RowTile& tile) {
+  for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
+    const Tile label = labels.load({row}, {tile.rows}).column() - first;
+    const RowSummary summary = summarize(logits, row, tile);
+    fields.store({row, int{kPeak}}, summary.peak);
+    fields.store({row, int{kMass}}, summary.mass);
+    fields.store({row, int{kTotal}}, summary.total);
+    fields.store({row, int{kTarget}}, logits.at({(row + iota(tile.rows)).column(), label}));
+  }
+}
+
+void finish_part_kernel(const InOut& logits, const In& labels, const In& fields,
+                        const std::optional<In>& scale, const Out& costs, const Scalar& first,
+                        const Scalar& vocabulary, const Scalar& ignore_index, float smoothing,
+                        const RowTile& tile) {
+  const Shape per_row{tile.rows, 1};
+  for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
+    RowSummary all{full(per_row, std::numeric_limits<float>::lowest()), zeros(per_row), zeros(per_row)};
+    Tile target = zeros(per_row);
+    for (const Scalar part : range(fields.size(0))) {
+      const auto field = [&](int which) { return fields[part].load({row, which}, per_row); };
+      const Tile peak = maximum(all.peak, field(kPeak));
+      all.mass = all.mass * exp(all.peak - peak) + field(kMass) * exp(field(kPeak) - peak);
+      all.peak = peak;
+      all.total += field(kTotal);
+      target += field(kTarget);
     }
+    const Tile label = labels.load({row}, {tile.rows}).column();
+    finish({row, vocabulary, label == ignore_index, label - first,
+            where((label >= 0) & (label < vocabulary), target, kNan), all},
+           logits, scale, costs, smoothing, tile);
   }
 }
 
@@ -111,6 +163,19 @@ void check_head(Check& check, const Tensor& hidden, const Tensor& weight, const 
   }
 }
 
+/// As `cross_entropy_in_place`.
+void part_in_place(const Tensor& padded, const Tensor& labels, const Tensor& scale, const Tensor& costs,
+                   const CrossEntropyOptions& options, const VocabularyPart& part) {
+  const int64_t columns = std::clamp<int64_t>(part.vocabulary - part.first, 0, padded.size(1));
+  const Tensor logits = padded.slice(1, 0, columns);
+  const RowTile tile = logit_tile(padded.device(), padded.size(1));
+  const Tensor fields = Tensor::empty({logits.size(0), kFields}, f32, logits.device());
+  launch(summarize_part_kernel, logits, labels, part.first, fields, tile);
+  launch(finish_part_kernel, logits, labels, part.gather(fields), scale, costs, part.first, part.vocabulary,
+         options.ignore_index, options.label_smoothing, tile);
+  if (scale.defined() && columns < padded.size(1)) fill(padded.slice(1, columns, padded.size(1)), 0);
+}
+
 /// All absent when only the loss is wanted.
 struct HeadGradients {
   Tensor scale;
@@ -118,8 +183,16 @@ struct HeadGradients {
   Destination dweight;
 };
 
+HeadGradients prepare_gradients(Check& check, const Tensor& hidden, const Tensor& weight, const Tensor& scale,
+                                const Destination& dweight) {
+  if (dweight.wanted()) check.floats("dweight", dweight.tensor, weight.shape());
+  return {check.number("scale", scale), Tensor::empty(hidden.shape(), hidden.dtype(), hidden.device()),
+          dweight};
+}
+
 Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
-                  const CrossEntropyOptions& options, HeadGradients gradients) {
+                  const CrossEntropyOptions& options, HeadGradients gradients,
+                  const VocabularyPart* part = nullptr) {
   const Device device = hidden.device();
   const int64_t tokens = hidden.size(0);
   const int64_t vocabulary = weight.size(0);
@@ -134,8 +207,12 @@ Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labe
     const Tensor rows = hidden.slice(0, begin, end);
     const Tensor logits = buffer.slice(0, 0, end - begin);
     matmul_into(rows, weight.transposed(), {logits});
-    cross_entropy_in_place(logits, labels.slice(0, begin, end), gradients.scale, costs.slice(0, begin, end),
-                           options);
+    const Tensor targets = labels.slice(0, begin, end);
+    if (part != nullptr) {
+      part_in_place(logits, targets, gradients.scale, costs.slice(0, begin, end), options, *part);
+    } else {
+      cross_entropy_in_place(logits, targets, gradients.scale, costs.slice(0, begin, end), options);
+    }
     if (gradients.dhidden.defined()) matmul_into(logits, weight, {gradients.dhidden.slice(0, begin, end)});
     if (gradients.dweight.wanted()) matmul_into(logits.transposed(), rows, gradients.dweight);
     gradients.dweight.accumulate = true;
@@ -172,10 +249,21 @@ CrossEntropyResult head_cross_entropy_with_gradients(const Tensor& hidden, const
                                                      const CrossEntropyOptions& options) {
   Check check("head_cross_entropy_with_gradients");
   check_head(check, hidden, weight, labels, options);
-  if (dweight.wanted()) check.floats("dweight", dweight.tensor, weight.shape());
-  const HeadGradients gradients{check.number("scale", scale),
-                                Tensor::empty(hidden.shape(), hidden.dtype(), hidden.device()), dweight};
+  const HeadGradients gradients = prepare_gradients(check, hidden, weight, scale, dweight);
   return {run_chunks(hidden, weight, labels, options, gradients), gradients.dhidden};
+}
+
+CrossEntropyResult head_part_cross_entropy(const Tensor& hidden, const Tensor& weight,
+                                           const VocabularyPart& part, const Tensor& labels,
+                                           const Tensor& scale, const Destination& dweight,
+                                           const CrossEntropyOptions& options) {
+  Check check("head_part_cross_entropy");
+  check_head(check, hidden, weight, labels, options);
+  check.within("first", static_cast<double>(part.first), 0, INT32_MAX);
+  check.positive("vocabulary", static_cast<double>(part.vocabulary));
+  const HeadGradients gradients =
+      scale.defined() ? prepare_gradients(check, hidden, weight, scale, dweight) : HeadGradients{};
+  return {run_chunks(hidden, weight, labels, options, gradients, &part), gradients.dhidden};
 }
 
 }  // namespace weft::ops

@@ -1,6 +1,7 @@
 // The loss and the optimizer's kernels.
 #include <cmath>
 
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/loss/cross_entropy.h"
 #include "weft/ops/optimizer/adamw.h"
 #include "weft/ops/optimizer/gradient_norm.h"
@@ -51,6 +52,41 @@ TEST_P(EveryBackend, CrossEntropyGradientsMatchFiniteDifferences) {
               IsClose(0.125 * numeric_gradient([&](const Array& x) { return loss(h, x); }, w), error));
   EXPECT_THAT(ops::head_cross_entropy(hidden, weight, integers(labels, device()), kOptions),
               IsClose(loss_sum, error));
+}
+
+TEST_P(EveryBackend, CrossEntropyInPartsMatchesTheWholeAndLeavesPaddingOut) {
+  // Of three parts of 60 rows, the second ends in padding and the third is all padding.
+  constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F};
+  const Tensor labels = integers({3, 100, -100, 0, 59, 60}, device());
+  const Tensor hidden = randn({6, 12}, Seed{1}, device());
+  const Tensor padded = randn({180, 12}, Seed{2}, device(), f32, 0.3F);
+  const Tensor scale = scalar(0.125F, device());
+  const Tensor expected = Tensor::zeros(padded.shape(), f32, device());
+  const ops::CrossEntropyResult whole = ops::head_cross_entropy_with_gradients(
+      hidden, padded.slice(0, 0, 101), labels, scale, {expected.slice(0, 0, 101)}, kOptions);
+
+  const Tensor dweight = Tensor::empty(padded.shape(), f32, device());
+  const Tensor gathered = Tensor::zeros({3, 6, 4}, f32, device());
+  const auto run = [&](int64_t part) {
+    const auto gather = [&](const Tensor& own) {
+      ops::copy(own, gathered.select(0, part));
+      return Tensor(gathered);
+    };
+    const int64_t first = 60 * part;
+    return ops::head_part_cross_entropy(hidden, padded.slice(0, first, first + 60), {first, 101, gather},
+                                        labels, scale, {dweight.slice(0, first, first + 60)}, kOptions);
+  };
+  // The first round only fills `gathered`.
+  for (const int64_t part : {0, 1, 2}) run(part);
+  const double error = tolerance(f32, 101, /*roundings=*/2);
+  Array dhidden = Array::filled(hidden.shape());
+  for (const int64_t part : {0, 1, 2}) {
+    const ops::CrossEntropyResult result = run(part);
+    EXPECT_THAT(result.loss_sum, IsClose(whole.loss_sum, error));
+    dhidden = dhidden + result.dhidden;
+  }
+  EXPECT_THAT(whole.dhidden, IsClose(dhidden, error));
+  EXPECT_THAT(dweight, IsClose(expected, error));
 }
 
 TEST_P(EveryBackend, CrossEntropyCoversAVocabularyOfSeveralTiles) {
