@@ -19,7 +19,8 @@
 #include "weft/ops/moe/dispatch.h"
 #include "weft/ops/moe/route.h"
 #include "weft/ops/norm/rms_norm.h"
-#include "weft/ops/optimizer/adamw.h"
+#include "weft/ops/optimizer/adam.h"
+#include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/ops/rope/rope.h"
 
 namespace weft::bench {
@@ -199,11 +200,13 @@ Work gradient_norm(Inputs& in) {
 Work adamw(Inputs& in) {
   const Tensor parameter = in.normal(kParameter);
   const Tensor gradient = in.normal(kParameter, f32);
-  const ops::AdamWState state{ops::cast(parameter, f32), in.zeros(kParameter), in.zeros(kParameter)};
-  const Tensor coefficients = Tensor::from_floats(ops::adamw_coefficients(0.1, 1, {}), {3}, f32, in.device());
+  const ops::Weights weights{ops::cast(parameter, f32), parameter};
+  const ops::AdamMoments moments{in.zeros(kParameter), in.zeros(kParameter)};
+  const Tensor coefficients = Tensor::from_floats(ops::adam_coefficients(0.1, 1, {}), {3}, f32, in.device());
   const ops::GradientClip clip = ops::gradient_clip(ops::sum_of_squares({&gradient, 1}), 1);
   return {7 * gradient.bytes() + parameter.bytes(), [=] {
-            ops::adamw_update(parameter, gradient, state, coefficients, {}, clip);
+            ops::adam_update(weights, {gradient, 1, clip.factor, clip.skip}, moments, coefficients,
+                             {.weight_decay = 1e-4F});
             return Tensor(parameter);
           }};
 }

@@ -11,7 +11,7 @@
 #include "weft/nn/functions.h"
 #include "weft/ops/matmul/grouped.h"
 #include "weft/ops/moe/dispatch.h"
-#include "weft/optim/adamw.h"
+#include "weft/optim/adam.h"
 
 using namespace weft;
 using namespace weft::dsl;
@@ -87,7 +87,7 @@ int main() {
   const nn::Parameter up(randn({4, 32, 64}, f32, 0.1F));
   const nn::Parameter down(randn({4, 64, 32}, f32, 0.1F));
 
-  optim::AdamW optimizer;
+  optim::Optimizer optimizer(optim::adamw());
   float loss = 0;
   for (int step = 0; step <= 60; ++step) {
     nn::Tape tape;

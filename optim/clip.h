@@ -2,14 +2,20 @@
 
 #include <span>
 
-#include "weft/nn/parameter.h"
-#include "weft/ops/optimizer/gradient_norm.h"
+#include "weft/optim/optimizer.h"
 
 namespace weft::optim {
 
+/// Has `rule` see each element of a gradient clamped to ±`limit`.
+Rule clipped_by_value(Rule rule, float limit);
+
+/// Has `rule` see each gradient scaled down, on its own, to a norm of at most `max_norm`.
+Rule clipped_by_norm(Rule rule, float max_norm);
+
 /// Takes one norm over all the parameters' gradients, each tie once. The gradients stay as they are: the
-/// optimizer applies the factor as it reads them. `max_norm` may be infinite. With no gradient at all,
-/// the result's tensors are absent.
-ops::GradientClip clip_by_global_norm(std::span<const nn::Parameter> parameters, float max_norm);
+/// optimizer applies the factor as it reads them. `max_norm` may be infinite, and the last two arguments
+/// are `ops::gradient_clip`'s. With no gradient at all, the result's tensors are absent.
+ops::GradientClip clip_by_global_norm(std::span<const nn::Parameter> parameters, float max_norm,
+                                      const Tensor& loss = {}, float loss_scale = 1);
 
 }  // namespace weft::optim

@@ -1,8 +1,10 @@
-// Learning-rate schedules. Each is a function of the step, counted from 0, and has no other state.
+// Learning-rate schedules. Each is a function of the step, counted from 0, and has no other state: to save
+// and restore its position is to save and restore the step.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace weft::optim {
 
@@ -15,6 +17,21 @@ Schedule linear(double from, double to, int64_t steps);
 
 /// Half a cosine that reaches `to` at step `steps`, and then starts again.
 Schedule cosine(double from, double to, int64_t steps);
+
+/// from · gamma^step.
+Schedule exponential(double from, double gamma);
+
+/// Falls by the factor `gamma` after each `steps` steps.
+Schedule stepped(double from, double gamma, int64_t steps);
+
+/// That of "Attention Is All You Need": factor · width^-0.5 · min(s^-0.5, s · warmup^-1.5), with s = step
+/// + 1.
+Schedule noam(double factor, int64_t width, int64_t warmup);
+
+/// Of at least one schedule.
+Schedule product(std::vector<Schedule> schedules);
+Schedule sum(std::vector<Schedule> schedules);
+Schedule mean(std::vector<Schedule> schedules);
 
 /// Rises in `steps` equal steps to the first rate of `schedule`, which goes on from the last of them.
 Schedule with_warmup(int64_t steps, Schedule schedule);

@@ -37,7 +37,7 @@ Trainer::Trainer(nn::Decoder& model, const TrainerOptions& options)
     : model_(&model),
       options_(options),
       parameters_(model.trainable_parameters()),
-      optimizer_(options.adamw) {}
+      optimizer_(options.rule) {}
 
 PendingStep Trainer::step(const Batch& batch, double learning_rate) {
   PendingStep pending = compute_gradients(batch);

@@ -10,14 +10,16 @@
 #include <vector>
 
 #include "weft/nn/models/decoder.h"
-#include "weft/optim/adamw.h"
+#include "weft/optim/adam.h"
+#include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
 
 namespace weft::train {
 
+constexpr optim::AdamOptions kUsualAdam{.beta2 = 0.95F, .weight_decay = 0.1F, .decay_vectors = false};
+
 struct TrainerOptions {
-  optim::AdamWOptions adamw{.rule = {.beta1 = 0.9F, .beta2 = 0.95F, .epsilon = 1e-8F, .weight_decay = 0.1F},
-                            .decay_vectors = false};
+  optim::Rule rule = optim::with_masters(optim::adamw(kUsualAdam));
   /// The largest global norm of the gradients; 0 clips nothing.
   float clip = 1;
   /// The config's by default.
@@ -66,7 +68,7 @@ class Trainer {
   PendingStep compute_gradients(const Batch& batch);
 
   [[nodiscard]] int64_t micro_batch() const { return options_.micro_batch; }
-  [[nodiscard]] const optim::AdamW& optimizer() const { return optimizer_; }
+  [[nodiscard]] optim::Optimizer& optimizer() { return optimizer_; }
 
  private:
   PendingStep accumulate(const Batch& batch, int64_t rows_at_once);
@@ -74,7 +76,7 @@ class Trainer {
   nn::Decoder* model_;
   TrainerOptions options_;
   std::vector<nn::Parameter> parameters_;
-  optim::AdamW optimizer_;
+  optim::Optimizer optimizer_;
 };
 
 }  // namespace weft::train

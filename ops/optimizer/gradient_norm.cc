@@ -1,5 +1,6 @@
 #include "weft/ops/optimizer/gradient_norm.h"
 
+#include <optional>
 #include <vector>
 
 #include "weft/dsl/error.h"
@@ -20,12 +21,13 @@ void sum_squares_kernel(const In& x, const Out& partials, const Scalar& first_pa
   }
 }
 
-void gradient_clip_kernel(const In& squares, const Out& out, const Scalar& max_norm) {
+void gradient_clip_kernel(const In& squares, const std::optional<In>& loss, const Out& out,
+                          const Scalar& max_norm, const Scalar& loss_scale) {
   for ([[maybe_unused]] const Scalar only : grid(1).warps(1)) {
-    const Scalar norm = sqrt(squares.at({0}));
+    const Scalar norm = sqrt(squares.at({0})) / loss_scale;
     out.store_at({0}, norm);
     out.store_at({1}, minimum(1, max_norm / (norm + 1e-6F)));
-    out.store_at({2}, where(is_finite(norm), 0.0F, 1.0F));
+    out.store_at({2}, where(loss ? is_finite(norm) & is_finite(loss->at({0})) : is_finite(norm), 0.0F, 1.0F));
   }
 }
 
@@ -51,12 +53,14 @@ Tensor sum_of_squares(std::span<const Tensor> tensors) {
   return total;
 }
 
-GradientClip gradient_clip(const Tensor& squares, float max_norm) {
+GradientClip gradient_clip(const Tensor& squares, float max_norm, const Tensor& loss, float loss_scale) {
   Check check("gradient_clip");
   const Tensor number = check.number("squares", squares);
   check.positive("max_norm", max_norm);
+  check.positive("loss_scale", loss_scale);
   const Tensor out = Tensor::empty({3}, f32, squares.device());
-  launch(gradient_clip_kernel, number, out, max_norm);
+  launch(gradient_clip_kernel, number, loss.defined() ? check.number("loss", loss) : Tensor(), out, max_norm,
+         loss_scale);
   return {.norm = out.select(0, 0), .factor = out.select(0, 1), .skip = out.select(0, 2)};
 }
 

@@ -15,10 +15,12 @@ Tensor sum_of_squares(std::span<const Tensor> tensors);
 struct GradientClip {
   Tensor norm;
   Tensor factor;  ///< min(1, max_norm / (norm + 1e-6))
-  Tensor skip;    ///< 1 if the norm is not finite, else 0.
+  Tensor skip;    ///< 1 if the norm or the loss is not finite, else 0.
 };
 
-/// From a result of `sum_of_squares`. `max_norm` is positive, and infinite to clip nothing.
-GradientClip gradient_clip(const Tensor& squares, float max_norm);
+/// From a result of `sum_of_squares`. `max_norm` is positive, and infinite to clip nothing. `loss` is
+/// f32 of one element, or absent. The norm is that of the gradients divided by `loss_scale`.
+GradientClip gradient_clip(const Tensor& squares, float max_norm, const Tensor& loss = {},
+                           float loss_scale = 1);
 
 }  // namespace weft::ops

@@ -3,7 +3,6 @@
 
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/loss/cross_entropy.h"
-#include "weft/ops/optimizer/adamw.h"
 #include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/reference.h"
@@ -156,67 +155,12 @@ TEST_P(EveryBackend, GradientNormSumsAllTensorsAndClips) {
   EXPECT_THAT(clip.factor, IsClose({{}, {2 / std::sqrt(squares)}}, tolerance(f32, 1000)));
   EXPECT_THAT(clip.skip, IsExactly({{}, {0}}));
   EXPECT_THAT(ops::gradient_clip(total, INFINITY).factor, IsExactly({{}, {1}}));
-}
 
-constexpr ops::AdamWOptions kAdamW{
-    .beta1 = 0.875F, .beta2 = 0.9375F, .epsilon = 0.01F, .weight_decay = 0.25F};
-constexpr double kRate = 0.125;
-
-Tensor coefficients(int64_t step, Device device) {
-  return Tensor::from_floats(ops::adamw_coefficients(kRate, step, kAdamW), {3}, f32, device);
-}
-
-ops::AdamWState new_state(const Tensor& parameter) {
-  const auto zeros = [&] { return Tensor::zeros(parameter.shape(), f32, parameter.device()); };
-  return {parameter.dtype() == f32 ? Tensor() : Array(parameter).to(parameter.device()), zeros(), zeros()};
-}
-
-TEST_P(EveryBackend, AdamWFollowsTheHostForSeveralSteps) {
-  for (const auto& [dtype, shape] : {std::pair{bf16, Shape{5, 1000}}, std::pair{f32, Shape{1031}}}) {
-    SCOPED_TRACE(describe(dtype, shape));
-    const Tensor parameter = randn(shape, Seed{0}, device(), dtype);
-    const ops::AdamWState state = new_state(parameter);
-    // The half parameter is clipped by 1/2, and the other not at all.
-    const ops::GradientClip clip =
-        dtype == f32 ? ops::GradientClip() : ops::gradient_clip(scalar(1e4F, device()), 50);
-    Array p(parameter);
-    Array m = Array::filled(shape);
-    Array v = m;
-    for (uint32_t step = 1; step <= 3; ++step) {
-      const Tensor gradient = randn(shape, Seed{step}, device());
-      ops::adamw_update(parameter, gradient, state, coefficients(step, device()), kAdamW, clip);
-      const Array g = (dtype == f32 ? 1 : 0.5) * Array(gradient);
-      m = kAdamW.beta1 * m + (1 - kAdamW.beta1) * g;
-      v = kAdamW.beta2 * v + (1 - kAdamW.beta2) * zip(g, g, std::multiplies());
-      const Array update = zip(m, v, [&](double mean, double square) {
-        return mean / (1 - std::pow(kAdamW.beta1, step)) /
-               (std::sqrt(square / (1 - std::pow(kAdamW.beta2, step))) + kAdamW.epsilon);
-      });
-      p = (1 - kRate * kAdamW.weight_decay) * p + -kRate * update;
-    }
-    EXPECT_THAT(state.first_moment, IsClose(m, tolerance(f32, 3)));
-    EXPECT_THAT(state.second_moment, IsClose(v, tolerance(f32, 3)));
-    const Tensor exact = state.master.defined() ? state.master : parameter;
-    EXPECT_THAT(exact, IsClose(p, tolerance(f32, 3)));
-    EXPECT_THAT(parameter, IsExactly(Array(exact).to(device(), dtype)));
-  }
-}
-
-TEST_P(EveryBackend, AdamWSkipsAStepWhoseNormIsNotFinite) {
-  for (const double bad : {NAN, INFINITY}) {
-    const Tensor parameter = randn({5, 1000}, Seed{0}, device(), bf16);
-    const Array before(parameter);
-    const ops::AdamWState state = new_state(parameter);
-    Array values = Array::filled(before.shape, 1);
-    values(4, 999) = bad;
-    const Tensor gradient = values.to(device());
-    const ops::GradientClip clip = ops::gradient_clip(ops::sum_of_squares({&gradient, 1}), 1);
-    ops::adamw_update(parameter, gradient, state, coefficients(1, device()), kAdamW, clip);
-    EXPECT_THAT(clip.skip, IsExactly({{}, {1}}));
-    EXPECT_THAT(parameter, IsExactly(before));
-    EXPECT_THAT(state.master, IsExactly(before));
-    EXPECT_THAT(state.second_moment, IsExactly(Array::filled(before.shape)));
-  }
+  const ops::GradientClip scaled =
+      ops::gradient_clip(scalar(64, device()), 1, scalar(3, device()), /*loss_scale=*/4);
+  EXPECT_THAT(scaled.norm, IsClose({{}, {2}}, tolerance(f32)));
+  EXPECT_THAT(scaled.skip, IsExactly({{}, {0}}));
+  EXPECT_THAT(ops::gradient_clip(total, 1, scalar(INFINITY, device())).skip, IsExactly({{}, {1}}));
 }
 
 TEST(LossAndOptimizer, ErrorsNameTheCause) {
@@ -229,13 +173,6 @@ TEST(LossAndOptimizer, ErrorsNameTheCause) {
   EXPECT_THAT(message_of<ValueError>([] { ops::sum_of_squares({}); }), HasSubstr("no tensors"));
   EXPECT_THAT(message_of<ValueError>([] { ops::gradient_clip(blank({}), NAN); }),
               HasSubstr("max_norm is nan"));
-  EXPECT_THAT(message_of<ValueError>([] { ops::adamw_coefficients(1, 0, {}); }), HasSubstr("step is 0"));
-  EXPECT_THAT(message_of<ValueError>([] { ops::adamw_coefficients(1, 1, {.beta2 = 1}); }),
-              HasSubstr("beta2 is 1"));
-  EXPECT_EQ(message_of<DTypeError>([&] {
-              ops::adamw_update(x, blank({3, 4}), {{}, blank({3, 4}, bf16), blank({3, 4})}, blank({3}), {});
-            }),
-            "adamw_update: first_moment is bf16, needs f32");
 }
 
 }  // namespace

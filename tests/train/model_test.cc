@@ -70,9 +70,8 @@ struct Reference {
 
 /// The recipe of the reference's five steps.
 TrainerOptions plain_options() {
-  TrainerOptions options{.balance_weight = 0};
-  options.adamw.rule.weight_decay = 0;
-  return options;
+  return {.rule = optim::with_masters(optim::adamw({.beta2 = 0.95F, .weight_decay = 0})),
+          .balance_weight = 0};
 }
 
 Arrays arrays_of(const std::vector<nn::NamedTensor>& tensors) {

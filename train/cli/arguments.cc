@@ -107,7 +107,7 @@ void add_data(CLI::App& command, DataArguments& data) {
 }
 
 void add_optimizer(CLI::App& command, TrainArguments& train) {
-  ops::AdamWOptions& rule = train.trainer.adamw.rule;
+  optim::AdamOptions& rule = train.adam;
   add_number(command, "--lr", train.learning_rate, kWeight,
              "AdamW's peak learning rate (3e-3 for moe-tiny, else 3e-4)");
   add_choice(command, "--schedule", train.schedule, "constant|cosine|linear",
@@ -123,7 +123,8 @@ void add_optimizer(CLI::App& command, TrainArguments& train) {
       ->type_name("X,X")
       ->default_str(absl::StrCat(rule.beta1, ",", rule.beta2));
   add_number(command, "--eps", rule.epsilon, kPositive, "AdamW's epsilon");
-  add_number(command, "--weight-decay", rule.weight_decay, kWeight, "On matrices only");
+  add_number(command, "--weight-decay", rule.weight_decay, kWeight, "On matrices only")
+      ->default_str(absl::StrCat(*rule.weight_decay));
   add_number(command, "--clip", train.trainer.clip, kWeight,
              "The largest global norm of the gradients; 0 clips nothing");
 }

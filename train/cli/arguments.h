@@ -40,6 +40,7 @@ struct TrainArguments {
   std::optional<double> learning_rate;
   std::string schedule = "cosine";
   int64_t warmup = 20;
+  optim::AdamOptions adam = kUsualAdam;
   TrainerOptions trainer;
   std::vector<nn::Path> held_out_files;
   std::optional<int64_t> evaluate_every;

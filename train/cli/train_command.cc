@@ -81,6 +81,7 @@ void run(const TrainArguments& arguments, const Console& console) {
   const Recipe& recipe = setup.source().recipe;
   const int64_t batch = std::min(arguments.batch.value_or(recipe.batch), rows.size());
   TrainerOptions options = arguments.trainer;
+  options.rule = optim::with_masters(optim::adamw(arguments.adam));
   options.micro_batch = std::min(
       batch, arguments.data.micro_batch.value_or(largest_micro_batch(config, placement, batch, setup.seq())));
   options.shrink_micro_batch = !arguments.data.micro_batch;

@@ -1,0 +1,26 @@
+// Muon's three stages. The first and the last are elementwise, so they can run on shards.
+#pragma once
+
+#include "weft/ops/optimizer/operands.h"
+
+namespace weft::ops {
+
+struct MomentumRule {
+  float beta = 0.95F;
+  /// Whether the direction is g + beta·m, rather than m.
+  bool nesterov = true;
+  /// Whether g is scaled by 1 - beta, so that m is a moving average.
+  bool average = false;
+};
+
+/// Updates the contiguous f32 `momentum` to beta·m + g, and gives the direction in f32.
+Tensor advance_momentum(const ScaledGradient& gradient, const Tensor& momentum, const MomentumRule& rule);
+
+/// Brings the singular values of each matrix of a contiguous float stack [G,M,N] close to 1, by five
+/// Newton-Schulz steps with Keller Jordan's coefficients. The products and the result are in `dtype`.
+Tensor orthogonalize(const Tensor& stack, DType dtype);
+
+/// p = c[0]·p - c[1]·direction, for `coefficients` c (f32 [2]).
+void descend(const Weights& weights, const ScaledGradient& direction, const Tensor& coefficients);
+
+}  // namespace weft::ops

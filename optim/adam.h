@@ -1,0 +1,29 @@
+// Adam and AdamW. Moments are f32, whatever the parameter's dtype.
+#pragma once
+
+#include <optional>
+
+#include "weft/optim/optimizer.h"  // IWYU pragma: export
+
+namespace weft::optim {
+
+struct AdamOptions {
+  float beta1 = 0.9F;
+  float beta2 = 0.999F;
+  float epsilon = 1e-8F;
+  /// By default 0 for Adam, and 1e-4 for AdamW.
+  std::optional<float> weight_decay;
+  /// Whether parameters of fewer than two dimensions, such as a norm's weight, decay too.
+  bool decay_vectors = true;
+  /// Divides by the largest second moment so far, rather than by the present one.
+  bool amsgrad = false;
+  /// For AdamW: no decay where the weight and its first moment differ in sign.
+  bool cautious = false;
+};
+
+/// Its decay joins the gradient.
+Rule adam(const AdamOptions& options = {});
+/// Its decay shrinks the weights directly.
+Rule adamw(const AdamOptions& options = {});
+
+}  // namespace weft::optim
