@@ -99,6 +99,10 @@ class FactFinder {
       case OpKind::max: return {std::min(divisor(in[0]), divisor(in[1]))};
       case OpKind::select: return {std::min(divisor(in[1]), divisor(in[2]))};
       case OpKind::mul: return {std::min(kLargest, divisor(in[0]) * divisor(in[1]))};
+      case OpKind::div: {
+        const int64_t by = facts_[in[1]].constant.value_or(0);
+        return {by > 0 && divisor(in[0]) % by == 0 ? divisor(in[0]) / by : 1};
+      }
       case OpKind::bit_and: return {std::max(divisor(in[0]), divisor(in[1]))};
       case OpKind::shl: {
         const int64_t shift = std::clamp<int64_t>(facts_[in[1]].constant.value_or(0), 0, 20);
