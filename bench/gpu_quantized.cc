@@ -1,0 +1,84 @@
+// NF4 and AWQ experts of Qwen3-30B-A3B's shape, beside bf16 experts that hold the decoded weights.
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "weft/bench/gpu_timing.h"
+#include "weft/ops/moe/route.h"
+#include "weft/ops/quant/codec.h"
+#include "weft/ops/quant/packed_experts.h"
+
+namespace weft::bench {
+namespace {
+
+constexpr int64_t kHidden = 2048;
+constexpr int64_t kInner = 768;
+constexpr int64_t kExperts = 128;
+constexpr int64_t kTopK = 8;
+
+/// The root mean square of the difference, over that of `expected`.
+double relative_error(const Tensor& got, const Tensor& expected) {
+  const std::vector<float> a = got.to_floats();
+  const std::vector<float> b = expected.to_floats();
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    difference += std::pow(a[i] - b[i], 2);
+    size += std::pow(b[i], 2);
+  }
+  return std::sqrt(difference / size);
+}
+
+/// Times the experts after the router: forward, and with `backward` also the input's gradient.
+void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool backward) {
+  const auto device = gpu_or_skip(state);
+  if (!device) return;
+  const auto pack = [&](const Shape& shape) -> ops::PackedProjection {
+    const Tensor weights = random_tensor(shape, bf16, *device, 0.02F);
+    return {scheme == ops::Scheme::nf4 ? ops::encode_nf4(weights) : ops::encode_awq(weights)};
+  };
+  const ops::PackedExperts packed{.gate = pack({kExperts, 2 * kInner, kHidden}),
+                                  .down = pack({kExperts, kHidden, kInner})};
+  const ops::ExpertWeights dense{ops::decode(packed.gate.weights, bf16),
+                                 ops::decode(packed.down.weights, bf16)};
+  const Tensor x = random_tensor({tokens, kHidden}, bf16, *device);
+  const Tensor dout = random_tensor(x.shape(), bf16, *device);
+  const ops::Routing routing =
+      ops::route_for_training(random_tensor({tokens, kExperts}, f32, *device), {kTopK, true});
+  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, kExperts);
+
+  Tensor expected;
+  const auto run_dense = [&] {
+    const auto [out, kept] = ops::fused_experts(x, dense, plan, routing.weights);
+    expected =
+        backward ? ops::fused_experts_backward(dout, x, dense, plan, routing.weights, kept, {}, {}).x : out;
+  };
+  Tensor got;
+  const auto run_packed = [&] {
+    const auto [out, cache] = ops::packed_experts(x, packed, plan, routing.weights);
+    got = backward ? ops::packed_experts_backward(dout, packed, cache).x : out;
+  };
+  const double dense_seconds = median_seconds(*device, run_dense);
+  state.counters["bf16_ms"] = 1e3 * dense_seconds;
+  state.counters["speed_vs_bf16"] = dense_seconds / time_on_gpu(state, *device, run_packed);
+  state.counters["memory_vs_bf16"] =
+      static_cast<double>(packed.gate.weights.bytes() + packed.down.weights.bytes()) /
+      static_cast<double>(dense.gate_up.bytes() + dense.down.bytes());
+  // The two round at different places, each of which costs up to 2⁻⁸.
+  if (!(relative_error(got, expected) < 4.0 / 256)) state.SkipWithError("wrong result");
+  print_profile(run_packed);
+}
+
+const bool registered = [] {
+  for (const ops::Scheme scheme : {ops::Scheme::nf4, ops::Scheme::awq}) {
+    const std::string name = "gpu_quantized/" + scheme_name(scheme);
+    benchmark::RegisterBenchmark((name + "/16/forward").c_str(), quantized, scheme, 16, false)
+        ->Apply(timed_once);
+    benchmark::RegisterBenchmark((name + "/16384/forward_and_dinput").c_str(), quantized, scheme, 16384, true)
+        ->Apply(timed_once);
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace weft::bench

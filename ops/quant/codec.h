@@ -1,0 +1,30 @@
+// Between float weights [E,N,K] and packed ones.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/ops/quant/packed_weights.h"
+
+namespace weft::ops {
+
+constexpr int64_t kNf4Block = 64;
+constexpr int64_t kAwqGroup = 128;
+
+// Both encoders take blocks of up to 16384. They wait for the device, to refuse weights that are not finite.
+
+/// Each value over its block's largest magnitude becomes the nearest code, or the lower of two.
+PackedWeights encode_nf4(const Tensor& weights, int64_t block = kNf4Block);
+
+/// Rounds to the nearest of 16 even steps that span a group's values and zero. That gives AWQ's layout, but
+/// none of its calibration on activations.
+PackedWeights encode_awq(const Tensor& weights, int64_t group = kAwqGroup, DType scale_dtype = f16);
+
+/// A dense copy, without the bias.
+Tensor decode(const PackedWeights& weights, DType dtype);
+
+/// Fills a float `out` [E,n,k] with the weights from `row` and `column` of each expert. With the `offsets` of
+/// RowGroups, an expert that has no rows is left as it is.
+void decode_into(const PackedWeights& weights, int64_t row, int64_t column, const Tensor& out,
+                 const Tensor& offsets = {});
+
+}  // namespace weft::ops

@@ -1,0 +1,70 @@
+#include "weft/ops/quant/packed_gemm.h"
+
+#include <optional>
+#include <vector>
+
+#include "weft/jit/tune/tuner.h"
+#include "weft/ops/matmul/tiling.h"
+#include "weft/ops/quant/packed_tiles.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+/// Computes yᵀ, so that the decoded weights are the operand that tensor cores take from registers, and a
+/// few rows of x are a narrow tile and not a padded one.
+void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In list, Out y, Pass pass,
+                        const GemmConfig& c) {
+  for (auto [expert, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
+    const GroupRows right(x, sources, rows);
+    const Tile at = right.index(m, c.m);
+    Tile acc = zeros({c.n, c.m});
+    for (Scalar k : range(0, x.size(1), c.k).pipelined(c.stages)) {
+      const Tile tokens = right.load({at, k}, {c.m, c.k});
+      const Tile weights = pass == Pass::forward ? w.load({expert, n, k}, {c.n, c.k}, x.dtype())
+                                                 : w.load({expert, k, n}, {c.k, c.n}, x.dtype()).transposed();
+      acc = dot(weights, tokens.transposed(), acc);
+    }
+    y.slice(rows).store({m, n}, acc.to(y.dtype()).transposed());
+  }
+}
+
+/// The first is the default. `rows` is a typical expert's count.
+std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWeights& weights, int64_t rows) {
+  if (device.kind != DeviceKind::cuda) return {{.m = rows <= 8 ? 16 : 64, .n = 64, .k = 64}};
+  if (!has_tiles(weights) || weights.block < 32) return {{.m = 32, .n = 64, .k = 16, .stages = 0}};
+  const auto config = [](int64_t m, int64_t n, int64_t k) -> GemmConfig {
+    return {.m = m,
+            .n = n,
+            .k = k,
+            .stages = m == 256 ? 4 : 6,
+            .band = 4,
+            .schedule = {.warps = static_cast<int>(n / 16), .persistent = m > 16}};
+  };
+  // Few rows are bound by decoding, and many by the products, which a tall tile shares the decoding among.
+  if (rows <= 8) return {config(16, 128, 128), config(16, 64, 128), config(16, 128, 64), config(16, 256, 64)};
+  if (rows <= 48 || device.cuda_generation != 90) return {config(64, 128, 64), config(32, 128, 64)};
+  if (rows <= 384) return {config(128, 128, 64), config(64, 128, 64), config(256, 128, 64)};
+  return {config(256, 128, 64), config(128, 128, 64)};
+}
+
+}  // namespace
+
+void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const PackedWeights& weights,
+                 const RowGroups& groups, const Tensor& y) {
+  const int64_t rows = groups.rows();
+  const PackedArgument argument(weights);
+  tune::run({scheme_name(weights.scheme) + (pass == Pass::forward ? "_matmul" : "_matmul_backward"),
+             {weights.experts(), weights.outputs(), weights.inputs(), weights.block},
+             {rows},
+             {x, sources, weights.codes, weights.scales},
+             {y},
+             product_operations(rows, weights.outputs(), weights.inputs())},
+            packed_configs(x.device().info(), weights, rows / groups.count()),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(packed_gemm_kernel, x, sources, argument, groups.tile_list(c.m), to[0], pass, c);
+            });
+}
+
+}  // namespace weft::ops

@@ -1,0 +1,112 @@
+#include "weft/ops/quant/packed_tiles.h"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+namespace weft::ops {
+
+using namespace dsl;
+
+namespace {
+
+Tile nf4_book() {
+  Tile book = zeros({16});
+  for (size_t code = 0; code < kNf4Book.size(); ++code)
+    book = where(iota(16) == code, kNf4Book.at(code), book);
+  return book;
+}
+
+/// Words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a broadcast
+/// suits any layout that a product asks for.
+Tile spread(const Tile& words, Scheme scheme) {
+  const Shape shape = words.shape();
+  return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(scheme)).reshape({shape[0], 8 * shape[1]});
+}
+
+/// 2²³ + code as an f32, whose differences are exact. Two bit operations cost a GPU less than a conversion.
+Tile raised(const Tile& codes) { return ((codes & 15) | 0x4B000000).bitcast(f32); }
+
+}  // namespace
+
+Tile nibble_shifts(Scheme scheme) {
+  const Tile j = iota(8);
+  return 4 * (scheme == Scheme::nf4 ? j ^ 1 : (j >> 1) + 4 * (j & 1));
+}
+
+bool has_tiles(const PackedWeights& weights) {
+  if (!std::has_single_bit(static_cast<uint64_t>(weights.block))) return false;
+  return weights.scheme == Scheme::awq || (weights.inputs() % std::max<int64_t>(weights.block, 8) == 0 &&
+                                           reinterpret_cast<uintptr_t>(weights.codes.data()) % 4 == 0);
+}
+
+PackedArgument::PackedArgument(const PackedWeights& weights)
+    : views_(weights), has_tiles_(has_tiles(weights)) {
+  if (weights.scheme != Scheme::nf4) return;
+  if (has_tiles_) {
+    views_.codes =
+        Tensor::wrap(weights.codes.data(), {weights.experts(), weights.outputs(), weights.inputs() / 8}, {},
+                     i32, weights.codes.device(), std::make_shared<Tensor>(weights.codes));
+    views_.scales = weights.scales.reshape({weights.experts(), weights.outputs(), -1});
+  } else {
+    views_.codes = weights.codes.reshape({-1});
+    views_.scales = weights.scales.reshape({-1});
+  }
+}
+
+PackedArgument::Key PackedArgument::bind(jit::Call& call) const {
+  const auto view = [&](const Tensor& tensor) { return jit::Binding<std::optional<In>>::bind(call, tensor); };
+  return {views_.scheme,
+          views_.block,
+          has_tiles_,
+          view(views_.codes),
+          view(views_.scales),
+          view(views_.zeros),
+          call.add_scalar(views_.outputs()),
+          call.add_scalar(views_.inputs())};
+}
+
+PackedIn::PackedIn(const PackedArgument::Key& key)
+    : key_(key), codes_(key.codes), scales_(key.scales), book_(nf4_book()) {}
+
+Tile PackedIn::load(const Origin& origin, const Shape& shape, DType dtype) const {
+  if (key_.scheme == Scheme::awq) return awq_tile(origin, shape[0], shape[1]).to(dtype);
+  return (key_.has_tiles ? nf4_tile(origin, shape[0], shape[1]) : nf4_elements(origin, shape[0], shape[1]))
+      .to(dtype);
+}
+
+Tile PackedIn::nf4_tile(const Origin& origin, int64_t rows, int64_t columns) const {
+  const auto& [expert, n, k] = origin;
+  const int64_t blocks = ceil_div(columns, key_.block);
+  const Tile words = codes_[expert].load({n, k / 8}, {rows, columns / 8});
+  const Tile scales = scales_[expert].load({n, k / key_.block}, {rows, blocks});
+  // A look-up wraps around its table, so the higher codes need no mask.
+  const Tile values = lookup(book_, spread(words, Scheme::nf4)).reshape({rows, blocks, columns / blocks});
+  return (values * scales.reshape({rows, blocks, 1})).reshape({rows, columns});
+}
+
+Tile PackedIn::nf4_elements(const Origin& origin, int64_t rows, int64_t columns) const {
+  const auto& [expert, n, k] = origin;
+  const Scalar outputs = jit::Call::scalar(key_.outputs);
+  const Scalar inputs = jit::Call::scalar(key_.inputs);
+  const Tile row = n + iota(rows).column();
+  const Tile column = k + iota(columns).row();
+  const Tile index = (expert.to(i64) * outputs + row) * inputs + column;
+  const Tile codes = codes_.at({index >> 1}) >> where((index & 1) == 0, 4, 0);
+  const Tile scales = scales_.at({index / key_.block});
+  return where((row < outputs) & (column < inputs), lookup(book_, codes) * scales, 0);
+}
+
+Tile PackedIn::awq_tile(const Origin& origin, int64_t rows, int64_t columns) const {
+  const auto& [expert, n, k] = origin;
+  const int64_t groups = key_.has_tiles ? ceil_div(columns, key_.block) : columns;
+  const Tile group = (key_.has_tiles ? k : k + iota(columns)) / key_.block;
+  const Tile words = codes_[expert].load({k, n / 8}, {columns, rows / 8});
+  const Tile zero_words = In(key_.zeros)[expert].load({group, n / 8}, {groups, rows / 8});
+  const Tile scales = scales_[expert].load({group, n}, {groups, rows});
+  const Tile steps = raised(spread(words, Scheme::awq)).reshape({groups, columns / groups, rows}) -
+                     raised(spread(zero_words, Scheme::awq)).reshape({groups, 1, rows});
+  return (steps * scales.reshape({groups, 1, rows})).to(scales.dtype()).reshape({columns, rows}).transposed();
+}
+
+}  // namespace weft::ops

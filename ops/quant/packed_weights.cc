@@ -1,0 +1,142 @@
+#include "weft/ops/quant/packed_weights.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/ops/check.h"
+#include "weft/ops/elementwise/copy.h"
+
+namespace weft::ops {
+namespace {
+
+constexpr int64_t kCodesPerWord = 8;
+
+void check_sizes(const Check& check, std::string_view name, const PackedWeights& w) {
+  const auto refuse = [&](const auto&... need) {
+    throw ShapeError(check.message(
+        absl::StrCat(std::string(name), " has shape ", to_string(w.shape), ", needs ", need...)));
+  };
+  if (w.shape.size() != 3 || std::ranges::min(w.shape) < 1) refuse("three positive sizes");
+  if (w.block < 1 || (w.scheme == Scheme::nf4 && w.block % 2 != 0)) {
+    throw ValueError(
+        check.message(absl::StrCat(std::string(name), " has blocks of ", w.block, ", needs a positive ",
+                                   w.scheme == Scheme::nf4 ? "even " : "", "size")));
+  }
+  if (w.scheme != Scheme::awq) return;
+  if (w.inputs() % w.block != 0) refuse("AWQ's group of ", w.block, " to divide the inputs");
+  if (w.outputs() % kCodesPerWord != 0) refuse("a multiple of 8 outputs for AWQ");
+}
+
+/// Of a tensor with one element for each `values` weights.
+Shape nf4_shape(const PackedWeights& w, int64_t values) {
+  const int64_t each = w.outputs() * w.inputs();
+  return each % w.block == 0 ? Shape{w.experts(), each / values}
+                             : Shape{ceil_div(w.experts() * each, values)};
+}
+
+void check_cut(const PackedWeights& w, int dimension, int64_t position, int64_t unit, std::string_view what) {
+  if (position % unit == 0 || position == w.shape[dimension]) return;
+  throw ShapeError(absl::StrCat("slice: a cut at ", position, " in dimension ", dimension, " of ",
+                                scheme_name(w.scheme), " weights ", to_string(w.shape), " goes through ",
+                                std::string(what)));
+}
+
+}  // namespace
+
+std::string scheme_name(Scheme scheme) { return scheme == Scheme::nf4 ? "nf4" : "awq"; }
+
+size_t PackedWeights::bytes() const {
+  size_t total = 0;
+  for (const Tensor* part : {&codes, &scales, &zeros, &bias}) total += part->defined() ? part->bytes() : 0;
+  return total;
+}
+
+PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype,
+                           Device device) {
+  PackedWeights w{.scheme = scheme, .shape = shape, .block = block};
+  check_sizes(Check(scheme_name(scheme)), "the weight", w);
+  const auto [e, n, k] = std::tuple(w.experts(), w.outputs(), w.inputs());
+  if (scheme == Scheme::awq) {
+    w.codes = Tensor::empty({e, k, n / kCodesPerWord}, i32, device);
+    w.zeros = Tensor::empty({e, k / block, n / kCodesPerWord}, i32, device);
+    w.scales = Tensor::empty({e, k / block, n}, scale_dtype, device);
+    return w;
+  }
+  w.codes = Tensor::empty(nf4_shape(w, 2), u8, device);
+  w.scales = Tensor::empty(nf4_shape(w, block), f32, device);
+  return w;
+}
+
+PackedWeights slice(const PackedWeights& weights, int dimension, int64_t begin, int64_t end) {
+  Check check("slice");
+  check_packed(check, "weights", weights);
+  check.within("dimension", dimension, 0, 2);
+  if (begin < 0 || begin >= end || end > weights.shape[dimension]) {
+    throw ShapeError(check.message(absl::StrCat("[", begin, ", ", end, ") is no part of dimension ",
+                                                dimension, " of ", to_string(weights.shape))));
+  }
+  PackedWeights part = weights;
+  part.shape[dimension] = end - begin;
+  const auto cut = [&](Tensor& tensor, int axis, int64_t step, int64_t per_element) {
+    tensor = contiguous(tensor.slice(axis, begin * step / per_element, ceil_div(end * step, per_element)));
+  };
+  const auto need_multiples = [&](int64_t unit, std::string_view what) {
+    for (const int64_t position : {begin, end}) check_cut(weights, dimension, position, unit, what);
+  };
+  const std::string block =
+      absl::StrCat(weights.scheme == Scheme::nf4 ? "a block of " : "a group of ", weights.block);
+
+  if (weights.scheme == Scheme::awq) {
+    if (dimension > 0)
+      need_multiples(dimension == 1 ? kCodesPerWord : weights.block, dimension == 1 ? "a word of 8" : block);
+    const int axis = dimension == 0 ? 0 : 3 - dimension;
+    const int64_t word = dimension == 1 ? kCodesPerWord : 1;
+    const int64_t group = dimension == 2 ? weights.block : 1;
+    cut(part.codes, axis, 1, word);
+    cut(part.zeros, axis, 1, word * group);
+    cut(part.scales, axis, 1, group);
+    if (part.bias.defined() && dimension < 2) cut(part.bias, dimension, 1, 1);
+    if (dimension == 2 && begin > 0) part.bias = {};
+    return part;
+  }
+
+  // The flat values are `runs` runs, and the same range is taken from each.
+  const auto at = weights.shape.begin() + dimension;
+  const int64_t runs = element_count(Shape(weights.shape.begin(), at));
+  const int64_t step = element_count(Shape(at + 1, weights.shape.end()));
+  if (runs > 1 && *at * step % weights.block != 0) {
+    throw ShapeError(check.message(absl::StrCat("any cut in dimension ", dimension, " of nf4 weights ",
+                                                to_string(weights.shape), " goes through ", block)));
+  }
+  need_multiples(weights.block / std::gcd(step, weights.block), block);
+  for (auto [tensor, values] : {std::pair(&part.codes, int64_t{2}), std::pair(&part.scales, weights.block)}) {
+    *tensor = tensor->reshape({runs, -1});
+    cut(*tensor, 1, step, values);
+    *tensor = tensor->reshape(nf4_shape(part, values));
+  }
+  return part;
+}
+
+void check_packed(Check& check, std::string_view name, const PackedWeights& weights) {
+  check_sizes(check, name, weights);
+  const auto [e, n, k] = std::tuple(weights.experts(), weights.outputs(), weights.inputs());
+  if (weights.scheme == Scheme::awq) {
+    check.tensor("codes", weights.codes, {e, k, n / kCodesPerWord}, i32);
+    check.tensor("zeros", weights.zeros, {e, k / weights.block, n / kCodesPerWord}, i32);
+    check.floats("scales", weights.scales, {e, k / weights.block, n});
+    if (weights.bias.defined()) check.tensor("bias", weights.bias, {e, n}, weights.scales.dtype());
+    return;
+  }
+  check.tensor("codes", check.flat("codes", weights.codes), {ceil_div(e * n * k, int64_t{2})}, u8);
+  check.tensor("scales", check.flat("scales", weights.scales), {ceil_div(e * n * k, weights.block)}, f32);
+  if (weights.zeros.defined() || weights.bias.defined())
+    throw ValueError(
+        check.message(absl::StrCat(std::string(name), " is nf4, which has neither zeros nor a bias")));
+}
+
+}  // namespace weft::ops

@@ -1,0 +1,60 @@
+// Frozen weights in four bits, for E experts' matrices [N,K].
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "weft/jit/runtime/tensor.h"
+
+namespace weft::ops {
+
+enum class Scheme : uint8_t { nf4, awq };
+
+/// "nf4" or "awq".
+std::string scheme_name(Scheme scheme);
+
+/// NF4, in bitsandbytes' layout. The n = E·N·K values are taken in row-major order, and blocks run across
+/// rows and experts. w = book[code]·scale.
+///
+///     codes    u8, ⌈n/2⌉ elements; the even value is in the high half of a byte
+///     scales   f32, ⌈n/block⌉ elements
+///
+/// AWQ, in AutoAWQ's GEMM layout. Row 8m+j is nibble (0,4,1,5,2,6,3,7)[j] of word m.
+/// w = (code − zero)·scale, rounded to the scales' dtype.
+///
+///     codes    i32 [E,K,N/8]
+///     zeros    i32 [E,K/block,N/8]
+///     scales   float [E,K/block,N]
+///     bias     [E,N] in the scales' dtype, or absent
+struct PackedWeights {
+  Scheme scheme = Scheme::nf4;
+  Shape shape;  ///< [E,N,K]
+  /// The values that share a scale: NF4's block, or AWQ's group.
+  int64_t block = 0;
+  Tensor codes;
+  Tensor scales;
+  Tensor zeros;
+  Tensor bias;
+
+  [[nodiscard]] int64_t experts() const { return shape.at(0); }
+  [[nodiscard]] int64_t outputs() const { return shape.at(1); }
+  [[nodiscard]] int64_t inputs() const { return shape.at(2); }
+  [[nodiscard]] size_t bytes() const;
+};
+
+/// With tensors that are not initialized. NF4's are flat, unless the block divides N·K: then they
+/// have a row for each expert. `scale_dtype` is for AWQ.
+PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype,
+                           Device device);
+
+/// The part [begin, end) of dimension 0, 1 or 2, which shares memory where it can. A cut through a block,
+/// a group or a word is a ShapeError. Of the parts along K, only the first keeps the bias.
+PackedWeights slice(const PackedWeights& weights, int dimension, int64_t begin, int64_t end);
+
+class Check;
+
+/// For operators: throws unless the tensors fit the scheme, the shape and the block.
+void check_packed(Check& check, std::string_view name, const PackedWeights& weights);
+
+}  // namespace weft::ops
