@@ -87,9 +87,9 @@ void add_loads_kernel(const In& ids, const In& boundaries, const Out& loads, con
   }
 }
 
-void selection_bias_kernel(const In& loads, const std::optional<In>& norm, const InOut& bias,
+void selection_bias_kernel(const In& loads, const std::optional<In>& skip, const InOut& bias,
                            const Scalar& rate, int64_t width) {
-  const Scalar step = norm ? Scalar(where(is_finite(norm->at({0})), rate, 0)) : rate;
+  const Scalar step = skip ? Scalar(where(skip->at({0}) == 0, rate, 0)) : rate;
   for ([[maybe_unused]] const Scalar only : grid(1)) {
     const Tile load = loads.load({0}, {width});
     // E times (mean load - load), which is exact.
@@ -147,13 +147,12 @@ void add_expert_loads(const Tensor& ids, const Tensor& boundaries, const Tensor&
   launch(add_loads_kernel, ids, boundaries, loads, token_shares(ids, tile), tile);
 }
 
-void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate, const Tensor& gradient_norm) {
+void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate, const Tensor& skip) {
   Check check("update_selection_bias");
   check.tensor("bias", bias, {Check::kAny}, f32);
   check.tensor("loads", loads, bias.shape(), i64);
   check.within("rate", rate, 0, 1);
-  launch(selection_bias_kernel, loads,
-         gradient_norm.defined() ? check.number("gradient_norm", gradient_norm) : Tensor(), bias, rate,
+  launch(selection_bias_kernel, loads, skip.defined() ? check.number("skip", skip) : Tensor(), bias, rate,
          next_power_of_two(bias.size(0)));
 }
 

@@ -36,8 +36,7 @@ struct RouterLossGradient {
 void add_expert_loads(const Tensor& ids, const Tensor& boundaries, const Tensor& loads);
 
 /// bias[e] += rate · sign(mean load - loads[e]), for f32 `bias` [E] and i64 `loads` [E]. Nothing changes
-/// if `gradient_norm` (f32, of one element) is given and is not finite.
-void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate,
-                           const Tensor& gradient_norm = {});
+/// if `skip` (f32, of one element) is given and is not 0.
+void update_selection_bias(const Tensor& bias, const Tensor& loads, float rate, const Tensor& skip = {});
 
 }  // namespace weft::ops

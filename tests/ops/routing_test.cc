@@ -212,8 +212,8 @@ TEST_P(EveryBackend, TheSelectionBiasMovesTowardsIdleExperts) {
   constexpr int64_t kMean = int64_t{1} << 40;
   const Tensor bias = Array({3}, {1, 2, 3}).to(device());
   const Tensor loads = Tensor::from_integers(std::vector{kMean + 1, kMean, kMean - 1}, {3}, i64, device());
-  for (const float gradient_norm : {1.0F, NAN})
-    ops::update_selection_bias(bias, loads, 0.25F, scalar(gradient_norm, device()));
+  for (const float skip : {0.0F, 1.0F})
+    ops::update_selection_bias(bias, loads, 0.25F, scalar(skip, device()));
   EXPECT_THAT(bias, IsExactly({{3}, {0.75, 2, 3.25}}));
 }
 

@@ -1,0 +1,73 @@
+#include "weft/jit/runtime/counting_runtime.h"
+
+#include <bit>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "weft/jit/runtime/runtime.h"
+
+namespace weft::jit {
+namespace {
+
+class IdleQueue final : public Queue {
+ public:
+  void upload(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void download(void* to, const void* /*from*/, size_t bytes) override { std::memset(to, 0, bytes); }
+  void fill(void* /*to*/, uint8_t /*byte*/, size_t /*bytes*/) override {}
+  void synchronize() override {}
+  void wait_for(Queue& /*other*/) override {}
+  std::function<Interval()> time(const std::function<void()>& /*work*/) override {
+    return [] { return Interval{}; };
+  }
+};
+
+class IdleKernel final : public Executable {
+ public:
+  void launch(std::span<const Argument> /*arguments*/, int64_t /*bound*/, Queue& /*queue*/) const override {}
+};
+
+DeviceInfo without_limit(DeviceInfo info) {
+  info.memory_bytes = size_t{1} << 56;
+  return info;
+}
+
+class CountingRuntime final : public Runtime {
+ public:
+  explicit CountingRuntime(const DeviceInfo& like)
+      : info_(without_limit(like)),
+        // Nothing lies at these addresses, but they differ, so that tensors do not seem to overlap.
+        allocator_(
+            info_, [this](size_t bytes) { return std::bit_cast<void*>(std::exchange(end_, end_ + bytes)); },
+            [](void* /*block*/) {}) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  CachingAllocator& allocator() override { return allocator_; }
+  Queue& default_queue() override { return queue_; }
+  Queue& new_queue() override { return queue_; }
+  std::unique_ptr<Executable> compile(const ir::Kernel& /*kernel*/) override {
+    return std::make_unique<IdleKernel>();
+  }
+
+ private:
+  DeviceInfo info_;
+  uintptr_t end_ = CachingAllocator::kAlignment;
+  CachingAllocator allocator_;
+  IdleQueue queue_;
+};
+
+}  // namespace
+
+Device counting_device(const DeviceInfo& like) {
+  // Never destroyed, as no runtime is.
+  static auto& runtimes = *new std::map<std::pair<std::string, std::string>, CountingRuntime>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return Device(runtimes.try_emplace({like.id, like.name}, like).first->second);
+}
+
+bool only_counts(Device device) { return dynamic_cast<CountingRuntime*>(&device.runtime()) != nullptr; }
+
+}  // namespace weft::jit
