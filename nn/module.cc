@@ -6,7 +6,13 @@
 namespace weft::nn {
 
 void Visitor::operator()(const std::string& name, Module& module) const {
-  module.members(Visitor(*function_, prefix_ + name + "."));
+  if (on_module_ != nullptr) (*on_module_)(prefix_ + name, module);
+  module.members(Visitor(*function_, prefix_ + name + ".", on_module_));
+}
+
+void Module::for_each_module(const Visitor::ModuleFunction& function) {
+  const Visitor::Function skip = [](const std::string& /*name*/, const Parameter& /*parameter*/) {};
+  members(Visitor(skip, "", &function));
 }
 
 std::vector<Parameter> Module::trainable_parameters() {

@@ -15,9 +15,12 @@ class Module;
 class Visitor {
  public:
   using Function = std::function<void(const std::string& name, Parameter& parameter)>;
+  using ModuleFunction = std::function<void(const std::string& name, Module& module)>;
 
-  explicit Visitor(const Function& function, std::string prefix = "")
-      : function_(&function), prefix_(std::move(prefix)) {}
+  /// `on_module`, if there is one, is called on each inner module before its members.
+  explicit Visitor(const Function& function, std::string prefix = "",
+                   const ModuleFunction* on_module = nullptr)
+      : function_(&function), on_module_(on_module), prefix_(std::move(prefix)) {}
 
   void operator()(const std::string& name, Parameter& parameter) const {
     (*function_)(prefix_ + name, parameter);
@@ -26,6 +29,7 @@ class Visitor {
 
  private:
   const Function* function_;
+  const ModuleFunction* on_module_;
   std::string prefix_;
 };
 
@@ -39,6 +43,9 @@ class Module {
 
   /// Visits every holder of a parameter, so a tied one more than once.
   void for_each_parameter(const Visitor::Function& function) { members(Visitor(function)); }
+
+  /// Visits the modules inside this one, at any depth.
+  void for_each_module(const Visitor::ModuleFunction& function);
 
   /// Each tie once.
   [[nodiscard]] std::vector<Parameter> trainable_parameters();
