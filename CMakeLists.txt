@@ -17,6 +17,7 @@ add_subdirectory(jit)
 add_subdirectory(ops)
 add_subdirectory(nn)
 add_subdirectory(optim)
+add_subdirectory(distributed)
 add_subdirectory(train)
 
 if(WEFT_BUILD_TESTS)

@@ -46,7 +46,7 @@ struct BackboneInput {
   /// boolean [T]: false hides a token from the model. Absent if all are real.
   Tensor valid;
   bool indexer_warmup = false;
-  BalanceLoss balance;
+  RouterStatistics routers;
 };
 
 struct BackboneOutput {
@@ -55,10 +55,21 @@ struct BackboneOutput {
   Variable indexer_loss;
 };
 
+struct RouterInfo {
+  int64_t experts = 0;
+  /// A buffer, f32 [experts], or null.
+  Parameter* selection_bias = nullptr;
+};
+
 class Backbone : public Module {
  public:
   /// Uses parameters only inside `runner.run`, and runs the same units in the same order whatever the input.
   virtual BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) = 0;
+
+  /// In the order of `RouterStatistics::of_router`.
+  virtual std::vector<RouterInfo> routers() { return {}; }
+  /// The weight that the model's makers give its balance loss.
+  [[nodiscard]] virtual double balance_weight() const { return 0; }
 
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;

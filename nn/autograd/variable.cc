@@ -17,6 +17,8 @@ struct Gradient::Sum {
 Gradient::Gradient(const Tensor& of, DType dtype)
     : sum_(std::make_shared<Sum>(Sum{of.shape(), dtype, of.device()})) {}
 
+DType Gradient::dtype() const { return sum_->dtype; }
+
 void Gradient::add(const Tensor& contribution) const {
   if (!wanted()) return;
   if (contribution.shape() != sum_->shape) {

@@ -19,6 +19,8 @@ class Gradient {
   Gradient(const Tensor& of, DType dtype);
 
   [[nodiscard]] bool wanted() const { return sum_ != nullptr; }
+  /// The sum's. It must be wanted.
+  [[nodiscard]] DType dtype() const;
 
   /// Adds a tensor that nothing else will read, so that later contributions may overwrite it.
   void add(const Tensor& contribution) const;

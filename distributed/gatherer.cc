@@ -1,0 +1,154 @@
+#include "weft/distributed/gatherer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/distributed/scope.h"
+#include "weft/nn/autograd/tape.h"
+#include "weft/ops/elementwise/copy.h"
+#include "weft/ops/elementwise/fill.h"
+
+namespace weft::distributed {
+namespace {
+
+Tensor padded(const Tensor& tensor, int64_t elements) {
+  const int64_t count = tensor.elements();
+  if (count == elements) return tensor;
+  Tensor longer = Tensor::empty({elements}, tensor.dtype(), tensor.device());
+  ops::copy(tensor.reshape({count}), longer.slice(0, 0, count));
+  ops::fill(longer.slice(0, count, elements), 0);
+  return longer;
+}
+
+}  // namespace
+
+class Gatherer::Runner final : public nn::UnitRunner {
+ public:
+  Runner(std::shared_ptr<Gatherer> gatherer, nn::UnitRunner& inner)
+      : gatherer_(std::move(gatherer)), inner_(&inner) {}
+
+  Variables run(const nn::Unit& unit, const Variables& inputs, const Body& body) override {
+    const Members members = gatherer_->members_of(unit);
+    if (members.empty()) return inner_->run(unit, inputs, body);
+    if (std::exchange(is_running_, true)) throw ValueError("a sharded unit cannot run inside another");
+    gatherer_->hold(members);
+    prefetch_what_follows(members);
+
+    const bool is_recorded = nn::Tape::recording();
+    if (is_recorded) {
+      gatherer_->everyone_.count_tracked();
+      nn::Tape::record([gatherer = gatherer_, members, is_last = previous_.empty()] {
+        gatherer->release();
+        gatherer->start_reducing(members);
+        if (is_last) gatherer->finish_reducing();
+      });
+    }
+    Variables outputs = inner_->run(unit, inputs, body);
+    if (is_recorded) {
+      nn::Tape::record([gatherer = gatherer_, members, next = previous_] {
+        gatherer->hold(members);
+        gatherer->prefetch(next);
+      });
+      previous_ = members;
+    }
+    // Backward begins with the head.
+    if (!is_recorded || unit.kind != nn::Unit::Kind::head) gatherer_->release();
+    is_running_ = false;
+    return outputs;
+  }
+
+ private:
+  void prefetch_what_follows(const Members& members) {
+    std::vector<Members>& order = gatherer_->order_;
+    if (position_ == order.size() || order[position_] != members) {
+      order.resize(position_);
+      order.push_back(members);
+    }
+    if (++position_ < order.size()) gatherer_->prefetch(order[position_]);
+  }
+
+  std::shared_ptr<Gatherer> gatherer_;
+  nn::UnitRunner* inner_;
+  size_t position_ = 0;
+  /// The last unit that was put on the tape.
+  Members previous_;
+  bool is_running_ = false;
+};
+
+void Gatherer::Transfers::wait() {
+  for (Pending& transfer : pending) transfer.wait();
+}
+
+void Gatherer::add(const std::string& name, const nn::Parameter& slice, const nn::Parameter& shard,
+                   const Communicator& group) {
+  members_.emplace(slice.id(), Member{name, slice, shard, group});
+}
+
+std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass(nn::UnitRunner& inner) {
+  // What an unfinished pass left may be from before an update.
+  release();
+  std::exchange(gathering_, {}).wait();
+  return std::make_unique<Runner>(shared_from_this(), inner);
+}
+
+Gatherer::Members Gatherer::members_of(const nn::Unit& unit) const {
+  Members found;
+  if (members_.empty()) return found;
+  const nn::Visitor::Function collect = [&](const std::string& /*name*/, const nn::Parameter& parameter) {
+    const auto entry = members_.find(parameter.id());
+    if (entry != members_.end() && std::ranges::count(found, &entry->second) == 0)
+      found.push_back(&entry->second);
+  };
+  unit.members(nn::Visitor(collect));
+  return found;
+}
+
+void Gatherer::prefetch(const Members& members) {
+  if (gathering_.members == members) return;
+  std::exchange(gathering_, {.members = members}).wait();
+  for (const Member* member : members) {
+    const Tensor& part = member->shard.value();
+    const Tensor whole = Tensor::empty({part.elements() * member->group.size()}, part.dtype(), part.device());
+    gathering_.results.push_back(whole);
+    gathering_.pending.push_back(member->group.start_all_gather(part, whole, member->name));
+  }
+}
+
+void Gatherer::hold(const Members& members) {
+  if (held_ == members) return;
+  release();
+  prefetch(members);
+  Transfers arrived = std::exchange(gathering_, {});
+  arrived.wait();
+  for (size_t i = 0; i < members.size(); ++i) members[i]->slice.value().attach(arrived.results[i]);
+  held_ = members;
+}
+
+void Gatherer::release() {
+  for (const Member* member : std::exchange(held_, {})) member->slice.value().detach();
+}
+
+void Gatherer::start_reducing(const Members& members) {
+  finish_reducing();
+  std::vector<nn::Gradient> gradients;
+  for (const Member* member : members) gradients.push_back(member->slice.gradient());
+  anchor_gradients(everyone_, gradients, "the unit of " + members.front()->name);
+  for (const Member* member : members) {
+    const Tensor whole = member->slice.gradient().take();
+    if (!whole.defined()) continue;
+    const Tensor part = Tensor::empty(member->shard.value().shape(), whole.dtype(), whole.device());
+    reducing_.members.push_back(member);
+    reducing_.results.push_back(part);
+    reducing_.pending.push_back(member->group.start_reduce_scatter(
+        padded(whole, part.elements() * member->group.size()), part, member->name + "'s gradient"));
+  }
+}
+
+void Gatherer::finish_reducing() {
+  Transfers arrived = std::exchange(reducing_, {});
+  arrived.wait();
+  for (size_t i = 0; i < arrived.members.size(); ++i)
+    arrived.members[i]->shard.gradient().add(arrived.results[i]);
+}
+
+}  // namespace weft::distributed

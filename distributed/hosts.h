@@ -1,0 +1,18 @@
+// How the ranks of one host share it.
+#pragma once
+
+#include "weft/distributed/communicator.h"
+
+namespace weft::distributed {
+
+/// The ranks of `world` that run on this host. Every rank calls this.
+Communicator ranks_of_this_host(const Communicator& world);
+
+/// Unless it is told otherwise, mpirun binds each of up to two ranks to one core, and the host's other cores
+/// would be idle. This undoes that binding, and no other. Threads that exist already stay bound.
+void undo_default_binding();
+
+/// This rank's share of the processors that it may run on, at least 1. Every rank of the host calls this.
+int share_of_processors(const Communicator& host);
+
+}  // namespace weft::distributed

@@ -1,0 +1,210 @@
+#include "weft/distributed/mpi_transport.h"
+
+#include <absl/strings/str_cat.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "weft/distributed/error.h"
+#include "weft/jit/runtime/environment.h"
+
+namespace weft::distributed {
+namespace {
+
+using jit::environment;
+
+void* find(const char* symbol) {
+  static void* const library = [] {
+    const std::string chosen = environment("WEFT_MPI_LIBRARY");
+    // Open MPI's plug-ins look for its symbols among the global ones.
+    void* opened = dlopen(chosen.empty() ? "libmpi.so.40" : chosen.c_str(), RTLD_NOW | RTLD_GLOBAL);
+    if (opened == nullptr) {
+      throw DeviceError(absl::StrCat("several ranks need Open MPI 4 or 5: ", dlerror(),
+                                     " (WEFT_MPI_LIBRARY can name the file)"));
+    }
+    return opened;
+  }();
+  // A program that links MPI itself has its own copies of the predefined objects.
+  void* address = dlsym(RTLD_DEFAULT, symbol);
+  if (address == nullptr) address = dlsym(library, symbol);
+  if (address == nullptr)
+    throw DeviceError(absl::StrCat("the MPI library lacks ", symbol, ", so it is not Open MPI"));
+  return address;
+}
+
+/// The part of Open MPI's mpi.h that is used, declared here so that the build does not need it.
+struct Mpi {
+  using Handle = void*;
+  struct Status {
+    int source;
+    int tag;
+    int error;
+    int cancelled;
+    size_t bytes;
+  };
+  static constexpr int kAnyTag = -1;
+  static constexpr int kTruncated = 15;
+  static constexpr int kThreadsSerialized = 2;
+
+  static void check(int result) {
+    if (result == 0) return;
+    std::array<char, 256> text{};
+    int length = 0;
+    Entry<int, char*, int*>("MPI_Error_string").unchecked(result, text.data(), &length);
+    throw CollectiveError(absl::StrCat("MPI reports ", text.data()));
+  }
+
+  template <class... Parameters>
+  struct Entry {
+    Entry(const char* symbol)  // NOLINT(*-explicit-*)
+        : unchecked(reinterpret_cast<int (*)(Parameters...)>(find(symbol))) {}
+    void operator()(Parameters... arguments) const { check(unchecked(arguments...)); }
+    int (*unchecked)(Parameters...);
+  };
+
+  Handle world = find("ompi_mpi_comm_world");
+  Handle byte = find("ompi_mpi_byte");
+  Handle errors_return = find("ompi_mpi_errors_return");
+
+  Entry<int*> initialized = "MPI_Initialized";
+  Entry<int*, char***, int, int*> init = "MPI_Init_thread";
+  Entry<> finalize = "MPI_Finalize";
+  Entry<Handle, int> abort = "MPI_Abort";
+  Entry<Handle, Handle*> duplicate = "MPI_Comm_dup";
+  Entry<Handle, Handle> set_error_handler = "MPI_Comm_set_errhandler";
+  Entry<Handle, int*> rank = "MPI_Comm_rank";
+  Entry<Handle, int*> size = "MPI_Comm_size";
+  // The bytes, their count and type, the peer, the tag, the communicator and the new request.
+  Entry<const void*, int, Handle, int, int, Handle, Handle*> send = "MPI_Isend";
+  Entry<void*, int, Handle, int, int, Handle, Handle*> receive = "MPI_Irecv";
+  Entry<Handle*, int*, Status*> test = "MPI_Test";
+  Entry<const Status*, Handle, int*> count = "MPI_Get_count";
+};
+
+const Mpi& mpi() {
+  static const Mpi instance;
+  return instance;
+}
+
+class MpiExchange final : public Transport::Exchange {
+ public:
+  MpiExchange(Mpi::Handle communicator, std::span<const Transport::Swap> swaps, int tag) : tag_(tag) {
+    for (const Transport::Swap& swap : swaps) {
+      // Taking any tag turns a peer that is in another collective into an error, not a wait.
+      in_messages(swap.received, [&](std::byte* bytes, int count) {
+        Request& request = requests_.emplace_back(Request{.peer = swap.peer, .expected_bytes = count});
+        mpi().receive(bytes, count, mpi().byte, swap.peer, Mpi::kAnyTag, communicator, &request.handle);
+      });
+      in_messages(swap.sent, [&](const std::byte* bytes, int count) {
+        Request& request = requests_.emplace_back(Request{.peer = swap.peer});
+        mpi().send(bytes, count, mpi().byte, swap.peer, tag, communicator, &request.handle);
+      });
+    }
+  }
+
+  std::optional<int> waiting_for() override {
+    while (next_ < requests_.size() && is_done(requests_[next_])) ++next_;
+    return next_ < requests_.size() ? std::optional(requests_[next_].peer) : std::nullopt;
+  }
+
+ private:
+  struct Request {
+    Mpi::Handle handle = nullptr;
+    int peer = 0;
+    /// Absent for a send.
+    std::optional<int> expected_bytes;
+  };
+
+  /// MPI counts in an int. The last message is always a short one, so sizes that differ are noticed.
+  template <class Byte, class Post>
+  static void in_messages(std::span<Byte> bytes, const Post& post) {
+    constexpr size_t kMost = size_t{1} << 30;
+    for (size_t at = 0; at <= bytes.size(); at += kMost)
+      post(bytes.data() + at, static_cast<int>(std::min(kMost, bytes.size() - at)));
+  }
+
+  [[nodiscard]] bool is_done(Request& request) const {
+    int done = 0;
+    Mpi::Status status{};
+    const int result = mpi().test.unchecked(&request.handle, &done, &status);
+    if (result != Mpi::kTruncated) {
+      Mpi::check(result);
+      if (done == 0 || !request.expected_bytes) return done != 0;
+      int count = 0;
+      mpi().count(&status, mpi().byte, &count);
+      if (status.tag == tag_ && count == request.expected_bytes) return true;
+    }
+    throw ProtocolError(absl::StrCat("rank ", request.peer, " is in another collective, or has other sizes"));
+  }
+
+  int tag_;
+  std::vector<Request> requests_;
+  size_t next_ = 0;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  explicit MpiTransport(MpiSession session) : session_(std::move(session)) {
+    mpi().duplicate(mpi().world, &communicator_);
+    mpi().set_error_handler(communicator_, mpi().errors_return);
+    mpi().rank(communicator_, &rank_);
+    mpi().size(communicator_, &size_);
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+
+  std::unique_ptr<Exchange> start(std::span<const Swap> swaps, int tag) override {
+    return std::make_unique<MpiExchange>(communicator_, swaps, tag);
+  }
+
+  void abort(const std::string& message) override { session_.abort(message, EXIT_FAILURE); }
+
+ private:
+  MpiSession session_;
+  Mpi::Handle communicator_ = nullptr;
+  int rank_ = 0;
+  int size_ = 1;
+};
+
+}  // namespace
+
+bool was_launched() {
+  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE"},
+                             [](const char* name) { return !environment(name).empty(); });
+}
+
+MpiSession::MpiSession(std::function<void(const std::string&)> report) : report_(std::move(report)) {
+  int flag = 0;
+  mpi().initialized(&flag);
+  if (flag != 0)
+    throw ValueError("MPI has been started before: a process makes one Job, and leaves MPI to it");
+  mpi().init(nullptr, nullptr, Mpi::kThreadsSerialized, &flag);
+
+  // Under a launcher that Open MPI does not know, each process would think itself alone.
+  int size = 0;
+  mpi().size(mpi().world, &size);
+  if (const std::string started = environment("PMI_SIZE");
+      !started.empty() && started != absl::StrCat(size)) {
+    throw DeviceError(absl::StrCat("the launcher has started ", started, " ranks, but Open MPI sees ", size,
+                                   ": use Open MPI's mpirun, or srun --mpi=pmix"));
+  }
+}
+
+std::shared_ptr<Transport> MpiSession::new_transport() const { return std::make_shared<MpiTransport>(*this); }
+
+void MpiSession::finalize() const { mpi().finalize.unchecked(); }
+
+void MpiSession::abort(const std::string& message, int status) const {
+  int rank = 0;
+  mpi().rank.unchecked(mpi().world, &rank);
+  report_(absl::StrCat("rank ", rank, ": ", message));
+  mpi().abort.unchecked(mpi().world, status);
+  std::_Exit(status);
+}
+
+}  // namespace weft::distributed

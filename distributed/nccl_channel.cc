@@ -1,0 +1,235 @@
+#include "weft/distributed/nccl_channel.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+#include "weft/jit/cuda/driver.h"
+#include "weft/jit/runtime/stream.h"
+
+namespace weft::distributed {
+namespace {
+
+namespace cuda = jit::cuda;
+using cuda::driver;
+using cuda::StreamHandle;
+using Clock = std::chrono::steady_clock;
+
+/// The part of nccl.h that is used, declared here so that the build does not need it.
+struct Nccl {
+  using Comm = struct CommTag*;
+  struct Id {
+    std::array<std::byte, 128> bytes;
+  };
+  static constexpr int kBytes = 1;
+  static constexpr int kSum = 0;
+  static constexpr int kMaximum = 2;
+
+  template <class Function>
+  static Function* find(const char* symbol) {
+    return cuda::nccl_library().find<Function>(symbol);
+  }
+  template <class... Parameters>
+  struct Entry {
+    Entry(const char* symbol) : call(find<int(Parameters...)>(symbol)) {}  // NOLINT(*-explicit-*)
+    void operator()(Parameters... arguments) const { check(call(arguments...)); }
+    int (*call)(Parameters...);
+  };
+
+  static void check(int result) {
+    if (result == 0) return;
+    throw CollectiveError(absl::StrCat("NCCL reports ", find<const char*(int)>("ncclGetErrorString")(result),
+                                       ": ", find<const char*(Comm)>("ncclGetLastError")(nullptr)));
+  }
+
+  Entry<Id*> unique_id = "ncclGetUniqueId";
+  Entry<Comm*, int, Id, int> init_rank = "ncclCommInitRank";
+  Entry<Comm> destroy = "ncclCommDestroy";
+  Entry<Comm, int*> async_error = "ncclCommGetAsyncError";
+  Entry<> group_start = "ncclGroupStart";
+  Entry<> group_end = "ncclGroupEnd";
+  // After the buffers come a count of elements and their type.
+  Entry<const void*, void*, size_t, int, int, Comm, StreamHandle> all_reduce = "ncclAllReduce";
+  Entry<const void*, void*, size_t, int, int, Comm, StreamHandle> reduce_scatter = "ncclReduceScatter";
+  Entry<const void*, void*, size_t, int, Comm, StreamHandle> all_gather = "ncclAllGather";
+  Entry<const void*, size_t, int, int, Comm, StreamHandle> send = "ncclSend";
+  Entry<void*, size_t, int, int, Comm, StreamHandle> receive = "ncclRecv";
+};
+
+int nccl_type(DType dtype) {
+  switch (dtype) {
+    case i8: return 0;
+    case i32: return 2;
+    case u32: return 3;
+    case i64: return 4;
+    case f16: return 6;
+    case f32: return 7;
+    case bf16: return 9;
+    default: return Nccl::kBytes;
+  }
+}
+
+/// Also makes the stream's context this thread's current one.
+StreamHandle enter(const Stream& stream) { return static_cast<StreamHandle>(stream.native_handle()); }
+
+/// A call into NCCL, from when the host makes it until the GPU has done it.
+struct Operation {
+  explicit Operation(std::string what) : what(std::move(what)) {
+    constexpr unsigned kNoTiming = 2;
+    driver().create_event(&done, kNoTiming);
+  }
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  ~Operation() { static_cast<void>(driver().destroy_event.unchecked(done)); }
+
+  std::string what;
+  Clock::time_point start = Clock::now();
+  cuda::Event done = nullptr;
+  /// An event that was never recorded counts as reached, so it is not asked until this is set.
+  std::atomic<bool> returned = false;
+};
+
+class NcclChannel final : public Channel {
+ public:
+  NcclChannel(HostChannel& hosts, Device device)
+      : hosts_(&hosts), stream_(device), watchdog_([this](const std::stop_token& stop) { watch(stop); }) {
+    const std::string what = "connection of the GPUs";
+    std::vector<Nccl::Id> ids(hosts.size());
+    Nccl::Id own{};
+    enter(stream_);
+    if (hosts.rank() == 0) nccl_.unique_id(&own);
+    hosts.gather_bytes(own.bytes, std::as_writable_bytes(std::span(ids)), what).wait();
+    enqueue(what, [&](StreamHandle /*stream*/) {
+      Nccl::Comm comm = nullptr;
+      nccl_.init_rank(&comm, hosts.size(), ids.front(), hosts.rank());
+      comm_ = comm;
+    }).wait();
+  }
+
+  NcclChannel(const NcclChannel&) = delete;
+  NcclChannel& operator=(const NcclChannel&) = delete;
+
+  ~NcclChannel() override {
+    static_cast<void>(driver().synchronize_stream.unchecked(enter(stream_)));
+    watchdog_.request_stop();
+    watchdog_.join();
+    nccl_.destroy.call(comm_);
+  }
+
+  Pending all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
+                     const std::string& what) override {
+    return enqueue(what, [&](StreamHandle stream) {
+      nccl_.all_reduce(from.data(), to.data(), from.elements(), nccl_type(from.dtype()),
+                       reduction == Reduction::sum ? Nccl::kSum : Nccl::kMaximum, comm_, stream);
+    });
+  }
+
+  Pending all_gather(const Tensor& part, const Tensor& whole, const std::string& what) override {
+    return enqueue(what, [&](StreamHandle stream) {
+      nccl_.all_gather(part.data(), whole.data(), part.bytes(), Nccl::kBytes, comm_, stream);
+    });
+  }
+
+  Pending reduce_scatter(const Tensor& whole, const Tensor& part, const std::string& what) override {
+    return enqueue(what, [&](StreamHandle stream) {
+      nccl_.reduce_scatter(whole.data(), part.data(), part.elements(), nccl_type(part.dtype()), Nccl::kSum,
+                           comm_, stream);
+    });
+  }
+
+  Pending all_to_all(std::span<const Tensor> sent, std::span<const Tensor> received,
+                     const std::string& what) override {
+    return enqueue(what, [&](StreamHandle stream) {
+      nccl_.group_start();
+      for (int rank = 0; rank < hosts_->size(); ++rank) {
+        if (const Tensor& out = sent[rank]; out.bytes() > 0)
+          nccl_.send(out.data(), out.bytes(), Nccl::kBytes, rank, comm_, stream);
+        if (const Tensor& in = received[rank]; in.bytes() > 0)
+          nccl_.receive(in.data(), in.bytes(), Nccl::kBytes, rank, comm_, stream);
+      }
+      nccl_.group_end();
+    });
+  }
+
+ private:
+  /// Puts `call` behind the current stream's work. Waiting is for its own event, not for the whole stream,
+  /// so a later collective still overlaps the work that needs this one.
+  Pending enqueue(const std::string& what, const std::function<void(StreamHandle)>& call) {
+    const Device device = stream_.device();
+    stream_.wait_for(Stream::current(device));
+    const StreamHandle stream = enter(stream_);
+    const auto operation = std::make_shared<Operation>(what);
+    {
+      const std::scoped_lock lock(mutex_);
+      operations_.push_back(operation);
+    }
+    try {
+      call(stream);
+    } catch (const CollectiveError& error) {
+      operation->returned = true;
+      throw CollectiveError(absl::StrCat(hosts_->describe(what), " failed: ", error.what()));
+    }
+    driver().record_event(operation->done, stream);
+    operation->returned = true;
+    return Pending(
+        [operation, device] { driver().wait_for_event(enter(Stream::current(device)), operation->done, 0); });
+  }
+
+  /// NCCL itself waits for ever.
+  void watch(const std::stop_token& stop) {
+    enter(stream_);
+    std::condition_variable_any wake;
+    std::unique_lock lock(mutex_);
+    while (
+        !wake.wait_for(lock, stop, std::chrono::milliseconds(100), [&] { return stop.stop_requested(); })) {
+      while (!operations_.empty() && is_over(*operations_.front())) operations_.pop_front();
+      if (operations_.empty()) continue;
+      try {
+        check_health(*operations_.front());
+      } catch (const CollectiveError& error) {
+        return hosts_->transport().abort(
+            absl::StrCat(hosts_->describe(operations_.front()->what), " failed: ", error.what()));
+      }
+    }
+  }
+
+  /// A fault of the GPU also ends it, and the rank's own thread reports that.
+  [[nodiscard]] bool is_over(const Operation& operation) const {
+    constexpr cuda::Result kNotReady = 600;
+    return operation.returned && query_event_.unchecked(operation.done) != kNotReady;
+  }
+
+  void check_health(const Operation& operation) const {
+    if (Clock::now() - operation.start > hosts_->patience())
+      throw CollectiveError(absl::StrCat("it has waited ", hosts_->patience().count(), " s on the GPU"));
+    if (!operation.returned || comm_ == nullptr) return;
+    constexpr int kInProgress = 7;
+    int result = 0;
+    nccl_.async_error(comm_, &result);
+    if (result != kInProgress) Nccl::check(result);
+  }
+
+  const Nccl nccl_;
+  const cuda::Entry<cuda::Event> query_event_ = "cuEventQuery";
+  HostChannel* hosts_;
+  Stream stream_;
+  std::atomic<Nccl::Comm> comm_ = nullptr;
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<Operation>> operations_;
+  std::jthread watchdog_;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> connect_gpus(HostChannel& hosts, Device device) {
+  return std::make_unique<NcclChannel>(hosts, device);
+}
+
+}  // namespace weft::distributed

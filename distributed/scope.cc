@@ -1,0 +1,47 @@
+#include "weft/distributed/scope.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <array>
+#include <utility>
+
+#include "weft/nn/autograd/tape.h"
+#include "weft/ops/elementwise/fill.h"
+
+namespace weft::distributed {
+
+void anchor_gradients(const Communicator& group, std::span<const nn::Gradient> gradients,
+                      const std::string& what) {
+  std::vector<bool> here;
+  for (const nn::Gradient& gradient : gradients) here.push_back(gradient.value().defined());
+  const std::vector<bool> anywhere = group.any(here, "who has a gradient for " + what);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (anywhere[i] && !here[i]) ops::fill(gradients[i].destination().tensor, 0);
+  }
+}
+
+nn::Variable record_collective(const Communicator& group, const std::string& what, const Tensor& output,
+                               std::function<void(const Tensor&)> step) {
+  nn::Variable result = nn::Tape::record(output, std::move(step));
+  nn::Tape::record(
+      [group, what, gradient = result.gradient()] { anchor_gradients(group, {&gradient, 1}, what); });
+  group.count_tracked();
+  return result;
+}
+
+void CollectiveScope::complete(const Tensor& loss) const {
+  const std::array<int64_t, 2> own{recorded(), loss.defined() && loss.elements() == 1 ? 1 : 0};
+  const std::vector<int64_t> all = group_.all_gather(own, "the recorded collectives");
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const int64_t count = all[own.size() * rank];
+    const bool is_scalar = all[own.size() * rank + 1] == 1;
+    if (!is_scalar) throw ProtocolError(absl::StrCat("the loss of rank ", rank, " is not a scalar"));
+    if (count != all.front()) {
+      throw ProtocolError(absl::StrCat("rank 0 has recorded ", all.front(),
+                                       " collectives for backward, and rank ", rank, " has recorded ",
+                                       count));
+    }
+  }
+}
+
+}  // namespace weft::distributed

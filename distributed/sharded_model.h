@@ -1,0 +1,90 @@
+// A model's parameters, spread over a mesh.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/distributed/piece.h"
+#include "weft/nn/backbone.h"
+#include "weft/optim/optimizer.h"
+
+namespace weft::distributed {
+
+/// One rank's part of a parameter, or of a tie.
+struct Shard {
+  /// The first holder's.
+  std::string name;
+  /// A leaf with the original's id and flag, of shape `piece.shape()`. This is what an optimizer updates.
+  nn::Parameter parameter;
+  Piece piece;
+};
+
+class Gatherer;
+
+struct ShardingOptions {
+  /// Fills a contiguous `out` with the row-major elements of a whole parameter from `offset` on, as an
+  /// `nn::WeightSource` does. Parameters that have no memory need it, and then never exist together.
+  std::function<void(const std::string& name, const Tensor& out, int64_t offset)> source;
+  /// By default nothing is cut, and all but buffers is fully sharded.
+  std::function<Distribution(const std::string& name, const nn::Parameter& whole)> plan;
+};
+
+/// Takes over a model's parameters. The model is left with parameters of each slice's shape. Those that are
+/// fully sharded have memory only while a unit that names them runs, forward or backward. On a mesh of one
+/// rank nothing is copied and nothing is added to a step.
+///
+/// A copy is a handle to the same shards. Whatever communicates is called by every rank.
+class ShardedModel {
+ public:
+  /// The model must outlive this, and stay where it is. Aliases of one id that differ in shape, device, dtype
+  /// or the trainable flag are an error.
+  ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOptions& options = {});
+
+  [[nodiscard]] const Mesh& mesh() const { return mesh_; }
+  /// Each tie once, frozen ones too, in the model's order.
+  [[nodiscard]] const std::vector<Shard>& shards() const;
+  /// Of the model's parameter or the shard with this id.
+  [[nodiscard]] const Shard& shard(nn::ParameterId id) const;
+  [[nodiscard]] std::vector<nn::Parameter> trainable_parameters() const;
+
+  /// A runner for one forward pass, which gathers each unit around `inner`'s running of it. Under a tape it
+  /// records steps that gather the unit again, and sum its gradients into the shards'.
+  [[nodiscard]] std::unique_ptr<nn::UnitRunner> gathering(nn::UnitRunner& inner) const;
+
+  /// Call it once between a step's last backward and its update. Sums the gradients over the ranks that
+  /// hold copies, such as replicas.
+  void finish_gradients() const;
+  void clear_gradients() const;
+  /// As `optim::clip_by_global_norm`, over all ranks, with each element counted once.
+  [[nodiscard]] ops::GradientClip clip_by_global_norm(float max_norm, const Tensor& loss = {}) const;
+
+  /// Puts the whole together on every rank, from each rank's `local`: the shard's value, its gradient, or
+  /// anything else of its shape. `shard.piece.cut_from` is the inverse.
+  [[nodiscard]] Tensor whole(const Shard& shard, const Tensor& local) const;
+  /// For an `optim::Optimizer` of the shards, whose rule may depend on a whole's shape, or need all of it.
+  [[nodiscard]] optim::Wholes wholes() const;
+
+ private:
+  Mesh mesh_;
+  std::shared_ptr<std::vector<Shard>> shards_;
+  std::shared_ptr<Gatherer> gatherer_;
+};
+
+/// A sharded language model: what the losses and the trainer take.
+class ShardedBackbone : public ShardedModel {
+ public:
+  ShardedBackbone(nn::Backbone& backbone, const Mesh& mesh, const ShardingOptions& options = {})
+      : ShardedModel(backbone, mesh, options), backbone_(&backbone) {}
+  /// A model that this process holds whole stays as it is.
+  ShardedBackbone(nn::Backbone& backbone) : ShardedBackbone(backbone, Mesh()) {}  // NOLINT(*-explicit-*)
+
+  [[nodiscard]] nn::Backbone& backbone() const { return *backbone_; }
+  [[nodiscard]] Device device() const { return backbone_->head_weight().value().device(); }
+
+ private:
+  nn::Backbone* backbone_;
+};
+
+}  // namespace weft::distributed
