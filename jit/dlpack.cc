@@ -96,6 +96,11 @@ Tensor from_dlpack(DLManagedTensor* managed) {
 
 DLManagedTensor* to_dlpack(const Tensor& tensor) {
   tensor.device().synchronize();
+  return to_dlpack(tensor, Stream::current(tensor.device()));
+}
+
+DLManagedTensor* to_dlpack(const Tensor& tensor, const Stream& consumer) {
+  consumer.wait_for(Stream::current(tensor.device()));
   auto exported = std::make_unique<Exported>(Exported{tensor, tensor.shape(), tensor.strides()});
   exported->managed = {
       .dl_tensor = {.data = tensor.data(),

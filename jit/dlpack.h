@@ -1,6 +1,7 @@
 // Shares tensors with other libraries through DLPack, with no copy.
 #pragma once
 
+#include "weft/jit/runtime/stream.h"
 #include "weft/jit/runtime/tensor.h"
 
 struct DLManagedTensor;
@@ -8,11 +9,14 @@ struct DLManagedTensor;
 namespace weft {
 
 /// Takes over `managed`, and calls its deleter when the last view is gone. After an error it is still the
-/// caller's. On a GPU, the other library's work on it must have finished.
+/// caller's. On a GPU, the other library's work on it must have finished, or be on the current stream: see
+/// Stream::wrap.
 Tensor from_dlpack(DLManagedTensor* managed);
 
 /// Keeps the tensor's memory until the result's deleter is called. Waits for the current stream, so the
 /// elements are ready on any other.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
+/// The same with no wait on the host: the elements are ready for later work on `consumer`.
+[[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor, const Stream& consumer);
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -13,11 +14,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <limits>
 #include <mutex>
 #include <optional>
-#include <sstream>
 #include <system_error>
 #include <utility>
 
@@ -30,6 +29,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kDigestLength = 32;
+/// Far above any kernel's code.
+constexpr int64_t kMaxEntryBytes = int64_t{256} << 20;
 constexpr const char* kCodeSuffix = ".code";
 
 std::mutex problem_mutex;
@@ -90,15 +91,17 @@ std::string checksum(const fs::path& entry, const std::string& bytes) {
 
 /// An entry is its checksum and then its bytes.
 std::optional<std::string> read_entry(const fs::path& entry) {
-  // The bytes will run as code, so they must be this user's own.
+  // Without O_NONBLOCK, a named pipe in an entry's place would hang the process.
+  const int file = open(entry.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (file < 0) return std::nullopt;
+  // The bytes will run as code, so no other user may have had a hand in them.
   struct stat status{};
-  if (stat(entry.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
-    return std::nullopt;
-  }
-  std::ostringstream stream;
-  stream << std::ifstream(entry, std::ios::binary).rdbuf();
-  const std::string content = stream.str();
-  if (content.size() < kDigestLength) return std::nullopt;
+  const bool trusted = fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
+                       (status.st_mode & (S_IWGRP | S_IWOTH)) == 0 && status.st_size <= kMaxEntryBytes;
+  std::string content(trusted ? status.st_size : 0, '\0');
+  const bool whole = read(file, content.data(), content.size()) == std::ssize(content);
+  close(file);
+  if (!whole || content.size() < kDigestLength) return std::nullopt;
   std::string bytes = content.substr(kDigestLength);
   if (!content.starts_with(checksum(entry, bytes))) return std::nullopt;
   return bytes;

@@ -1,5 +1,7 @@
 #include "weft/jit/cuda/assign_layouts.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <deque>
 #include <functional>
@@ -7,6 +9,7 @@
 #include <span>
 #include <tuple>
 
+#include "weft/dsl/error.h"
 #include "weft/jit/cuda/access.h"
 
 namespace weft::jit::cuda {
@@ -22,6 +25,8 @@ constexpr int64_t kShortVector = 256;
 constexpr int kSectorBytes = 32;
 /// For tiles that no memory operation decides.
 constexpr int kDefaultRun = 4;
+/// Four times a thread's registers. The assembler would take minutes over much more.
+constexpr int kMostPerThread = 1024;
 
 bool has_own_node(const Op& op) {
   return op.kind == OpKind::reduce || op.kind == OpKind::store || op.kind == OpKind::atomic;
@@ -32,7 +37,8 @@ bool has_own_node(const Op& op) {
 ProductUnit product_unit(const ir::Kernel& kernel, const Op& dot, int warps, const Target& target) {
   const ir::Type& a = kernel.type(dot.operands[0]);
   const int64_t columns = kernel.type(dot.result()).shape[1];
-  if (!is_half(a.dtype) || std::min({a.shape[0], a.shape[1], columns}) < 16) return ProductUnit::fma;
+  if (std::min({a.shape[0], a.shape[1], columns}) < 16) return ProductUnit::fma;
+  if (a.dtype == f32) return dot.attribute(0) != 0 ? ProductUnit::mma : ProductUnit::fma;
   return target.hopper && a.shape[0] >= 64 && warps >= 4 ? ProductUnit::wgmma : ProductUnit::mma;
 }
 
@@ -261,6 +267,12 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
 }
 
 void Layouts::want(Value value, const Layout& layout) {
+  if (layout.register_count() > kMostPerThread) {
+    throw ResourceError(absl::StrCat(kernel_->name, ": a tile of shape ",
+                                     to_string(kernel_->type(value).shape), " gives a GPU thread ",
+                                     layout.register_count(), " elements, and the limit is ", kMostPerThread,
+                                     "; use smaller tiles or more warps"));
+  }
   if (std::ranges::count(wanted_[value], layout) == 0) wanted_[value].push_back(layout);
 }
 

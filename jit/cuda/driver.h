@@ -29,6 +29,11 @@ constexpr int kMinorVersion = 76;
 constexpr int kSharedMemoryPerBlock = 97;
 // Of a function.
 constexpr int kMaxDynamicSharedMemory = 8;
+// Of a pointer, and the value for page-locked memory.
+constexpr int kMemoryType = 2;
+constexpr unsigned kHostMemory = 1;
+
+constexpr uintptr_t kPerThreadStream = 2;
 
 /// Throws a BackendError that names the call, unless `result` is success.
 void check(Result result, const char* call);
@@ -64,8 +69,11 @@ struct Driver {
   Entry<void*, const void*, size_t, StreamHandle> upload = "cuMemcpyHtoDAsync_v2";
   Entry<void*, const void*, size_t, StreamHandle> download = "cuMemcpyDtoHAsync_v2";
   Entry<void*, unsigned char, size_t, StreamHandle> fill = "cuMemsetD8Async";
+  /// Unlike its singular, it gives 0 and no error for memory that the driver does not know.
+  Entry<unsigned, const int*, void**, const void*> pointer_attributes = "cuPointerGetAttributes";
 
   Entry<StreamHandle*, unsigned> create_stream = "cuStreamCreate";
+  Entry<StreamHandle, Context*> stream_context = "cuStreamGetCtx";
   Entry<StreamHandle> synchronize_stream = "cuStreamSynchronize";
   Entry<StreamHandle, Event, unsigned> wait_for_event = "cuStreamWaitEvent";
   Entry<Event*, unsigned> create_event = "cuEventCreate";

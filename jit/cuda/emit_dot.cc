@@ -13,6 +13,22 @@ namespace {
 constexpr int kDepth = 16;
 constexpr int kMaxWgmmaColumns = 256;
 
+/// TF32 in the form of the halves' instruction. Its own takes 8 terms, with t and t + 4 in lane t. Both
+/// operands put terms 2t and 2t + 1 there instead, which only reorders the sum.
+constexpr const char* kTf32Functions = R"(struct Tf32Pair { u32 even, odd; };
+DEVICE u32 to_tf32(f32 x) { u32 word; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x)); return word; }
+DEVICE Tf32Pair pack(f32 even, f32 odd) { return {to_tf32(even), to_tf32(odd)}; }
+DEVICE void mma_tf32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "r"(a0.even), "r"(a1.even), "r"(a0.odd), "r"(a1.odd), "r"(b.even), "r"(b.odd));
+}
+DEVICE void mma_f32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair a2, Tf32Pair a3, Tf32Pair b0, Tf32Pair b1) {
+  mma_tf32(upper, lower, a0, a1, b0);
+  mma_tf32(upper, lower, a2, a3, b1);
+}
+)";
+
 /// Defines the function for a wgmma of `columns`, whose lower eight rows lie `lower` registers on.
 std::string wgmma_function(Emitter& e, DType dtype, int columns, int lower, bool from_registers) {
   const std::string type = to_string(dtype);
@@ -174,6 +190,7 @@ class Product {
   }
 
   void emit_mma(const Registers& acc) {
+    if (dtype_ == f32) e_.block.functions["mma_f32"] = kTf32Functions;
     const Layout left = left_operand_layout(rows_, depth_, e_.warps);
     const Layout right = right_operand_layout(rows_, depth_, columns_, e_.warps);
     const Registers a = places_[0] ? e_.declare(dtype_, left.register_count()) : e_.operand(op_, 0, layout_);

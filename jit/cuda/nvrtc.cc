@@ -1,10 +1,12 @@
 #include "weft/jit/cuda/nvrtc.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "weft/jit/cache/disk_cache.h"
@@ -15,51 +17,63 @@ namespace {
 
 using Handle = struct ProgramTag*;
 
-std::string nvrtc_version() {
+void check_nvrtc(int result, const std::string& what) {
+  if (result != 0)
+    throw BackendError(
+        absl::StrCat(what, ": ", nvrtc_library().find<const char*(int)>("nvrtcGetErrorString")(result)));
+}
+
+template <class... Arguments>
+void call(const std::string& function, Arguments... arguments) {
+  check_nvrtc(nvrtc_library().find<int(Arguments...)>(function.c_str())(arguments...), function);
+}
+
+std::pair<int, int> nvrtc_version() {
   int major = 0;
   int minor = 0;
-  nvrtc_library().find<int(int*, int*)>("nvrtcVersion")(&major, &minor);
+  call("nvrtcVersion", &major, &minor);
   if (major < 12) {
     throw DeviceError(
         absl::StrCat(nvrtc_library().status().path, " is NVRTC ", major, ", and 12 or newer is needed"));
   }
-  return absl::StrCat(major, ".", minor);
+  return {major, minor};
 }
 
 std::string read_output(Handle program, const std::string& what) {
   size_t size = 0;
-  nvrtc_library().find<int(Handle, size_t*)>(("nvrtcGet" + what + "Size").c_str())(program, &size);
+  call("nvrtcGet" + what + "Size", program, &size);
   std::string text(size, '\0');
-  nvrtc_library().find<int(Handle, char*)>(("nvrtcGet" + what).c_str())(program, text.data());
+  call("nvrtcGet" + what, program, text.data());
   return text;
 }
 
 /// The log, which ends in a zero byte, and then the output: "CUBIN" or "PTX".
-std::string run_nvrtc(const Program& program, const std::vector<const char*>& options, const char* output) {
+std::string run_nvrtc(const Program& program, std::vector<const char*> options, const char* output) {
+  // NVRTC would change the whole process's stack limit and put it back, which races between threads.
+  options.push_back("--modify-stack-limit=false");
+  // What comes from its own cache lacks the assembler's report, so spills would go unseen.
+  if (nvrtc_version() >= std::pair(12, 9)) options.push_back("--no-cache");
+
   const SharedLibrary& nvrtc = nvrtc_library();
+  const char* const* const no_headers = nullptr;
   Handle handle = nullptr;
-  int result = nvrtc.find<int(Handle*, const char*, const char*, int, const char**, const char**)>(
-      "nvrtcCreateProgram")(&handle, program.source.c_str(), (program.entry + ".cu").c_str(), 0, nullptr,
-                            nullptr);
+  call("nvrtcCreateProgram", &handle, program.source.c_str(), (program.entry + ".cu").c_str(), 0, no_headers,
+       no_headers);
   const std::unique_ptr<Handle, int (*)(Handle*)> owner(&handle,
                                                         nvrtc.find<int(Handle*)>("nvrtcDestroyProgram"));
-  if (result == 0) {
-    result = nvrtc.find<int(Handle, int, const char* const*)>("nvrtcCompileProgram")(
-        handle, static_cast<int>(options.size()), options.data());
-  }
+  const int result = nvrtc.find<int(Handle, int, const char* const*)>("nvrtcCompileProgram")(
+      handle, static_cast<int>(options.size()), options.data());
   std::string log = read_output(handle, "ProgramLog");
   log.resize(std::min(log.size(), log.find('\0')));
-  if (result != 0) {
-    throw BackendError(absl::StrCat("NVRTC could not compile ", program.entry, " with ", options.front(),
-                                    ": ", nvrtc.find<const char*(int)>("nvrtcGetErrorString")(result), "\n",
-                                    log));
-  }
+  check_nvrtc(result,
+              absl::StrCat(log, "NVRTC could not compile ", program.entry, " with ", options.front()));
   return log + '\0' + read_output(handle, output);
 }
 
 Cubin load_or_compile(const Program& program, const std::vector<const char*>& options) {
+  const auto [major, minor] = nvrtc_version();
   const std::string key =
-      absl::StrCat("nvrtc ", nvrtc_version(), " ", absl::StrJoin(options, " "), "\n", program.source);
+      absl::StrCat("NVRTC ", major, ".", minor, " ", absl::StrJoin(options, " "), "\n", program.source);
   const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options, "CUBIN"); });
   const size_t end = both.find('\0');
   return {both.substr(end + 1), both.substr(0, end)};
@@ -71,10 +85,13 @@ std::string ptx_of(const Program& program, const std::vector<const char*>& optio
   return &both[both.find('\0') + 1];
 }
 
-/// The number that stands just before `words` in the log, or 0.
+/// The first number that stands just before `words` in the log, or 0.
 int number_before(const std::string& log, const char* words) {
-  const size_t end = log.find(words);
-  return end == std::string::npos ? 0 : std::stoi(log.substr(log.rfind(' ', end - 1)));
+  for (size_t end = log.find(words, 1); end != std::string::npos; end = log.find(words, end + 1)) {
+    const size_t begin = log.rfind(' ', end - 1) + 1;
+    if (int number = 0; absl::SimpleAtoi(log.substr(begin, end - begin), &number)) return number;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -85,7 +102,18 @@ bool Cubin::serializes_products() const {
   return log.find("instructions are serialized") != std::string::npos;
 }
 
-void require_nvrtc() { nvrtc_version(); }
+void require_nvrtc(int capability) {
+  const auto [major, minor] = nvrtc_version();
+  int count = 0;
+  call("nvrtcGetNumSupportedArchs", &count);
+  std::vector<int> known(count);
+  call("nvrtcGetSupportedArchs", known.data());
+  if (std::ranges::count(known, capability) == 0) {
+    throw DeviceError(absl::StrCat(nvrtc_library().status().path, " is NVRTC ", major, ".", minor,
+                                   ", which cannot compile for sm_", capability,
+                                   "; WEFT_NVRTC_LIBRARY can name a newer one"));
+  }
+}
 
 KernelResources resources_of(const Program& program, const Cubin& cubin) {
   return {program.threads, cubin.registers(), cubin.spilled_bytes(), program.shared_bytes};

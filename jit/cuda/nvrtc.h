@@ -25,7 +25,8 @@ Cubin compile_program(const Program& program, const Target& target, const Dump& 
 
 KernelResources resources_of(const Program& program, const Cubin& cubin);
 
-/// Throws a DeviceError unless NVRTC 12 or newer can be opened.
-void require_nvrtc();
+/// Throws a DeviceError unless NVRTC 12 or newer can be opened, and knows this compute capability, such
+/// as 90.
+void require_nvrtc(int capability);
 
 }  // namespace weft::jit::cuda

@@ -13,12 +13,21 @@ namespace {
 constexpr size_t kMaxBacklog = 16384;
 constexpr size_t kMaxDeferredUpload = size_t{1} << 20;
 
-OwnedEvent record(StreamHandle stream) {
+constexpr unsigned kUntimed = 2;
+
+OwnedEvent record(StreamHandle stream, unsigned flags = 0) {
   Event event = nullptr;
-  driver().create_event(&event, 0);
+  driver().create_event(&event, flags);
   OwnedEvent owned(event, [](Event done) { static_cast<void>(driver().destroy_event.unchecked(done)); });
   driver().record_event(event, stream);
   return owned;
+}
+
+bool is_page_locked(const void* address) {
+  unsigned type = 0;
+  void* answer = &type;
+  driver().pointer_attributes(1, &kMemoryType, &answer, address);
+  return type == kHostMemory;
 }
 
 double seconds_between(const OwnedEvent& first, const OwnedEvent& second) {
@@ -79,8 +88,12 @@ StreamHandle CudaQueue::flushed() {
 }
 
 void CudaQueue::upload(void* to, const void* from, size_t bytes) {
-  // From pageable memory, the driver stages the bytes before it returns.
-  if (is_direct() || bytes > kMaxDeferredUpload) return driver().upload(to, from, bytes, flushed());
+  if (is_direct() || bytes > kMaxDeferredUpload) {
+    driver().upload(to, from, bytes, flushed());
+    // The driver has staged pageable bytes by now, but reads page-locked ones later.
+    if (is_page_locked(from)) synchronize();
+    return;
+  }
   const auto* first = static_cast<const std::byte*>(from);
   defer([to, copy = std::vector(first, first + bytes)](StreamHandle stream) {
     driver().upload(to, copy.data(), copy.size(), stream);
@@ -101,7 +114,7 @@ void CudaQueue::fill(void* to, uint8_t byte, size_t bytes) {
 void CudaQueue::synchronize() { driver().synchronize_stream(flushed()); }
 
 void CudaQueue::wait_for(Queue& other) {
-  const OwnedEvent reached = record(static_cast<CudaQueue&>(other).flushed());
+  const OwnedEvent reached = record(static_cast<CudaQueue&>(other).flushed(), kUntimed);
   driver().wait_for_event(flushed(), reached.get(), 0);
 }
 

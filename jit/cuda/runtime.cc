@@ -33,6 +33,7 @@ class CudaRuntime final : public Runtime {
     const int capability = 10 * attribute(kMajorVersion) + attribute(kMinorVersion);
     if (capability < 80)
       throw DeviceError(absl::StrCat(name.data(), " is sm_", capability, ", and sm_80 or newer is needed"));
+    require_nvrtc(capability);
 
     target_.hopper = capability == 90 && !portable;
     target_.architecture = absl::StrCat("sm_", capability, target_.hopper ? "a" : "");
@@ -59,6 +60,15 @@ class CudaRuntime final : public Runtime {
 
   Queue& borrowed_queue(void* handle) override {
     auto* const stream = static_cast<StreamHandle>(handle);
+    // It names another stream in each thread, and memory that is freed on a stream is reused at once on the
+    // same.
+    if (reinterpret_cast<uintptr_t>(handle) == kPerThreadStream)
+      throw DeviceError("Stream::wrap: cudaStreamPerThread cannot be wrapped; pass a stream of your own");
+    Context owner = nullptr;
+    driver().set_context(context_);
+    driver().stream_context(stream, &owner);
+    if (owner != context_)
+      throw DeviceError("Stream::wrap: the stream does not belong to the primary context of " + info_.id);
     const std::scoped_lock lock(mutex_);
     for (CudaQueue& queue : queues_) {
       if (queue.borrows(stream)) return queue;
@@ -105,7 +115,6 @@ Runtime& cuda_runtime(int ordinal, bool portable) {
   cuda::driver().device_count(&count);
   if (ordinal < 0 || ordinal >= count)
     throw DeviceError(absl::StrCat("there is no cuda:", ordinal, "; the driver shows ", count, " GPUs"));
-  cuda::require_nvrtc();
   portable = portable || environment("WEFT_CUDA_PORTABLE") == "1";
 
   static std::mutex mutex;

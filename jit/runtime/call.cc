@@ -132,13 +132,8 @@ void Call::run(const KernelKey& key) const {
   std::array<Argument, kMaxArguments> storage;
   for (size_t i = 0; i < slots.size(); ++i) std::tie(parameters[i], storage[i]) = describe(slots[i], index);
   const auto arguments = std::span(storage).first(count_);
-  const auto signature = std::span(parameters).first(count_);
-  if (Rehearsal* rehearsal = Rehearsal::current()) {
-    return rehearsal->add(dsl::trace({signature.begin(), signature.end()}, index, [&] { key.trace(); }),
-                          device.runtime());
-  }
-
-  const CompiledKernel& kernel = find_or_compile(key, device.runtime(), signature, index);
+  const CompiledKernel& kernel = find_or_compile(key, device.runtime(), std::span(parameters).first(count_),
+                                                 index, is_rehearsing() ? OnMiss::stop : OnMiss::compile);
   check_writes(slots, kernel.name);
   const int64_t bound = kernel.bound.evaluate(arguments);
   if (bound <= 0) return;

@@ -62,6 +62,12 @@ class KernelTable {
     return *program.kernel;
   }
 
+  bool has(const ir::Kernel& kernel, const Runtime& runtime) {
+    const std::shared_lock lock(mutex_);
+    const auto found = by_ir_.find({&runtime, ir::to_string(kernel)});
+    return found != by_ir_.end() && found->second.kernel != nullptr;
+  }
+
   std::vector<const CompiledKernel*> list(const Runtime& runtime) {
     const std::shared_lock lock(mutex_);
     std::vector<const CompiledKernel*> kernels;
@@ -97,12 +103,15 @@ const CompiledKernel& find_or_compile(const ir::Kernel& traced, Runtime& runtime
 std::vector<const CompiledKernel*> kernels_of(const Runtime& runtime) { return table().list(runtime); }
 
 const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
-                                      std::span<const ir::Parameter> parameters, DType index_type) {
+                                      std::span<const ir::Parameter> parameters, DType index_type,
+                                      OnMiss on_miss) {
   if (const CompiledKernel* found = table().find(key, runtime, parameters, index_type)) return *found;
 
   std::vector<ir::Parameter> signature(parameters.begin(), parameters.end());
-  const CompiledKernel& kernel =
-      table().compile(dsl::trace(signature, index_type, [&] { key.trace(); }), runtime);
+  ir::Kernel traced = dsl::trace(signature, index_type, [&] { key.trace(); });
+  if (on_miss == OnMiss::stop && !table().has(traced, runtime))
+    throw MissingKernel{std::move(traced), &runtime};
+  const CompiledKernel& kernel = table().compile(traced, runtime);
   if (key.identity() != nullptr)
     table().remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
   return kernel;

@@ -19,10 +19,19 @@ struct CompiledKernel {
   [[nodiscard]] KernelInfo info() const { return {name, executable->resources()}; }
 };
 
+enum class OnMiss : uint8_t { compile, stop };
+
+/// What OnMiss::stop throws. It is no Error, so that an operator's handlers let it pass.
+struct MissingKernel {
+  ir::Kernel traced;
+  Runtime* runtime;
+};
+
 /// The in-memory cache of compiled kernels. It traces on a miss, and compiles if the IR is new.
 /// Threads compile different kernels side by side. The result lives as long as the process.
 const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
-                                      std::span<const ir::Parameter> parameters, DType index_type);
+                                      std::span<const ir::Parameter> parameters, DType index_type,
+                                      OnMiss on_miss);
 const CompiledKernel& find_or_compile(const ir::Kernel& traced, Runtime& runtime);
 
 /// All that the cache holds for `runtime`, by name.

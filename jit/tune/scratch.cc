@@ -41,6 +41,10 @@ void compare(In got, In expected, Out largest) {
 
 Scratch::Scratch(const std::vector<Tensor>& outputs) {
   for (Tensor source : outputs) {
+    if (!source.defined()) {
+      copies_.emplace_back();
+      continue;
+    }
     std::vector<std::pair<int, int>> swaps;
     for (int d = 0; d < source.rank(); ++d) {
       const Shape& strides = source.strides();

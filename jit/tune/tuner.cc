@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "weft/dsl/error.h"
@@ -87,9 +88,10 @@ std::vector<Trial> screen(const Problem& problem, const Candidates& candidates, 
   const Scratch expected(problem.outputs);
   std::vector<Trial> trials{{.configuration = candidates.describe(0),
                              .kernels = kernels_launched([&] { candidates.run(0, expected.tensors()); })}};
-  jit::Rehearsal rehearsal;
-  for (size_t i = 1; i < candidates.count; ++i) rehearsal.run([&] { candidates.run(i, scratch.tensors()); });
-  rehearsal.compile();
+  std::vector<std::function<void()>> runs;
+  for (size_t i = 1; i < candidates.count; ++i)
+    runs.emplace_back([&, i] { candidates.run(i, scratch.tensors()); });
+  jit::rehearse(std::move(runs));
   for (size_t i = 1; i < candidates.count; ++i)
     trials.push_back(screen(problem, candidates, i, scratch, expected));
   return trials;
@@ -136,6 +138,17 @@ Report explore(const Problem& problem, const Candidates& candidates, double budg
   return report;
 }
 
+/// Describing a candidate takes time, so the search starts where that configuration was last found.
+std::optional<size_t> number_of(const std::string& configuration, const Candidates& candidates) {
+  thread_local std::unordered_map<std::string, size_t> last_places;
+  size_t& place = last_places[configuration];
+  for (size_t tried = 0; tried < candidates.count; ++tried, ++place) {
+    place %= candidates.count;
+    if (candidates.describe(place) == configuration) return place;
+  }
+  return std::nullopt;
+}
+
 Mode current_mode() {
   const Mode mode = Scope::current().mode;
   return mode == Mode::explore && has_adopted_results() ? Mode::cache_only : mode;
@@ -160,7 +173,8 @@ bool has_choice(const std::string& name) {
 
 size_t choose(const Problem& problem, const Candidates& candidates) {
   if (candidates.count == 0) throw ValueError(problem.name + ": there is no configuration to choose from");
-  if (problem.outputs.empty()) throw ValueError(problem.name + ": a tuned operator needs an output");
+  if (problem.outputs.empty() || !problem.outputs.front().defined())
+    throw ValueError(problem.name + ": a tuned operator needs a first output");
   const Options& options = Scope::current();
   if (candidates.count == 1 || !has_choice(problem.name)) return 0;
 
@@ -168,13 +182,11 @@ size_t choose(const Problem& problem, const Candidates& candidates) {
   Result result{absl::StrCat(device.name, " (", device.target, ", ", device.processors, ")"),
                 key_of(problem)};
   if (const std::optional<std::string> stored = find_result(result.device, result.key)) {
-    for (size_t i = 0; i < candidates.count; ++i) {
-      if (candidates.describe(i) == *stored) return i;
-    }
+    if (const std::optional<size_t> number = number_of(*stored, candidates)) return *number;
   }
-  const bool has_work =
-      std::ranges::any_of(problem.outputs, [](const Tensor& output) { return output.elements() > 0; });
-  if (current_mode() != Mode::explore || !has_work || jit::Rehearsal::current() != nullptr) return 0;
+  const bool has_work = std::ranges::any_of(
+      problem.outputs, [](const Tensor& output) { return output.defined() && output.elements() > 0; });
+  if (current_mode() != Mode::explore || !has_work || jit::is_rehearsing()) return 0;
 
   const Report report = explore(problem, candidates, options.budget_seconds);
   result.configuration = report.trials[report.winner].configuration;

@@ -24,7 +24,7 @@ struct Problem {
   Shape counts;
   /// Absent ones are allowed.
   Tensors inputs;
-  /// All that the operator writes and the caller keeps; at least one.
+  /// All that the operator writes and the caller keeps. Any but the first may be absent.
   Tensors outputs;
   /// Floating-point operations, for reports.
   double operations = 0;
@@ -96,7 +96,7 @@ bool has_choice(const std::string& name);
 ///
 /// The first configuration is the reference. `to_string(configuration)` is what is stored, so it tells them
 /// apart. `operate` may allocate and launch several kernels, and must write only to the outputs that it is
-/// given: trials get copies of them, and a first call that only finds out what to compile runs no kernel.
+/// given: trials get copies of them. A trial may end in an exception at any launch.
 template <class Config, class Operate>
 void run(const Problem& problem, const std::vector<Config>& space, const Operate& operate) {
   using std::to_string;

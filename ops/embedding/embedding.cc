@@ -6,7 +6,7 @@
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/sort/counting_sort.h"
-#include "weft/ops/streaming.h"
+#include "weft/ops/tuned_rows.h"
 
 namespace weft::ops {
 namespace {
@@ -14,7 +14,8 @@ namespace {
 using namespace dsl;
 
 void gather_rows_kernel(const In& table, const In& ids, const Out& out, const RowTile& tile) {
-  for (const auto [row, column] : tiles(out.size(0), tile.rows, out.size(1), tile.columns)) {
+  for (const auto [row, column] :
+       tiles(out.size(0), tile.rows, out.size(1), tile.columns).warps(tile.warps)) {
     out.store({row, column}, table.load({ids.load({row}, {tile.rows}, -1), column}, tile.shape()));
   }
 }
@@ -81,7 +82,12 @@ Tensor embedding(const Tensor& table, const Tensor& ids) {
   check.floats("table", table, {Check::kAny, Check::kAny});
   check.tensor("ids", ids, {Check::kAny}, i32);
   Tensor out = Tensor::empty({ids.size(0), table.size(1)}, table.dtype(), table.device());
-  launch(gather_rows_kernel, table, ids, out, row_tile(table.device(), table.size(1), /*per_thread=*/32));
+  // Only as many rows of the table are read as `out` has.
+  run_with_best_tile({"embedding", {out.size(1)}, {out.size(0)}, {out}, {out}},
+                     row_tile(table.device(), table.size(1), /*per_thread=*/32),
+                     [&](const RowTile& tile, const tune::Tensors& to) {
+                       launch(gather_rows_kernel, table, ids, to[0], tile);
+                     });
   return out;
 }
 

@@ -4,7 +4,7 @@
 
 #include "weft/ops/check.h"
 #include "weft/ops/embedding/embedding.h"
-#include "weft/ops/streaming.h"
+#include "weft/ops/tuned_rows.h"
 
 namespace weft::ops {
 namespace {
@@ -13,7 +13,8 @@ using namespace dsl;
 
 void sum_choices_kernel(const In& y, const In& token_rows, const std::optional<In>& weights, const Out& out,
                         int64_t top_k, const RowTile& tile) {
-  for (const auto [token, column] : tiles(out.size(0), tile.rows, out.size(1), tile.columns)) {
+  for (const auto [token, column] :
+       tiles(out.size(0), tile.rows, out.size(1), tile.columns).warps(tile.warps)) {
     Tile total = zeros(tile.shape());
     // Unrolled, so that the loads of all choices are under way at once.
     for (int64_t slot = 0; slot < top_k; ++slot) {
@@ -61,8 +62,11 @@ void check_rows(Check& check, std::string_view name, const Tensor& rows, const D
 Tensor sum_choices(const Tensor& y, const DispatchPlan& plan, const Tensor& weights) {
   const int64_t top_k = plan.token_rows.size(1);
   Tensor out = Tensor::empty({plan.token_rows.size(0), y.size(1)}, y.dtype(), y.device());
-  launch(sum_choices_kernel, y, plan.token_rows, weights, out, top_k,
-         row_tile(y.device(), y.size(1), /*per_thread=*/top_k >= 4 ? 8 : 16));
+  run_with_best_tile({"combine", {top_k, y.size(1)}, {out.size(0)}, {y, weights}, {out}},
+                     row_tile(y.device(), y.size(1), /*per_thread=*/top_k >= 4 ? 8 : 16),
+                     [&](const RowTile& tile, const tune::Tensors& to) {
+                       launch(sum_choices_kernel, y, plan.token_rows, weights, to[0], top_k, tile);
+                     });
   return out;
 }
 

@@ -4,7 +4,7 @@
 
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
-#include "weft/ops/streaming.h"
+#include "weft/ops/tuned_rows.h"
 
 namespace weft::ops {
 namespace {
@@ -62,8 +62,11 @@ RmsNormResult rms_norm(const Tensor& x, const Tensor& weight, float epsilon, con
 
   const Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
   const Tensor sum = residual.defined() ? Tensor::empty(x.shape(), x.dtype(), x.device()) : Tensor();
-  launch(rms_norm_kernel, x, residual, weight, sum, out, epsilon,
-         whole_row_tile(x.device(), x.size(1), /*per_thread=*/32));
+  run_with_best_tile({"rms_norm", {x.size(1)}, {x.size(0)}, {x, residual}, {out, sum}},
+                     whole_row_tile(x.device(), x.size(1), /*per_thread=*/32),
+                     [&](const RowTile& tile, const tune::Tensors& to) {
+                       launch(rms_norm_kernel, x, residual, weight, to[1], to[0], epsilon, tile);
+                     });
   return {.out = out, .sum = residual.defined() ? sum : x};
 }
 
@@ -79,12 +82,15 @@ Tensor rms_norm_backward(const Tensor& dout, const Tensor& sum, const Tensor& we
   check.positive("epsilon", epsilon);
 
   const Device device = sum.device();
-  const RowTile tile = whole_row_tile(device, width, /*per_thread=*/16);
   Tensor dx = Tensor::empty(sum.shape(), sum.dtype(), device);
-  const Tensor shares =
-      Tensor::empty({share_count(device, ceil_div(sum.size(0), tile.rows), tile.warps), width}, f32, device);
-  launch(rms_norm_backward_kernel, dout, sum, weight, dsum, dx, shares, epsilon, tile);
-  sum_leading(shares, dweight);
+  const auto operate = [&](const RowTile& tile, const tune::Tensors& to) {
+    const Tensor shares = Tensor::empty(
+        {share_count(device, ceil_div(sum.size(0), tile.rows), tile.warps), width}, f32, device);
+    launch(rms_norm_backward_kernel, dout, sum, weight, dsum, to[0], shares, epsilon, tile);
+    sum_leading(shares, {to[1], dweight.accumulate});
+  };
+  run_with_best_tile({"rms_norm_backward", {width}, {sum.size(0)}, {dout, sum, dsum}, {dx, dweight.tensor}},
+                     whole_row_tile(device, width, /*per_thread=*/16), operate);
   return dx;
 }
 

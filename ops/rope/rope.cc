@@ -3,13 +3,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numeric>
 
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
-#include "weft/ops/streaming.h"
+#include "weft/ops/tuned_rows.h"
 
 namespace weft::ops {
 namespace {
@@ -53,8 +54,8 @@ Pair turned(const Pair& x, const In& table, const Tile& position, bool back) {
 }
 
 void rope_kernel(const In& x, const In& table, const In& positions, const Out& out, bool back,
-                 const Shape& tile) {
-  for (const auto [token, head] : tiles(x.size(0), tile[0], x.size(1), tile[1])) {
+                 const Shape& tile, int warps) {
+  for (const auto [token, head] : tiles(x.size(0), tile[0], x.size(1), tile[1]).warps(warps)) {
     const Indices origin{token, head, 0};
     store_halves(out, origin,
                  turned(load_halves(x, origin, tile), table, positions.load({token}, {tile[0]}), back));
@@ -62,8 +63,8 @@ void rope_kernel(const In& x, const In& table, const In& positions, const Out& o
 }
 
 void norm_rope_kernel(const In& x, const In& weight, const In& table, const In& positions, const Out& out,
-                      const Scalar& epsilon, const Shape& tile) {
-  for (const auto [token, head] : tiles(x.size(0), tile[0], x.size(1), tile[1])) {
+                      const Scalar& epsilon, const Shape& tile, int warps) {
+  for (const auto [token, head] : tiles(x.size(0), tile[0], x.size(1), tile[1]).warps(warps)) {
     const Indices origin{token, head, 0};
     const Pair value = load_halves(x, origin, tile);
     // The norm's factor commutes with the rotation, whose loads need not wait for it.
@@ -75,9 +76,9 @@ void norm_rope_kernel(const In& x, const In& weight, const In& table, const In& 
 
 void norm_rope_backward_kernel(const In& dout, const In& x, const In& weight, const In& table,
                                const In& positions, const Out& dx, const Out& dweight_shares,
-                               const Scalar& epsilon, const Shape& tile) {
+                               const Scalar& epsilon, const Shape& tile, int warps) {
   const Scalar shares = dweight_shares.size(0);
-  for (const std::array<Scalar, 2> instance : grid(shares, dweight_shares.size(1))) {
+  for (const std::array<Scalar, 2> instance : grid(shares, dweight_shares.size(1)).warps(warps)) {
     const Share tokens{instance[0], shares, x.size(0), tile[0]};
     const Scalar head = instance[1] * tile[1];
     const Pair gain = load_gain(weight, tile);
@@ -101,11 +102,18 @@ void norm_rope_backward_kernel(const In& dout, const In& x, const In& weight, co
   }
 }
 
-/// Takes as many of a token's heads as divide their number, since they share its angles.
-Shape half_tile(const Tensor& x, int64_t per_thread) {
-  const RowTile rows = whole_row_tile(x.device(), x.size(2) / 2, per_thread);
-  const int64_t heads = std::gcd(rows.rows, x.size(1));
-  return {rows.rows / heads, heads, rows.columns};
+/// Calls `operate` with the best tile of half heads, and its warps.
+void run_over_heads(const char* name, const tune::Tensors& inputs, const tune::Tensors& outputs,
+                    int64_t per_thread,
+                    const std::function<void(const Shape&, int, const tune::Tensors&)>& operate) {
+  const Tensor& x = inputs.front();
+  run_with_best_tile({name, {x.size(1), x.size(2)}, {x.size(0)}, inputs, outputs},
+                     whole_row_tile(x.device(), x.size(2) / 2, per_thread),
+                     [&](const RowTile& rows, const tune::Tensors& to) {
+                       // As many of a token's heads as divide their number, since they share its angles.
+                       const int64_t heads = std::gcd(rows.rows, x.size(1));
+                       operate({rows.rows / heads, heads, rows.columns}, rows.warps, to);
+                     });
 }
 
 Tensor halves(const Tensor& x) {
@@ -113,6 +121,13 @@ Tensor halves(const Tensor& x) {
   shape.back() /= 2;
   shape.insert(shape.end() - 1, 2);
   return x.reshape(shape);
+}
+
+void turn(const Tensor& x, const Rotation& rotation, const Tensor& out, bool back) {
+  run_over_heads(
+      "rope", {x}, {out}, /*per_thread=*/16, [&](const Shape& tile, int warps, const tune::Tensors& to) {
+        launch(rope_kernel, halves(x), rotation.table, rotation.positions, halves(to[0]), back, tile, warps);
+      });
 }
 
 void check_rotation(Check& check, const std::string& name, const Tensor& x, const Rotation& rotation) {
@@ -131,8 +146,7 @@ Tensor rope(const Tensor& x, const Rotation& rotation) {
   Check check("rope");
   check_rotation(check, "x", x, rotation);
   Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
-  launch(rope_kernel, halves(x), rotation.table, rotation.positions, halves(out), /*back=*/false,
-         half_tile(x, /*per_thread=*/16));
+  turn(x, rotation, out, /*back=*/false);
   return out;
 }
 
@@ -140,8 +154,7 @@ void rope_backward(const Tensor& dout, const Rotation& rotation, const Tensor& d
   Check check("rope_backward");
   check_rotation(check, "dout", dout, rotation);
   check.tensor("dx", dx, dout.shape(), dout.dtype());
-  launch(rope_kernel, halves(dout), rotation.table, rotation.positions, halves(dx), /*back=*/true,
-         half_tile(dout, /*per_thread=*/16));
+  turn(dout, rotation, dx, /*back=*/true);
 }
 
 Tensor norm_rope(const Tensor& x, const Tensor& weight, float epsilon, const Rotation& rotation) {
@@ -150,8 +163,11 @@ Tensor norm_rope(const Tensor& x, const Tensor& weight, float epsilon, const Rot
   check.floats("weight", weight, {x.size(2)});
   check.positive("epsilon", epsilon);
   Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
-  launch(norm_rope_kernel, halves(x), halves(weight), rotation.table, rotation.positions, halves(out),
-         epsilon, half_tile(x, /*per_thread=*/16));
+  const auto operate = [&](const Shape& tile, int warps, const tune::Tensors& to) {
+    launch(norm_rope_kernel, halves(x), halves(weight), rotation.table, rotation.positions, halves(to[0]),
+           epsilon, tile, warps);
+  };
+  run_over_heads("norm_rope", {x}, {out}, /*per_thread=*/16, operate);
   return out;
 }
 
@@ -166,14 +182,16 @@ void norm_rope_backward(const Tensor& dout, const Tensor& x, const Tensor& weigh
   if (dweight.wanted()) check.floats("dweight", dweight.tensor, {head_size});
   check.positive("epsilon", epsilon);
 
-  const Shape tile = half_tile(x, /*per_thread=*/8);
-  const int64_t groups = x.size(1) / tile[1];
-  const int64_t instances = share_count(x.device(), ceil_div(x.size(0), tile[0]) * groups);
-  const int64_t shares = std::max<int64_t>(instances / std::max<int64_t>(groups, 1), 1);
-  const Tensor partials = Tensor::empty({shares, groups, head_size}, f32, x.device());
-  launch(norm_rope_backward_kernel, halves(dout), halves(x), halves(weight), rotation.table,
-         rotation.positions, halves(dx), halves(partials), epsilon, tile);
-  sum_leading(partials.reshape({shares * groups, head_size}), dweight);
+  const auto operate = [&](const Shape& tile, int warps, const tune::Tensors& to) {
+    const int64_t groups = x.size(1) / tile[1];
+    const int64_t instances = share_count(x.device(), ceil_div(x.size(0), tile[0]) * groups, warps);
+    const int64_t shares = std::max<int64_t>(instances / std::max<int64_t>(groups, 1), 1);
+    const Tensor partials = Tensor::empty({shares, groups, head_size}, f32, x.device());
+    launch(norm_rope_backward_kernel, halves(dout), halves(x), halves(weight), rotation.table,
+           rotation.positions, halves(to[0]), halves(partials), epsilon, tile, warps);
+    sum_leading(partials.reshape({shares * groups, head_size}), {to[1], dweight.accumulate});
+  };
+  run_over_heads("norm_rope_backward", {x, dout}, {dx, dweight.tensor}, /*per_thread=*/8, operate);
 }
 
 }  // namespace weft::ops

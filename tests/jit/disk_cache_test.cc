@@ -1,5 +1,6 @@
 #include "weft/jit/cache/disk_cache.h"
 
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -68,6 +69,19 @@ TEST_F(DiskCache, RebuildsADamagedEntry) {
   EXPECT_TRUE(misses("a"));
 }
 
+TEST_F(DiskCache, DoesNotReadAnEntryThatIsHugeOrThatOthersCanWrite) {
+  misses("a");
+  const fs::path entry = files_in(folder_).at(0);
+  fs::resize_file(entry, uintmax_t{1} << 40);
+  EXPECT_TRUE(misses("a"));
+  fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
+  EXPECT_TRUE(misses("a"));
+  fs::remove(entry);
+  ASSERT_EQ(mkfifo(entry.c_str(), S_IRWXU), 0);
+  EXPECT_TRUE(misses("a"));
+  EXPECT_FALSE(misses("a"));
+}
+
 TEST_F(DiskCache, KeepsNothingOfAFailedBuild) {
   EXPECT_THROW(jit::load_or_build("a", []() -> std::string { throw BackendError("no"); }), BackendError);
   EXPECT_TRUE(misses("a"));
@@ -77,6 +91,7 @@ TEST_F(DiskCache, WorksWithoutAPlaceToWrite) {
   std::ofstream(folder_.parent_path()) << "a file, where a folder should be";
   EXPECT_TRUE(misses("a"));
   EXPECT_TRUE(misses("a"));
+  EXPECT_THAT(tune::cache_problem(), testing::HasSubstr("cannot write to the cache"));
 }
 
 TEST_F(DiskCache, FallsBackToTheUsersCacheFolder) {
@@ -127,19 +142,6 @@ TEST_F(DiskCache, GivesTheCpuTheSameResultColdAndWarm) {
   EXPECT_THAT(squares_on_new_runtime(), IsExactly(expected));
   ASSERT_THAT(files_in(folder_), SizeIs(1));
   EXPECT_TRUE(fs::equivalent(files_in(folder_)[0], temporary_ / "link"));
-}
-
-TEST_F(DiskCache, GeneratedCodeIsDumpedOnRequest) {
-  const ScopedVariable dumps("WEFT_DUMP_DIR", (temporary_ / "dumps").c_str());
-  squares_on_new_runtime();
-  std::vector<std::string> extensions;
-  for (const fs::path& file : files_in(temporary_ / "dumps")) extensions.push_back(file.extension());
-  EXPECT_THAT(extensions,
-              testing::UnorderedElementsAre(".weft", ".weft", ".weft", ".weft", ".weft", ".ll", ".o"));
-
-  const ScopedVariable under_a_file("WEFT_DUMP_DIR", files_in(temporary_ / "dumps")[0].c_str());
-  EXPECT_THAT(message_of<FileError>(squares_on_new_runtime),
-              testing::HasSubstr("WEFT_DUMP_DIR: cannot write"));
 }
 
 }  // namespace

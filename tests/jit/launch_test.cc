@@ -1,4 +1,5 @@
 #include <atomic>
+#include <latch>
 #include <thread>
 
 #include "weft/dsl/error.h"
@@ -79,6 +80,63 @@ TEST_P(EveryBackend, ThreadsLaunchAtOnceOnTheirOwnStreams) {
       }
       EXPECT_THAT(total, IsExactly(20 * factor * values));
     });
+  }
+}
+
+TEST_P(EveryBackend, ThreadsCompileAndLaunchAtOnceOnOneStream) {
+  const Array values = whole_numbers({300}, -9, 9, 1);
+  std::latch start(2);
+  std::vector<std::jthread> threads;
+  for (const int first : {11, 12}) {
+    threads.emplace_back([&, first] {
+      const Tensor x = values.to(device());
+      const Tensor y = Tensor::empty(x.shape(), f32, device());
+      start.arrive_and_wait();
+      // Each factor is a new kernel, and both threads want the last.
+      for (const int factor : {first, 13}) {
+        const auto scale = [factor](In from, Out to) {
+          for (Scalar i : tiles(to.size(0), 64)) to.store({i}, from.load({i}, {64}) * factor);
+        };
+        launch(scale, x, y);
+        EXPECT_THAT(y, IsExactly(factor * values));
+      }
+    });
+  }
+}
+
+TEST_P(EveryBackend, WorkGoesToAStreamOfTheCallers) {
+  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) {
+    EXPECT_EQ(Stream::current(device()).native_handle(), nullptr);
+    EXPECT_THAT(message_of<DeviceError>([&] { Stream::wrap(nullptr, device()); }),
+                HasSubstr("no native streams"));
+    return;
+  }
+  const Array values = whole_numbers({5000}, -9, 9, 1);
+  const Tensor x = values.to(device(), f16);
+  const Tensor y = Tensor::zeros(x.shape(), f32, device());
+  device().synchronize();
+  const Stream callers(device());
+  const Stream wrapped = Stream::wrap(callers.native_handle(), device());
+  EXPECT_EQ(wrapped.native_handle(), callers.native_handle());
+  {
+    // The kernel is new, and yet it is on the caller's stream when `launch` returns.
+    const StreamScope scope(wrapped);
+    launch(affine, x, 3, x, true, y);
+  }
+  const StreamScope scope(callers);
+  EXPECT_THAT(y, IsExactly(-2 * values));
+}
+
+TEST_P(EveryBackend, ATileBeyondAGpusRegistersIsRefused) {
+  const auto kernel = [](InOut x) {
+    for (Scalar i : tiles(x.size(0), 1 << 20)) x.store({i}, x.load({i}, {1 << 20}) + 1);
+  };
+  const Tensor x = Tensor::zeros({3}, f32, device());
+  const std::string refusal = message_of<ResourceError>([&] { launch(kernel, x); });
+  if (device().is_cuda()) {
+    EXPECT_THAT(refusal, HasSubstr("gives a GPU thread 8192 elements"));
+  } else {
+    EXPECT_THAT(x, IsExactly(Array::filled({3}, 1)));
   }
 }
 

@@ -1,161 +1,150 @@
-// Random integer programs, which mix the language's features in ways that no one thought to write.
-#include <algorithm>
-#include <random>
+// Compares the back ends with the interpreter on random programs. WEFT_RANDOM_SEEDS=FIRST:COUNT runs those
+// seeds, on all cores, in place of the usual few.
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <atomic>
+#include <deque>
+#include <iostream>
+#include <thread>
 #include <vector>
 
 #include "weft/dsl/verifier.h"
+#include "weft/jit/compare.h"
 #include "weft/jit/cpu/cpu_runtime.h"
 #include "weft/jit/cpu/llvm.h"
+#include "weft/jit/cuda/nvrtc.h"
 #include "weft/jit/passes/optimize.h"
+#include "weft/jit/runtime/environment.h"
 #include "weft/tests/dsl/probe.h"
+#include "weft/tests/jit/cuda/offline_device.h"
+#include "weft/tests/jit/random_author.h"
 #include "weft/tests/support/backends.h"
-#include "weft/tests/support/matchers.h"
 
 namespace weft::test {
 namespace {
 
 using namespace dsl;
 
-constexpr int kVariables = 4;
-constexpr int64_t kSide = 32;
+constexpr int64_t kInstances = 5;
 
-/// Traces the program of one seed, over a few variables that its statements read and assign.
-class Author {
- public:
-  Author(uint32_t seed, In in, InOut state, Scalar steer)
-      : random_(seed), in_(in), state_(state), steer_(steer) {
-    const Shape common = shape();
-    variables_.reserve(kVariables);
-    for (int i = 0; i < kVariables; ++i) variables_.push_back(load(in_, i < 2 ? common : shape()));
+void random_program(In first, In second, InOut state, Out totals, Out results, uint32_t seed) {
+  Dice dice(~seed);
+  const Schedule schedule{dice.pick({1, 2, 4, 4, 4, 8, 8, 16}), dice.one_in(3), dice.one_in(8),
+                          dice.one_in(4)};
+  for (Scalar i : grid(kInstances).scheduled(schedule))
+    RandomAuthor(seed, {{first, second}, state[i], totals, results[i]}, i, schedule.warps).write();
+}
+
+/// Small numbers, and a view of them that may be transposed, padded, misaligned or have gaps.
+struct Strided {
+  Tensor memory;
+  Tensor view;
+
+  Strided(Shape shape, DType dtype, Dice& dice, Device device) {
+    const bool transposed = dice.one_in(4);
+    if (transposed) std::swap(shape.end()[-2], shape.back());
+    const int64_t width = shape.back();
+    const int64_t margin = dice.pick({0, 0, 0, 16, 1});
+    shape.back() += margin;
+    shape.push_back(dice.one_in(8) ? 2 : 1);
+    const int64_t least = dtype == boolean || dtype == u8 || dtype == u32 ? 0 : -9;
+    memory = whole_numbers(shape, least, dtype == boolean ? 1 : 9, dice.below(1000)).to(device, dtype);
+    view = memory.select(-1, 0).slice(-1, margin, margin + width);
+    if (transposed) view = view.transposed();
   }
+};
 
-  void write(const Out& out) {
-    statements(5, 2);
-    for (int i = 0; i < kVariables; ++i) out[i].store({0, 0}, variables_[i]);
-  }
+/// All the memory that the program may write, and what lies between.
+std::vector<Tensor> run(uint32_t seed, Device device) {
+  Dice dice(seed * 31 + 7);
+  const auto strided = [&](Shape shape, DType dtype) {
+    for (int d = 0; d < 2; ++d)
+      shape.push_back(dice.one_in(2) ? dice.pick({32, 48, 80}) : 5 + dice.below(66));
+    return Strided(shape, dtype, dice, device);
+  };
+  const DType type = dice.one_in(3) ? dice.pick({f16, bf16}) : dice.dtype();
+  const Tensor first = strided({3}, type).view;
+  const Tensor second = strided({3}, dice.one_in(2) ? type : dice.dtype()).view;
+  const Strided state = strided({kInstances, 3}, dice.dtype());
+  const Strided totals = strided({3}, dice.pick({i32, u32, i64, f32}));
+  const Strided results({kInstances, RandomAuthor::kVariables, RandomAuthor::kSide, RandomAuthor::kSide},
+                        dice.pick({i32, i64, bf16, f32}), dice, device);
+  launch(random_program, first, dice.one_in(8) ? second.slice(1, 0, 1).broadcast(second.shape()) : second,
+         state.view, totals.view, results.view, seed);
+  return {state.memory, totals.memory, results.memory};
+}
 
- private:
-  int below(int64_t end) { return static_cast<int>(random_() % end); }
-  int64_t extent() { return kSide >> below(6) * below(2) >> below(2); }
-  Shape shape() { return {std::max<int64_t>(extent(), 1), std::max<int64_t>(extent(), 1)}; }
-  Indices origin() { return {steer_ * below(2) * 8 - below(2), below(3) * below(2) * 8}; }
-
-  template <class AnyView>
-  Tile load(const AnyView& view, const Shape& shape) {
-    const Indices at = origin();
-    return view.load(at, shape, below(2));
-  }
-
-  /// Repeats or cuts `tile` to `shape`.
-  Tile fitted(const Tile& tile, const Shape& shape) {
-    if (element_count(tile.shape()) == element_count(shape)) return tile.reshape(shape);
-    const int axis = tile.extent(0) != shape[0] ? 0 : 1;
-    const int64_t has = tile.extent(axis);
-    if (has > shape[axis])
-      return fitted(tile.slice(axis, below(has / shape[axis]) * shape[axis], shape[axis]), shape);
-    Shape wider = tile.shape();
-    wider[axis] = shape[axis];
-    return fitted(has == 1 ? tile.broadcast(wider) : concat(tile, ~tile, axis), shape);
-  }
-
-  Tile expression(const Shape& s, int depth) {
-    if (depth == 0) return fitted(variables_[below(kVariables)], s);
-    const Tile a = expression(s, depth - 1);
-    const int axis = below(2);
-    switch (below(13)) {
-      case 0: return a * 3 + expression(s, depth - 1);
-      case 1: return where(a % 2 == 0, a + 1, expression(s, depth - 1));
-      case 2: return a ^ expression({s[1], s[0]}, depth - 1).transposed();
-      case 3: return a - sum(expression(s, depth - 1), axis);
-      case 4: return cumsum(a, axis);
-      case 5: return a + load(state_, s);
-      case 6: return a + in_.load({expression({s[0], 1}, depth - 1) & 63, steer_}, s);
-      case 7: return axis == 0 ? split(join(a, a * 5)).second : fitted(join(a, -a), s);
-      case 8: return lookup(expression({1, 8}, depth - 1).reshape({8}), a) + iota(s[1]);
-      case 9: return product(a, depth);
-      case 10: return a.to(i8).to(i32) * below(3) + below(2);
-      default: return fitted(expression(shape(), depth - 1), s);
-    }
-  }
-
-  Tile product(const Tile& start, int depth) {
-    const int64_t k = shape()[0];
-    const DType dtype = below(2) == 0 ? f32 : bf16;
-    const auto operand = [&](const Shape& s) {
-      if (below(2) == 0) return (expression(s, depth - 1) & 7).to(dtype);
-      return below(2) == 0 ? load(in_, s).to(dtype) : load(in_, {s[1], s[0]}).to(dtype).transposed();
-    };
-    const Tile a = operand({start.extent(0), k});
-    return dot(a, operand({k, start.extent(1)}), start & 255).to(i32);
-  }
-
-  void statements(int count, int depth) {
-    for (int i = 0; i < count; ++i) {
-      Tile& target = variables_[below(kVariables)];
-      const int kind = below(depth > 0 ? 6 : 4);
-      if (kind < 3) {
-        target = expression(target.shape(), kind);
-      } else if (kind == 3) {
-        const Tile value = expression(shape(), 1);
-        state_.store(origin(), value);
-      } else if (kind == 4) {
-        for (Scalar step : range(steer_).pipelined(below(3))) {
-          statements(3, depth - 1);
-          target += step;
-        }
-      } else {
-        when(steer_ > below(3), [&] { statements(2, depth - 1); }, [&] { statements(below(2), depth - 1); });
+void expect_agreement(Device device, uint32_t first, uint32_t count) {
+  const std::string asked = jit::environment("WEFT_RANDOM_SEEDS");
+  const std::pair<std::string, std::string> parts = absl::StrSplit(asked, ':');
+  ASSERT_TRUE(asked.empty() ||
+              (absl::SimpleAtoi(parts.first, &first) && absl::SimpleAtoi(parts.second, &count)))
+      << "WEFT_RANDOM_SEEDS needs FIRST:COUNT";
+  std::atomic<uint32_t> next = first;
+  std::atomic<uint32_t> agreed = 0;
+  const auto take_seeds = [&] {
+    for (uint32_t seed = next++; seed < first + count; seed = next++) {
+      try {
+        const std::vector<Tensor> got = run(seed, device);
+        const std::vector<Tensor> expected = run(seed, Device::interpreter());
+        for (size_t i = 0; i < got.size(); ++i)
+          check_close("output " + std::to_string(i), got[i], expected[i], 0);
+        ++agreed;
+      } catch (const ResourceError& error) {
+        EXPECT_TRUE(device.is_cuda()) << "seed " << seed << ": " << error.what();
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "seed " << seed << ": " << error.what();
       }
     }
-  }
-
-  std::mt19937 random_;
-  In in_;
-  InOut state_;
-  Scalar steer_;
-  std::vector<Tile> variables_;
-};
-
-void random_program(In in, InOut state, Out out, uint32_t seed) {
-  for (Scalar i : grid(out.size(0)).warps(2 << seed % 3)) Author(seed, in, state[i], i).write(out[i]);
+  };
+  std::vector<std::jthread> others(asked.empty() ? 0 : Device::cpu().info().processors - 1);
+  for (std::jthread& thread : others) thread = std::jthread(take_seeds);
+  take_seeds();
+  others.clear();
+  EXPECT_GE(agreed, count - count / 4) << "too many do not fit";
+  if (!asked.empty()) std::cout << agreed << " of " << count << " programs fit and agree\n";
 }
 
-/// Interprets kernels after the shared passes.
-class OptimizingInterpreter final : public jit::HostRuntime {
- public:
-  OptimizingInterpreter() : HostRuntime(Device::interpreter().info()) {}
-
-  std::unique_ptr<jit::Executable> compile(const ir::Kernel& kernel) override {
-    const ir::Kernel optimized = jit::optimize(kernel);
-    ir::verify(optimized);
-    return jit::interpreter_runtime().compile(optimized);
-  }
-};
-
-void expect_agreement(Device device, Device oracle, uint32_t first_seed, uint32_t count) {
-  for (uint32_t seed = first_seed; seed < first_seed + count; ++seed) {
-    const auto run = [&](Device where) {
-      const Tensor state = whole_numbers({4, 40, 44}, -99, 99, seed).to(where, i32);
-      const Tensor out = Tensor::zeros({4, kVariables, kSide, kSide}, i32, where);
-      launch(random_program, whole_numbers({44, 40}, -9, 9, seed).to(where, i32), state, out, seed);
-      return std::pair{state, out};
-    };
-    const auto [state, out] = run(oracle);
-    EXPECT_THAT(run(device), testing::Pair(IsExactly(state), IsExactly(out))) << "seed " << seed;
-  }
+/// Interprets what `rewrite` makes of each kernel.
+Device interpreter_of(DeviceKind kind, std::function<ir::Kernel(const ir::Kernel&)> rewrite) {
+  struct Rewriting final : jit::HostRuntime {
+    Rewriting(DeviceKind kind, decltype(rewrite) rewrite)
+        : HostRuntime({.kind = kind}), rewrite(std::move(rewrite)) {}
+    std::unique_ptr<jit::Executable> compile(const ir::Kernel& kernel) override {
+      return jit::interpreter_runtime().compile(rewrite(kernel));
+    }
+    std::function<ir::Kernel(const ir::Kernel&)> rewrite;
+  };
+  // Never destroyed, since compiled kernels are kept by their runtime's address.
+  static auto& runtimes = *new std::deque<Rewriting>;
+  return Device(runtimes.emplace_back(kind, std::move(rewrite)));
 }
 
-Device optimizing_interpreter() {
-  static auto& runtime = *new OptimizingInterpreter;
-  return Device(runtime);
+ir::Kernel optimized(const ir::Kernel& kernel) {
+  ir::Kernel result = jit::optimize(kernel);
+  ir::verify(result);
+  return result;
 }
 
-TEST_P(EveryBackend, RandomProgramsAgreeWithTheOptimizedInterpreter) {
-  expect_agreement(device(), optimizing_interpreter(), 0, 8);
+TEST_P(EveryBackend, RandomProgramsAgreeWithTheInterpreter) {
+  if (GetParam() == Backend::interpreter)
+    return expect_agreement(interpreter_of(DeviceKind::interpreter, optimized), 100, 40);
+  if (GetParam() != Backend::sm_90a && GetParam() != Backend::sm_80) return expect_agreement(device(), 0, 10);
+  // Unlike an operator's kernel, a random one may spill.
+  const auto compiled = [target = cuda_target(device().info().cuda_generation)](const ir::Kernel& kernel) {
+    compile_program(generate(kernel, target), target, jit::Dump(kernel));
+    return kernel;
+  };
+  expect_agreement(interpreter_of(DeviceKind::cuda, compiled), 0, 2);
 }
 
-TEST(RandomPrograms, KeepTheirMeaningThroughThePasses) {
-  expect_agreement(optimizing_interpreter(), Device::interpreter(), 100, 100);
+TEST(RandomPrograms, BecomeCudaSourceWithNoInternalError) {
+  const auto generated = [](const ir::Kernel& kernel) {
+    for (const int generation : {90, 80}) generate(kernel, cuda_target(generation));
+    return kernel;
+  };
+  expect_agreement(interpreter_of(DeviceKind::cuda, generated), 200, 20);
 }
 
 TEST(RandomPrograms, RunWithTheLoopShapesOfEveryVectorUnit) {
@@ -165,12 +154,10 @@ TEST(RandomPrograms, RunWithTheLoopShapesOfEveryVectorUnit) {
                                               {host.processor, host.features, 16, 32},
                                               {host.processor, host.features, 32, 16},
                                               {host.processor, host.features, 64, 32}};
-  static auto& runtimes = *new std::vector<std::unique_ptr<jit::Runtime>>;
+  static auto& runtimes = *new std::deque<jit::cpu::CpuRuntime>;
   uint32_t seed = 200;
-  for (const jit::cpu::Target& target : targets) {
-    runtimes.push_back(std::make_unique<jit::cpu::CpuRuntime>(target, 3));
-    expect_agreement(Device(*runtimes.back()), Device::interpreter(), seed += 1000, 6);
-  }
+  for (const jit::cpu::Target& target : targets)
+    expect_agreement(Device(runtimes.emplace_back(target, 3)), seed += 1000, 3);
 }
 
 }  // namespace

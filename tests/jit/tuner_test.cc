@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cache/disk_cache.h"
@@ -9,8 +10,11 @@
 #include "weft/jit/tune/results.h"
 #include "weft/nn/io/files.h"
 #include "weft/ops/attention/attention.h"
+#include "weft/ops/embedding/embedding.h"
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/moe/fused_experts.h"
+#include "weft/ops/norm/rms_norm.h"
+#include "weft/ops/rope/rope.h"
 #include "weft/tests/jit/environment.h"
 #include "weft/tests/support/backends.h"
 #include "weft/tests/support/files.h"
@@ -107,6 +111,44 @@ TEST(Tuner, ModesDecideWhetherAStoredWinnerIsUsed) {
   EXPECT_THAT(chosen(tune::Mode::cache_only, 1), ElementsAre(0));
 }
 
+TEST(Tuner, RanksThatAdoptOneRanksResultsChooseAlikeAndExploreNoMore) {
+  const Exploring exploring;
+  std::vector<int> calls;
+  run_mixed(1, calls);
+  tune::Result result = tune::results().at(0);
+  result.configuration = "1";
+  tune::store_result(result);
+  const std::string of_first_rank = tune::export_results();
+  result.configuration = "0";
+  tune::store_result(result);
+  run_mixed(2, calls);
+
+  tune::adopt_results(of_first_rank);
+  calls.clear();
+  for (const int64_t count : {1, 2, 4}) run_mixed(count, calls);
+  EXPECT_THAT(calls, ElementsAre(1, 0, 0));
+  EXPECT_THAT(tune::results(), testing::SizeIs(1));
+  EXPECT_THAT(jit::load_records(), testing::SizeIs(2));
+}
+
+TEST(Tuner, WhatATrialKeepsForLaterCallsHoldsItsValues) {
+  const Exploring exploring;
+  const Device device = Device::cpu();
+  std::map<int64_t, Tensor> ones;
+  const auto operate = [&](int64_t extent, const tune::Tensors& to) {
+    if (!ones.contains(extent)) {
+      const Tensor made = Tensor::zeros({1, 4}, f32, device);
+      launch(increment, made, Tensor::zeros({}, i32, device), 1.0F, extent);
+      ones[extent] = made;
+    }
+    to[0].upload(ones[extent].to_bytes());
+  };
+  tune::run({.name = "keeps", .outputs = {Tensor::zeros({1, 4}, f32, device), Tensor()}},
+            std::vector<int64_t>{1, 2}, operate);
+  EXPECT_THAT(ones.at(2), IsExactly(Array::filled({1, 4}, 1)));
+  EXPECT_EQ(exploring.reports.at(0).trials.at(1).outcome, Outcome::timed);
+}
+
 TEST(Tuner, AnExportKeepsAnyTextAndIsImportedWholeOrNotAtAll) {
   const EmptyCache cache;
   const tune::Result awkward{"größe\tgpu", "line\nbreak \\n \"quoted\"", "end"};
@@ -174,7 +216,17 @@ TEST_P(EveryBackend, EveryCandidateOfTheOperatorsAgreesWithItsReference) {
   const ops::Qkv in = heads(7);
   ops::attention_backward(in.q, in, ops::attention(in, layout, 1), layout, 1, heads(10));
 
-  EXPECT_EQ(exploring.reports.size(), 9);
+  const Tensor gain = values({136}, 13);
+  ops::rms_norm_backward(x, ops::rms_norm(x, gain, 1e-6F, x).sum, gain, 1e-6F,
+                         {Tensor::zeros({136}, f32, device()), true});
+  ops::embedding(x, layout.positions());
+  const ops::Rotation rotation{ops::rope_table(ops::rope_frequencies(64, 1e4), 300, device()),
+                               layout.positions()};
+  const Tensor head_gain = values({64}, 14);
+  ops::norm_rope_backward(ops::rope(in.q, rotation), ops::norm_rope(in.q, head_gain, 1e-6F, rotation),
+                          head_gain, 1e-6F, rotation, heads(15).q, {});
+
+  EXPECT_EQ(exploring.reports.size(), 17);
   for (const tune::Report& report : exploring.reports) {
     for (const tune::Trial& trial : report.trials)
       EXPECT_NE(trial.outcome, Outcome::disagrees) << report.key << ": " << trial.configuration;
