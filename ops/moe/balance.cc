@@ -36,7 +36,7 @@ void tally_kernel(const In& logits, const In& ids, const In& boundaries, const O
     Share{share, shares, row_logits.size(0), tile.rows}.for_each(
         /*load_ahead=*/false, [&](const Scalar& token) {
           Tile p = router_scores(load_logits(row_logits, token, tile), score);
-          if (score != RouterScore::softmax) p /= sum(p, 1);
+          if (score != RouterScore::softmax) p /= score_total(p, score);
           mass += where(row_logits.inside({token, 0}, tile.shape()), p, 0);
           load += count_choices(ids.slice(tokens), token, logits.size(1), tile);
         });

@@ -19,7 +19,8 @@ namespace {
 using namespace dsl;
 
 /// h [R,2,I] = x[tokens] · gate_upᵀ, for gate_up [E,2,I,H], and activations [R,I] = swiglu(h).
-void experts_up(In x, In tokens, In gate_up, In list, Out h, Out activations, const GemmConfig& c) {
+void experts_up(In x, In tokens, In gate_up, In list, Out h, Out activations, float limit,
+                const GemmConfig& c) {
   const int64_t half = c.n / 2;
   const int64_t width = std::min(c.slice, half);
   for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), half, c)) {
@@ -34,7 +35,7 @@ void experts_up(In x, In tokens, In gate_up, In list, Out h, Out activations, co
       const Tile up = acc.slice(1, half + j, width);
       h.slice(rows).select(1, 0).store({m, n + j}, gate);
       h.slice(rows).select(1, 1).store({m, n + j}, up);
-      activations.slice(rows).store({m, n + j}, swiglu(gate, up));
+      activations.slice(rows).store({m, n + j}, swiglu(gate, up, limit));
     }
   }
 }
@@ -42,7 +43,7 @@ void experts_up(In x, In tokens, In gate_up, In list, Out h, Out activations, co
 /// From dout[tokens] · down, gives dh, the activations times their routing weights, and each column
 /// tile's part of the routing weights' gradient.
 void experts_down_backward(In dout, In tokens, In choices, In routing, In down, In h, In list, Out dh,
-                           Out weighted, Out drouting_parts, const GemmConfig& c) {
+                           Out weighted, Out drouting_parts, float limit, const GemmConfig& c) {
   const int64_t width = std::min(c.slice, c.n);
   for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), c.n, c)) {
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
@@ -58,9 +59,9 @@ void experts_down_backward(In dout, In tokens, In choices, In routing, In down, 
       const Tile gate = h.slice(rows).select(1, 0).load(origin, {c.m, width});
       const Tile up = h.slice(rows).select(1, 1).load(origin, {c.m, width});
       const Tile part = acc.slice(1, j, width);
-      const Tile activation = swiglu(gate, up);
+      const Tile activation = swiglu(gate, up, limit);
       dweight += sum(part * activation, 1);
-      const auto [dgate, dup] = swiglu_gradient(gate, up, weight * part);
+      const auto [dgate, dup] = swiglu_gradient(gate, up, weight * part, limit);
       // Rounding all three before the first store halves the registers that wait.
       const std::array results{(weight * activation).to(h.dtype()), dgate.to(h.dtype()), dup.to(h.dtype())};
       weighted.slice(rows).store(origin, results[0]);
@@ -72,8 +73,9 @@ void experts_down_backward(In dout, In tokens, In choices, In routing, In down, 
 }
 
 /// `outputs` are dh, the weighted activations, and the routing weights' gradient.
-void down_backward(const Tensor& dout, const Tensor& down, const DispatchPlan& plan, const Tensor& routing,
-                   const Tensor& h, const tune::Tensors& outputs) {
+void down_backward(const Tensor& dout, const ExpertWeights& weights, const DispatchPlan& plan,
+                   const Tensor& routing, const Tensor& h, const tune::Tensors& outputs) {
+  const Tensor& down = weights.down;
   const int64_t rows = h.size(0);
   const int64_t inner = h.size(2);
   tune::run({"experts_down_backward",
@@ -87,7 +89,7 @@ void down_backward(const Tensor& dout, const Tensor& down, const DispatchPlan& p
             [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, h.device());
               launch(experts_down_backward, dout, plan.row_tokens, plan.row_choices, routing, down, h,
-                     plan.groups.tile_list(c.m), to[0], to[1], parts, c);
+                     plan.groups.tile_list(c.m), to[0], to[1], parts, weights.swiglu_limit, c);
               sum_leading(parts, {to[2]});
             });
 }
@@ -107,6 +109,7 @@ Sizes check_layer(Check& check, const Tensor& x, const ExpertWeights& weights, c
   check.tensor("down", weights.down, {plan.groups.count(), x.size(1), Check::kAny}, x.dtype());
   const Sizes sizes{plan.groups.count(), plan.groups.rows(), x.size(1), weights.down.size(2)};
   check.tensor("gate_up", weights.gate_up, {sizes.experts, 2 * sizes.inner, sizes.hidden}, x.dtype());
+  check.positive("swiglu_limit", weights.swiglu_limit);
   return sizes;
 }
 
@@ -128,7 +131,8 @@ FusedExpertsResult fused_experts(const Tensor& x, const ExpertWeights& weights, 
              product_operations(rows, 2 * inner, hidden)},
             gemm_configs(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1], c);
+              launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1],
+                     weights.swiglu_limit, c);
             });
   const Tensor y = grouped_matmul(activations, weights.down.transposed(), plan.groups);
   return {combine(y, plan, routing), h.reshape({rows, 2 * inner})};
@@ -150,7 +154,7 @@ FusedExpertsGradients fused_experts_backward(const Tensor& dout, const Tensor& x
   const Tensor drouting = Tensor::empty(routing.shape(), f32, device);
   {
     const Tensor weighted = Tensor::empty({rows, inner}, x.dtype(), device);
-    down_backward(dout, weights.down, plan, contiguous(routing).reshape({rows}),
+    down_backward(dout, weights, plan, contiguous(routing).reshape({rows}),
                   preactivations.reshape({rows, 2, inner}),
                   {dh.reshape({rows, 2, inner}), weighted, drouting.reshape({rows})});
     grouped_outer_product(dout, weighted, plan.groups, ddown, plan.row_tokens);

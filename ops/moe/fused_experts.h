@@ -5,12 +5,14 @@
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/destination.h"
 #include "weft/ops/moe/dispatch_plan.h"
+#include "weft/ops/moe/swiglu.h"
 
 namespace weft::ops {
 
 struct ExpertWeights {
   Tensor gate_up;  ///< [E,2I,H]: each expert's gate rows, then its up rows.
   Tensor down;     ///< [E,H,I]
+  float swiglu_limit = kNoSwigluLimit;
 };
 
 struct FusedExpertsResult {

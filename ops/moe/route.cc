@@ -72,7 +72,8 @@ void route_kernel(const In& logits, const std::optional<In>& bias, const Out& id
           where(iota(slots[1]) == slot, bias ? sum(where(expert == id, p, 0), 1) : value_of(key), chosen);
     }
     ids.store({token, 0}, best_ids);
-    weights.store({token, 0}, (options.renormalize ? chosen / sum(chosen, 1) : chosen) * options.scale);
+    weights.store({token, 0}, (options.renormalize ? chosen / score_total(chosen, options.score) : chosen) *
+                                  options.scale);
   }
 }
 

@@ -10,6 +10,19 @@ namespace weft::ops {
 
 using namespace dsl;
 
+namespace {
+
+/// log(1 + eˣ). The logarithm is 2·atanh(s) as a series, which stays exact where 1 + eˣ would round to 1.
+Tile softplus(const Tile& x) {
+  const Tile power = exp(-abs(x));
+  const Tile s = power / (2.0F + power);
+  Tile series = zeros(x.shape());
+  for (int odd = 15; odd > 0; odd -= 2) series = series * s * s + 1.0 / odd;
+  return maximum(x, 0.0F) + 2.0F * s * series;
+}
+
+}  // namespace
+
 RowTile router_tile(Device device, int64_t experts) {
   return whole_row_tile(device, experts, /*per_thread=*/8);
 }
@@ -20,11 +33,18 @@ Tile load_logits(const In& logits, const Scalar& token, const RowTile& tile) {
 
 Tile router_scores(const Tile& logits, RouterScore score) {
   if (score == RouterScore::sigmoid) return sigmoid(logits);
+  if (score == RouterScore::sqrt_softplus) return sqrt(softplus(logits));
   const Tile powers = exp(logits - max(logits, 1));
   return powers / sum(powers, 1);
 }
 
-Tile logit_gradient(const Tile& scores, const Tile& dscores, RouterScore score) {
+Tile score_total(const Tile& scores, RouterScore score) {
+  return score == RouterScore::sqrt_softplus ? sum(scores, 1) + 1e-20F : sum(scores, 1);
+}
+
+Tile logit_gradient(const Tile& logits, const Tile& scores, const Tile& dscores, RouterScore score) {
+  if (score == RouterScore::sqrt_softplus)
+    return where(scores == 0, 0.0F, sigmoid(logits) / (2.0F * scores) * dscores);
   if (score == RouterScore::sigmoid) return scores * (1.0F - scores) * dscores;
   return scores * (dscores - sum(scores * dscores, 1));
 }

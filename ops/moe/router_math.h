@@ -16,8 +16,12 @@ dsl::Tile load_logits(const dsl::In& logits, const dsl::Scalar& token, const Row
 /// They are 0 past the last expert. A softmax is NaN throughout a row that has a NaN, a +inf or only -inf.
 dsl::Tile router_scores(const dsl::Tile& logits, RouterScore score);
 
+/// What each row of scores is divided by, to sum to 1.
+dsl::Tile score_total(const dsl::Tile& scores, RouterScore score);
+
 /// The logits' gradient from that of their `scores`.
-dsl::Tile logit_gradient(const dsl::Tile& scores, const dsl::Tile& dscores, RouterScore score);
+dsl::Tile logit_gradient(const dsl::Tile& logits, const dsl::Tile& scores, const dsl::Tile& dscores,
+                         RouterScore score);
 
 /// log Σ exp of each row.
 dsl::Tile log_sum_exp(const dsl::Tile& logits);

@@ -28,7 +28,7 @@ void selected_weights_kernel(const In& logits, const In& ids, const Out& weights
       chosen = where(iota(slots) == slot, sum(where(iota(tile.columns) == id, p, 0), 1), chosen);
       lowest_id = minimum(lowest_id, id);
     }
-    if (weighting.renormalize) chosen /= sum(chosen, 1);
+    if (weighting.renormalize) chosen /= score_total(chosen, weighting.score);
     weights.store({token, 0}, where(lowest_id < 0, kNan, chosen * weighting.scale));
   }
 }
@@ -42,8 +42,8 @@ Tile batch_rows(const In& boundaries, const Scalar& token, int64_t count) {
 }
 
 /// The gradient of scores `p` from that of p / Σ p, where the sum takes each expert `counts` times.
-Tile through_normalizing(const Tile& p, const Tile& counts, const Tile& gradient) {
-  const Tile inverse_sum = reciprocal(sum(p * counts, 1));
+Tile through_normalizing(const Tile& p, const Tile& counts, const Tile& gradient, RouterScore score) {
+  const Tile inverse_sum = reciprocal(score_total(p * counts, score));
   return (gradient - counts * sum(p * gradient, 1) * inverse_sum) * inverse_sum;
 }
 
@@ -63,7 +63,7 @@ void selected_backward_kernel(const In& dweights, const In& logits, const In& id
       picks += (iota(tile.columns) == id).to(f32);
       lowest_id = minimum(lowest_id, id);
     }
-    if (weighting.renormalize) dp = through_normalizing(p, picks, dp);
+    if (weighting.renormalize) dp = through_normalizing(p, picks, dp, weighting.score);
     dp *= weighting.scale;
 
     Tile from_z_loss = zeros(tile.shape());
@@ -75,7 +75,7 @@ void selected_backward_kernel(const In& dweights, const In& logits, const In& id
         // A softmax sums to 1 already.
         dp += weighting.score == RouterScore::softmax
                   ? slope
-                  : where(counted, through_normalizing(p, 1.0F, slope), 0);
+                  : where(counted, through_normalizing(p, 1.0F, slope, weighting.score), 0);
       }
       if (z_scale) {
         const Tile total = log_sum_exp(z);
@@ -83,7 +83,7 @@ void selected_backward_kernel(const In& dweights, const In& logits, const In& id
       }
     }
     dlogits.store({token, 0},
-                  where(lowest_id < 0, kNan, logit_gradient(p, dp, weighting.score) + from_z_loss));
+                  where(lowest_id < 0, kNan, logit_gradient(z, p, dp, weighting.score) + from_z_loss));
   }
 }
 

@@ -12,7 +12,7 @@ namespace weft::ops {
 /// A choice's weight is `scale` times its expert's score.
 struct Weighting {
   RouterScore score = RouterScore::softmax;
-  /// Divides by the sum of the token's chosen scores, with no epsilon.
+  /// Divides by the sum of the token's chosen scores, with no epsilon but `sqrt_softplus`'s 1e-20.
   bool renormalize = false;
   float scale = 1;
 

@@ -11,15 +11,15 @@ namespace {
 
 using namespace dsl;
 
-void swiglu_kernel(const Out& out, const In& gate, const In& up, const Shape& tile) {
+void swiglu_kernel(const Out& out, const In& gate, const In& up, float limit, const Shape& tile) {
   for (const Indices at : element_tiles(out, tile))
-    out.store(at, swiglu(gate.load(at, tile), up.load(at, tile)));
+    out.store(at, swiglu(gate.load(at, tile), up.load(at, tile), limit));
 }
 
 void swiglu_backward_kernel(const In& dy, const In& gate, const In& up, const std::optional<Out>& dgate,
-                            const std::optional<Out>& dup, const Shape& tile) {
+                            const std::optional<Out>& dup, float limit, const Shape& tile) {
   for (const Indices at : element_tiles(dy, tile)) {
-    const Pair gradients = swiglu_gradient(gate.load(at, tile), up.load(at, tile), dy.load(at, tile));
+    const Pair gradients = swiglu_gradient(gate.load(at, tile), up.load(at, tile), dy.load(at, tile), limit);
     if (dgate) dgate->store(at, gradients.first);
     if (dup) dup->store(at, gradients.second);
   }
@@ -27,21 +27,24 @@ void swiglu_backward_kernel(const In& dy, const In& gate, const In& up, const st
 
 }  // namespace
 
-Tensor swiglu(const Tensor& gate, const Tensor& up) {
+Tensor swiglu(const Tensor& gate, const Tensor& up, float limit) {
   Check check("swiglu");
   check.floats("gate", gate, gate.shape());
   check.tensor("up", up, gate.shape(), gate.dtype());
+  check.positive("limit", limit);
   Tensor out = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
   for (const auto& [views, tile] : element_blocks({out, gate, up})) {
-    launch(swiglu_kernel, views[0], views[1], views[2], tile);
+    launch(swiglu_kernel, views[0], views[1], views[2], limit, tile);
   }
   return out;
 }
 
-SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tensor& up, SwigluWanted wanted) {
+SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tensor& up, SwigluWanted wanted,
+                                float limit) {
   Check check("swiglu_backward");
   check.floats("gate", gate, gate.shape());
   check.tensor("up", up, gate.shape(), gate.dtype());
+  check.positive("limit", limit);
   check.tensor("dy", dy, gate.shape(), gate.dtype());
 
   SwigluGradients gradients;
@@ -49,7 +52,7 @@ SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tens
   if (wanted.gate) gradients.gate = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
   if (wanted.up) gradients.up = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
   for (const auto& [views, tile] : element_blocks({dy, gate, up, gradients.gate, gradients.up})) {
-    launch(swiglu_backward_kernel, views[0], views[1], views[2], views[3], views[4], tile);
+    launch(swiglu_backward_kernel, views[0], views[1], views[2], views[3], views[4], limit, tile);
   }
   return gradients;
 }

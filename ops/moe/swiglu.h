@@ -1,12 +1,16 @@
 // SwiGLU on float tensors of one shape and dtype, with any strides.
 #pragma once
 
+#include <limits>
+
 #include "weft/jit/runtime/tensor.h"
 
 namespace weft::ops {
 
-/// gate · σ(gate) · up
-Tensor swiglu(const Tensor& gate, const Tensor& up);
+constexpr float kNoSwigluLimit = std::numeric_limits<float>::infinity();
+
+/// gate · σ(gate) · up, after clamping the gate to at most `limit`, and `up` to ±`limit`.
+Tensor swiglu(const Tensor& gate, const Tensor& up, float limit = kNoSwigluLimit);
 
 struct SwigluGradients {
   Tensor gate;
@@ -18,6 +22,6 @@ struct SwigluWanted {
   bool up = true;
 };
 SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tensor& up,
-                                SwigluWanted wanted = {});
+                                SwigluWanted wanted = {}, float limit = kNoSwigluLimit);
 
 }  // namespace weft::ops

@@ -36,6 +36,18 @@ TEST_P(EveryBackend, SwigluAndItsGradientsMatchTheHost) {
   }
 }
 
+TEST_P(EveryBackend, SwigluClampsAtItsLimitAndPassesNoGradientThere) {
+  const Tensor gate = Array({5}, {3, -3, 1, 1, NAN}).to(device());
+  const Tensor up = Array({5}, {1, 1, 5, -5, 1}).to(device());
+  const Array gates({5}, {2, -3, 1, 1, NAN});
+  EXPECT_THAT(ops::swiglu(gate, up, 2),
+              IsClose(zip(gates, {{5}, {1, 1, 2, -2, 1}}, reference::swiglu), tolerance(f32)));
+  const ops::SwigluGradients gradients =
+      ops::swiglu_backward(Array::filled({5}, 1).to(device()), gate, up, {}, 2);
+  EXPECT_THAT(gradients.gate, IsClose(zip(gates, {{5}, {0, 1, 2, -2, 1}}, gate_slope), tolerance(f32)));
+  EXPECT_THAT(gradients.up, IsClose(zip(gates, {{5}, {1, 1, 0, 0, 1}}, reference::swiglu), tolerance(f32)));
+}
+
 TEST(Swiglu, LeavesOutWhatIsNotWantedAndChecksItsOperands) {
   const Tensor x = randn({3, 5}, Seed{1}, Device::interpreter());
   const ops::SwigluGradients only_up = ops::swiglu_backward(x, x, x, {.gate = false});

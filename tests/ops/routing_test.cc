@@ -16,6 +16,8 @@ using enum ops::RouterScore;
 
 Array scores_of(const Array& logits, ops::RouterScore score) {
   if (score == softmax) return reference::softmax(logits);
+  if (score == sqrt_softplus)
+    return zip(logits, logits, [](double z, double) { return std::sqrt(std::log1p(std::exp(z))); });
   return zip(logits, logits, [](double z, double) { return 1 / (1 + std::exp(-z)); });
 }
 
@@ -96,6 +98,7 @@ TEST_P(EveryBackend, RoutingAndItsGradientMatchTheHost) {
   for (const RouteCase& c : {RouteCase{bf16, 70, 32, {8, true}}, RouteCase{f32, 300, 5, {3, false}, u32},
                              RouteCase{f16, 9, 130, {2, true, softmax, 2}},
                              RouteCase{bf16, 40, 24, {5, true, sigmoid, 2.5F, {4, 2, true}}, i64},
+                             RouteCase{f32, 20, 7, {3, true, sqrt_softplus, 1.5F}},
                              RouteCase{f32, 33, 15, {3, false, sigmoid, 1.5F, {5, 1, false}}}}) {
     SCOPED_TRACE(describe(c.dtype, {c.tokens, c.experts}));
     const Tensor logits = randn({c.tokens, c.experts}, Seed{1}, device(), c.dtype);
