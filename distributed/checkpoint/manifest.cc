@@ -1,0 +1,172 @@
+#include "weft/distributed/checkpoint/manifest.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+namespace weft::distributed {
+namespace {
+
+using nn::Json;
+
+constexpr const char* kFormat = "weft checkpoint";
+constexpr int64_t kMaxRanks = 1 << 20;
+constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+/// The JSON of each item, between commas.
+template <class Items, class Spell>
+std::string joined(const Items& items, Spell spell, const char* comma = ", ") {
+  return absl::StrJoin(items, comma, [&](std::string* text, const auto& item) { *text += spell(item); });
+}
+
+const char* spell_flag(bool flag) { return flag ? "true" : "false"; }
+
+std::string spell_cut(const Cut& cut) {
+  const auto spell_interval = [](const Interval& part) {
+    return absl::StrCat("[", part.begin, ", ", part.end, "]");
+  };
+  const auto spell_rank = [&](const std::vector<Interval>& held) {
+    return "[" + joined(held, spell_interval) + "]";
+  };
+  return absl::StrFormat(R"({"axis": "%s", "dimension": %d, "intervals": [%s]})",
+                         cut.axis == Axis::tensor ? "tensor" : "expert", cut.dimension,
+                         joined(cut.intervals, spell_rank));
+}
+
+std::string spell_parameter(const SavedParameter& saved) {
+  return absl::StrFormat(
+      R"({"name": %s, "shape": %s, "dtype": "%s", "frozen": %s, "fully_sharded": %s, "cuts": [%s], "buffers": [%s], "steps": %s})",
+      Json::quote(saved.name), weft::to_string(saved.shape), weft::to_string(saved.dtype),
+      spell_flag(saved.frozen), spell_flag(saved.distribution.fully_sharded),
+      joined(saved.distribution.cuts, spell_cut), joined(saved.buffers, Json::quote),
+      saved.steps ? std::to_string(*saved.steps) : "null");
+}
+
+/// Whether the product of `sizes`, with zeros left out, is at most `limit`.
+bool product_within(const std::vector<int64_t>& sizes, int64_t limit) {
+  for (const int64_t size : sizes) limit /= std::max<int64_t>(size, 1);
+  return limit > 0;
+}
+
+MeshShape read_mesh(const Json& json) {
+  const auto size = [&](const char* axis) { return static_cast<int>(json[axis].integer(1, kMaxRanks)); };
+  const MeshShape mesh{size("replicas"), size("shards"), size("experts"), size("tensors")};
+  if (!product_within({mesh.replicas, mesh.shards, mesh.experts, mesh.tensors}, kMaxRanks)) {
+    json.refuse(absl::StrCat("needs at most ", kMaxRanks, " ranks"));
+  }
+  return mesh;
+}
+
+DType read_dtype(const Json& name) {
+  for (const DType dtype : {boolean, u8, i8, i32, u32, i64, f16, bf16, f32}) {
+    if (name.string() == weft::to_string(dtype)) return dtype;
+  }
+  name.refuse("which is no dtype");
+}
+
+Cut read_cut(const Json& json) {
+  const std::string axis = json["axis"].string();
+  if (axis != "tensor" && axis != "expert") json["axis"].refuse("needs to be tensor or expert");
+  Cut cut{.axis = axis == "tensor" ? Axis::tensor : Axis::expert,
+          .dimension = static_cast<int>(json["dimension"].integer(0, Tensor::kMaxRank - 1))};
+  for (const Json& rank : json["intervals"].items()) {
+    cut.intervals.emplace_back();
+    for (const Json& interval : rank.items()) {
+      const std::vector<int64_t> ends = interval.integers(0, kMaxElements);
+      if (ends.size() != 2 || ends[0] > ends[1]) interval.refuse("needs a begin and an end");
+      cut.intervals.back().push_back({ends[0], ends[1]});
+    }
+  }
+  return cut;
+}
+
+SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
+  SavedParameter saved{.name = json["name"].string(),
+                       .shape = json["shape"].integers(),
+                       .dtype = read_dtype(json["dtype"]),
+                       .distribution = {.fully_sharded = json["fully_sharded"].flag()},
+                       .frozen = json["frozen"].flag()};
+  if (saved.shape.size() > Tensor::kMaxRank || !product_within(saved.shape, kMaxElements)) {
+    json["shape"].refuse("which is too large");
+  }
+  for (const Json& cut : json["cuts"].items()) saved.distribution.cuts.push_back(read_cut(cut));
+  try {
+    static_cast<void>(Piece(saved.shape, saved.distribution, mesh));
+  } catch (const ShapeError& error) {
+    json["cuts"].refuse(absl::StrCat("which do not fit: ", error.what()));
+  }
+  if (json["steps"].present()) saved.steps = json["steps"].integer();
+  // Without a count of steps there are no moments.
+  const auto allowed = std::span(Buffers::kNames).first(saved.steps ? Buffers::kNames.size() : 2);
+  for (const Json& buffer : json["buffers"].items()) {
+    saved.buffers.push_back(buffer.string());
+    if (std::ranges::count(allowed, saved.buffers.back()) == 0)
+      buffer.refuse("which this parameter cannot have");
+  }
+  if (saved.buffers.empty() || saved.buffers[0] != "value")
+    json["buffers"].refuse("needs to start with value");
+  return saved;
+}
+
+}  // namespace
+
+std::string tensor_file(bool frozen, int rank) {
+  return absl::StrFormat("%s-%05d.safetensors", frozen ? "frozen" : "rank", rank);
+}
+
+Tensor& Buffers::operator[](const std::string& name) {
+  if (name == "value") return value;
+  if (name == "master") return state.master;
+  optim::Moments& moments = state.moments.value();
+  if (name == "first_moment") return moments.first;
+  return name == "second_moment" ? moments.second : moments.largest_second;
+}
+
+std::vector<std::string> Buffers::present() {
+  std::vector<std::string> names;
+  for (const char* name : std::span(kNames).first(state.moments ? kNames.size() : 2)) {
+    if ((*this)[name].defined()) names.emplace_back(name);
+  }
+  return names;
+}
+
+Manifest Manifest::parse(const Json& json) {
+  if (json["format"].string() != kFormat)
+    json["format"].refuse(absl::StrCat("needs to be \"", kFormat, "\""));
+  Manifest manifest{.step = json["step"].integer(), .mesh = read_mesh(json["mesh"])};
+  for (const std::string& key : json["notes"].keys()) manifest.notes[key] = json["notes"][key].string();
+  std::set<std::string> names;
+  for (const Json& entry : json["parameters"].items()) {
+    manifest.parameters.push_back(read_parameter(entry, manifest.mesh));
+    if (!names.insert(manifest.parameters.back().name).second) entry["name"].refuse("which comes twice");
+  }
+  return manifest;
+}
+
+std::string Manifest::text() const {
+  const auto spell_note = [](const auto& note) {
+    return Json::quote(note.first) + ": " + Json::quote(note.second);
+  };
+  return absl::StrFormat(R"({
+  "format": "%s",
+  "version": %d,
+  "step": %d,
+  "mesh": {"replicas": %d, "shards": %d, "experts": %d, "tensors": %d},
+  "notes": {
+    %s
+  },
+  "parameters": [
+    %s
+  ]
+}
+)",
+                         kFormat, kVersion, step, mesh.replicas, mesh.shards, mesh.experts, mesh.tensors,
+                         joined(notes, spell_note, ",\n    "),
+                         joined(parameters, spell_parameter, ",\n    "));
+}
+
+}  // namespace weft::distributed
