@@ -22,15 +22,15 @@ void time_steps(benchmark::State& state, const nn::Path& text) {
   constexpr int kSteps = 100;
   constexpr int kWarmupSteps = 20;
   const train::ModelSource source = train::ModelSource::open("moe-tiny");
-  const train::Tokenizer tokenizer(source.config.vocabulary);
+  const train::Tokenizer tokenizer(source.config->vocabulary);
   const train::PackedRows rows(
-      train::CorpusReader(tokenizer, {.vocabulary = source.config.vocabulary}).read(std::array{text}),
+      train::CorpusReader(tokenizer, {.vocabulary = source.config->vocabulary}).read(std::array{text}),
       source.recipe.seq);
   if (rows.size() < kSteps * source.recipe.batch)
     return state.SkipWithError("the text is too short to fill every step");
   train::ShuffledBatches batches(rows, source.recipe.batch, 0);
-  nn::Decoder model = source.load({Device::cpu(), f32});
-  train::Trainer trainer(model, {});
+  const auto model = source.load({Device::cpu(), f32});
+  train::Trainer trainer(*model, {});
 
   std::vector<double> seconds;
   for (int step = 1; step <= kSteps; ++step) {

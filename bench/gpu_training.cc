@@ -24,10 +24,10 @@ void training_step(benchmark::State& state) {
   device->release_cached_memory();
   device->reset_peak_memory();
   const train::ModelSource source = train::ModelSource::open("moe-1.3b");
-  nn::Decoder model = source.load({*device, bf16});
-  train::Trainer trainer(model, {});
+  const auto model = source.load({*device, bf16});
+  train::Trainer trainer(*model, {});
   const auto random_batch = [&](int seed) {
-    return train::random_batch(source.recipe.batch, source.recipe.seq, source.config.vocabulary, seed);
+    return train::random_batch(source.recipe.batch, source.recipe.seq, source.config->vocabulary, seed);
   };
   std::vector<double> seconds;
   for (int step = 0; step < 9; ++step) {

@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "weft/nn/attention.h"  // IWYU pragma: export
 #include "weft/nn/autograd/variable.h"
 #include "weft/nn/routing.h"
-#include "weft/ops/attention/packed_layout.h"
 #include "weft/ops/loss/cross_entropy.h"
+#include "weft/ops/moe/dispatch_plan.h"
 
 namespace weft::nn {
 
@@ -26,21 +27,11 @@ struct Normalized {
 /// Adds the residual, which may be absent, and normalizes the sum.
 Normalized rms_norm(const Variable& x, const Variable& residual, const Variable& weight, float epsilon);
 
-struct AttentionOptions {
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  float norm_epsilon = 0;
-  float scale = 0;
-};
-
-/// Causal attention on one fused projection, whose columns are the heads of q, then k, then v. Each head
-/// of q and k is first normalized, and rotated by `rope_table`.
-Variable attention(const Variable& qkv, const Variable& q_norm, const Variable& k_norm,
-                   const Tensor& rope_table, const ops::PackedLayout& layout,
-                   const AttentionOptions& options);
-
 /// SwiGLU experts, with `gate_up` [E,2I,H] and `down` [E,H,I].
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down);
+/// The same, for choices that are already sorted, and their `routing` weights.
+Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
+                 const Variable& gate_up, const Variable& down);
 
 /// f32 []: the summed cross entropy of the logits hidden · headᵀ. Under a tape, `scale` (f32, of one
 /// element) times that sum is a loss; without one, `scale` may be absent.

@@ -10,7 +10,7 @@
 
 namespace weft::train {
 
-Evaluation evaluate(nn::Decoder& model, const PackedRows& rows, int64_t micro_batch) {
+Evaluation evaluate(nn::LanguageModel& model, const PackedRows& rows, int64_t micro_batch) {
   if (micro_batch < 1)
     throw ValueError(absl::StrCat("evaluate: micro_batch is ", micro_batch, ", needs at least 1"));
   double sum = 0;
@@ -20,7 +20,10 @@ Evaluation evaluate(nn::Decoder& model, const PackedRows& rows, int64_t micro_ba
     std::iota(chosen.begin(), chosen.end(), first);
     const Batch batch = rows.batch(chosen);
     const MicroBatch micro(batch, 0, batch.row_count(), model.device());
-    sum += nn::cross_entropy(model.forward(micro.ids, micro.layout), model.head, micro.labels).to_floats()[0];
+    nn::UnitRunner runner;
+    const nn::Variable hidden =
+        model.hidden_states({.ids = micro.ids, .layout = micro.layout}, runner).hidden;
+    sum += model.head_cross_entropy(hidden, micro.labels, {}, {}).to_floats()[0];
     targets += batch.targets();
   }
   return {targets == 0 ? 0 : sum / static_cast<double>(targets), targets};

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "weft/nn/models/decoder.h"
+#include "weft/nn/models/language_model.h"
 #include "weft/train/data/packing.h"
 
 namespace weft::train {
@@ -14,6 +14,6 @@ struct Evaluation {
 };
 
 /// Over every row, `micro_batch` of them at a time.
-Evaluation evaluate(nn::Decoder& model, const PackedRows& rows, int64_t micro_batch);
+Evaluation evaluate(nn::LanguageModel& model, const PackedRows& rows, int64_t micro_batch);
 
 }  // namespace weft::train

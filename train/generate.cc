@@ -6,20 +6,11 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "weft/dsl/error.h"
 
 namespace weft::train {
-namespace {
-
-std::vector<float> next_logits(nn::Decoder& model, std::span<const int32_t> context) {
-  const int64_t length = std::ssize(context);
-  const Tensor ids = Tensor::from_bytes(std::as_bytes(context), {length}, i32, model.device());
-  const Tensor hidden = model.forward(ids, ops::PackedLayout({0, length}, model.device())).value();
-  return nn::linear(nn::Variable(hidden.slice(0, length - 1, length)), model.head).value().to_floats();
-}
-
-}  // namespace
 
 Sampler::Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {
   if (!(options.temperature >= 0 && options.top_p > 0 && options.top_p <= 1)) {
@@ -49,16 +40,26 @@ int32_t Sampler::draw(std::span<const float> logits) {
   return order[std::ranges::lower_bound(cumulative, uniform * kept) - cumulative.begin()];
 }
 
-void generate(nn::Decoder& model, std::vector<int32_t> tokens, const GenerationOptions& options,
+void generate(nn::LanguageModel& model, std::vector<int32_t> tokens, const GenerationOptions& options,
               const std::function<void(int32_t)>& emit) {
   if (tokens.empty()) throw ValueError("the prompt is empty: the model needs a token to continue from");
   if (options.context < 1)
     throw ValueError(absl::StrCat("generate: context is ", options.context, ", needs at least 1"));
-  const auto is_end = [&](int64_t id) { return std::ranges::count(model.config().end_tokens, id) > 0; };
+  const auto is_end = [&](int64_t id) {
+    return std::ranges::count(model.config().end_tokens, id) + std::ranges::count(options.end_tokens, id) > 0;
+  };
   Sampler sampler(options.sampling);
+  nn::LanguageModel::Continuation text = model.start_text();
+  int64_t unread = std::min(options.context, std::ssize(tokens));
+  int64_t read = 0;
   for (int64_t made = 0; made < options.max_tokens; ++made) {
-    std::vector<float> logits =
-        next_logits(model, std::span(tokens).last(std::min(options.context, std::ssize(tokens))));
+    if (read == options.context) {
+      text = model.start_text();
+      unread = ceil_div(options.context, 2);
+      read = 0;
+    }
+    std::vector<float> logits = text(std::span(tokens).last(unread)).to_floats();
+    read += std::exchange(unread, 1);
     for (int64_t id = options.id_limit; id > 0 && id < std::ssize(logits); ++id) {
       if (!is_end(id)) logits[id] = -std::numeric_limits<float>::infinity();
     }

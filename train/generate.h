@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "weft/nn/models/decoder.h"
+#include "weft/nn/models/language_model.h"
 
 namespace weft::train {
 
@@ -31,16 +31,17 @@ class Sampler {
 
 struct GenerationOptions {
   int64_t max_tokens = 100;
-  /// The most tokens that the model looks back over.
+  /// The most tokens that the model looks back over. A text that outgrows this is cut to its last half.
   int64_t context = 2048;
   /// Ids from this one up are never drawn, unless they end the text; 0 allows all.
   int64_t id_limit = 0;
+  /// These end the text, as do those of the model's config.
+  std::vector<int64_t> end_tokens;
   SamplingOptions sampling;
 };
 
 /// Continues `tokens`, which are not empty, and hands each new one to `emit`. Stops before an end token.
-/// There is no cache of keys and values: each token costs a pass over its context.
-void generate(nn::Decoder& model, std::vector<int32_t> tokens, const GenerationOptions& options,
+void generate(nn::LanguageModel& model, std::vector<int32_t> tokens, const GenerationOptions& options,
               const std::function<void(int32_t)>& emit);
 
 }  // namespace weft::train

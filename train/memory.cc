@@ -17,16 +17,17 @@ double real(int64_t size) { return static_cast<double>(size); }
 
 }  // namespace
 
-double state_bytes(const nn::DecoderConfig& config, DType dtype) {
+double state_bytes(const nn::ModelConfig& config, DType dtype) {
   const int f32_copies = dtype == f32 ? 3 : 4;  // The gradient, two moments, and a master.
   return config.parameter_count() * (size_of(dtype) + 4 * f32_copies);
 }
 
-double activation_bytes(const nn::DecoderConfig& config, DType dtype, int64_t tokens) {
+double activation_bytes(const nn::ModelConfig& config, DType dtype, int64_t tokens) {
   // Elements for each token.
   const double norms = 4 * real(config.hidden);
-  const double attention = real(config.qkv_width() + (2 * config.heads + config.kv_heads) * config.head_size);
-  const double experts = real(config.experts + 2 * config.top_k * config.expert_width);
+  const double attention = real(3 * (config.heads + config.kv_heads) * config.head_size);
+  const double experts = real(config.experts + 2 * config.top_k * config.expert_width +
+                              3 * std::max(config.dense_width, config.shared_width));
   const double backward = real(config.top_k * (3 * config.expert_width + config.hidden)) + norms + attention;
   const double indices = real(config.heads + 6 * config.top_k);
 
@@ -35,7 +36,7 @@ double activation_bytes(const nn::DecoderConfig& config, DType dtype, int64_t to
   return real(tokens) * (real(config.layers) * layer + backward * size_of(dtype)) + logits;
 }
 
-int64_t largest_micro_batch(const nn::DecoderConfig& config, const nn::Placement& placement, int64_t batch,
+int64_t largest_micro_batch(const nn::ModelConfig& config, const nn::Placement& placement, int64_t batch,
                             int64_t seq) {
   // The rest is for the allocator's slack, and on a host for the system and other programs.
   const double share = placement.device.is_cuda() ? 0.85 : 0.6;

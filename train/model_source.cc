@@ -6,7 +6,7 @@
 #include <array>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/models/family.h"
+#include "weft/nn/models/config_fields.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/train/memory.h"
 
@@ -70,30 +70,42 @@ ModelSource ModelSource::open(const std::string& name) {
     throw FileError(name + " holds only weights: give the folder that has it and its config.json");
   }
   source.config = nn::read_config(nn::Json::read(source.folder.empty() ? path : path / "config.json"));
-  const nn::Json seq = source.config.source[kSeqField];
-  source.recipe.seq =
-      seq.present() ? nn::read_size(seq) : std::min(source.recipe.seq, source.config.max_positions);
+  const nn::Json seq = source.config->source[kSeqField];
+  source.recipe.seq = nn::read_size(seq, std::min(source.recipe.seq, source.config->max_positions));
   return source;
 }
 
-nn::Decoder ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
-  require_room("the model's weights", config.parameter_count() * size_of(placement.dtype), placement.device);
-  nn::Decoder model(config, placement);
-  if (folder.empty()) {
-    model.initialize(seed);
-  } else {
-    nn::load_weights(model, folder);
-  }
+nn::WeightSource ModelSource::weights(uint64_t seed) const {
+  return folder.empty() ? nn::random_weights(config->weights(), seed)
+                        : nn::checkpoint_weights(*config, config->weights(), folder);
+}
+
+std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
+  require_room("the model's weights", config->parameter_count() * size_of(placement.dtype), placement.device);
+  std::unique_ptr<nn::LanguageModel> model = config->build(placement);
+  nn::fill_parameters(*model, weights(seed));
   return model;
+}
+
+void ModelSource::set_field(const std::string& name, const std::string& value) {
+  config = nn::read_config(config->source.with(name, value));
 }
 
 void ModelSource::set_seq(int64_t seq) {
   recipe.seq = seq;
-  if (!folder.empty()) {
-    const nn::Json before = config.source[kSeqField];
-    if (!before.present() || nn::read_size(before) >= seq) return;
-  }
-  config.source = config.source.with(kSeqField, std::to_string(seq));
+  if (folder.empty() || nn::read_size(config->source[kSeqField], seq) < seq)
+    set_field(kSeqField, std::to_string(seq));
+}
+
+int64_t ModelSource::longest_context() const {
+  return nn::read_size(config->source[kSeqField], config->max_positions);
+}
+
+std::vector<int64_t> ModelSource::end_tokens() const {
+  const nn::Path path = folder / "generation_config.json";
+  std::error_code unreadable;
+  if (folder.empty() || !std::filesystem::exists(path, unreadable)) return {};
+  return nn::read_token_list(nn::Json::read(path)["eos_token_id"], config->vocabulary);
 }
 
 }  // namespace weft::train

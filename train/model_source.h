@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <vector>
 
-#include "weft/nn/models/decoder.h"
+#include "weft/nn/models/language_model.h"
 
 namespace weft::train {
 
@@ -19,14 +21,25 @@ struct ModelSource {
   /// `name` is a preset ("moe-tiny" or "moe-1.3b"), a config.json, or a Hugging Face folder.
   static ModelSource open(const std::string& name);
 
-  /// With the folder's weights, or else with random ones from `seed`.
-  [[nodiscard]] nn::Decoder load(const nn::Placement& placement, uint64_t seed = 0) const;
+  /// The folder's weights, or else random ones from `seed`.
+  [[nodiscard]] nn::WeightSource weights(uint64_t seed = 0) const;
+  /// The whole model, with those weights.
+  [[nodiscard]] std::unique_ptr<nn::LanguageModel> load(const nn::Placement& placement,
+                                                        uint64_t seed = 0) const;
+
+  /// Gives a field of the config the value that the JSON text `value` spells.
+  void set_field(const std::string& name, const std::string& value);
 
   /// Sets the recipe's `seq`. If the longest context that the model has been trained on is known, its
   /// config keeps that as the default for later commands, since it does poorly on a longer one.
   void set_seq(int64_t seq);
 
-  nn::DecoderConfig config;
+  /// The longest context that the model was trained on, if that is known, or else that it was made for.
+  [[nodiscard]] int64_t longest_context() const;
+  /// Those that the folder's generation_config.json lists.
+  [[nodiscard]] std::vector<int64_t> end_tokens() const;
+
+  std::shared_ptr<const nn::ModelConfig> config;
   Recipe recipe;
   /// Empty if there are no weights.
   nn::Path folder;

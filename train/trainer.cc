@@ -33,7 +33,7 @@ StepResult PendingStep::wait() const {
   return result;
 }
 
-Trainer::Trainer(nn::Decoder& model, const TrainerOptions& options)
+Trainer::Trainer(nn::LanguageModel& model, const TrainerOptions& options)
     : model_(&model),
       options_(options),
       parameters_(model.trainable_parameters()),
@@ -74,7 +74,7 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once) {
   const Tensor loss_scale = upload_scalar(mean(1, pending.targets_), device);
   nn::RouterStatistics statistics;
   if (const double weight = options_.balance_weight.value_or(model_->config().balance_weight); weight != 0) {
-    pending.routed_tokens_ = batch.tokens() * model_->config().layers;
+    pending.routed_tokens_ = batch.tokens() * model_->config().routers;
     statistics.balance.scale = upload_scalar(mean(weight, pending.routed_tokens_), device);
     statistics.balance.total = pending.totals_.select(0, kBalanceSum);
   }
@@ -83,9 +83,11 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once) {
     const MicroBatch micro(batch, row, std::min(row + rows_at_once, batch.row_count()), device);
     statistics.rows = micro.rows;
     nn::Tape tape;
+    nn::UnitRunner runner;
+    const nn::BackboneInput input{.ids = micro.ids, .layout = micro.layout, .routers = statistics};
     const Tensor loss_sum =
-        nn::cross_entropy(model_->forward(micro.ids, micro.layout, statistics), model_->head, micro.labels,
-                          loss_scale, {.label_smoothing = options_.label_smoothing});
+        model_->head_cross_entropy(model_->hidden_states(input, runner).hidden, micro.labels, loss_scale,
+                                   {.label_smoothing = options_.label_smoothing});
     tape.backward();
     ops::add_into(loss_sum, {pending.totals_.select(0, kLossSum), /*accumulate=*/true});
   }

@@ -1,7 +1,7 @@
 // One training step, apart from files and flags:
 //
-//     nn::Decoder model = ModelSource::open("moe-tiny").load({Device::cpu(), f32});
-//     Trainer trainer(model, {});
+//     const auto model = ModelSource::open("moe-tiny").load({Device::cpu(), f32});
+//     Trainer trainer(*model, {});
 //     const StepResult result = trainer.step(batch, 3e-3).wait();
 #pragma once
 
@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "weft/nn/models/decoder.h"
+#include "weft/nn/models/language_model.h"
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
@@ -59,7 +59,7 @@ class PendingStep {
 class Trainer {
  public:
   /// The model must outlive the trainer.
-  Trainer(nn::Decoder& model, const TrainerOptions& options);
+  Trainer(nn::LanguageModel& model, const TrainerOptions& options);
 
   /// Puts forward, backward and the update on the current stream. Does not wait for the device.
   PendingStep step(const Batch& batch, double learning_rate);
@@ -73,7 +73,7 @@ class Trainer {
  private:
   PendingStep accumulate(const Batch& batch, int64_t rows_at_once);
 
-  nn::Decoder* model_;
+  nn::LanguageModel* model_;
   TrainerOptions options_;
   std::vector<nn::Parameter> parameters_;
   optim::Optimizer optimizer_;

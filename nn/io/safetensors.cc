@@ -101,6 +101,9 @@ SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
     if (name != "__metadata__") entries_.emplace(name, read_entry(header[name], data));
   }
   check_disjoint(entries_, path);
+  if (const Json notes = header["__metadata__"]; notes.present()) {
+    for (const std::string& key : notes.keys()) metadata_.emplace(key, notes[key].string());
+  }
 }
 
 const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) const {
@@ -114,32 +117,53 @@ Tensor SafetensorsFile::load(const std::string& name, Device device) const {
   return Tensor::from_bytes(stored.bytes, stored.shape, stored.dtype, device);
 }
 
-void write_safetensors(const Path& path, std::vector<NamedTensor> tensors) {
-  // The format allows no gaps, so only this order keeps every tensor aligned.
-  std::ranges::stable_sort(tensors, std::greater{},
-                           [](const NamedTensor& named) { return size_of(named.tensor.dtype()); });
-
+SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Declaration>& tensors,
+                                     Metadata metadata)
+    : file_(path) {
   // transformers refuses a file that does not name a framework.
-  std::string header = R"({"__metadata__":{"format":"pt"})";
+  metadata.emplace("format", "pt");
+  std::vector<std::string> notes;
+  for (const auto& [key, text] : metadata) notes.push_back(Json::quote(key) + ":" + Json::quote(text));
+  std::string header = absl::StrCat(R"({"__metadata__":{)", absl::StrJoin(notes, ","), "}");
   std::set<std::string_view> names;
-  size_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, dtype, shape] : tensors) {
     if (!names.insert(name).second) throw ValueError("write_safetensors: two tensors are named " + name);
+    const size_t begin = declared_bytes_;
+    declared_bytes_ += element_count(shape) * size_of(dtype);
     absl::StrAppend(&header, ",", Json::quote(name), R"(:{"dtype":")",
-                    std::ranges::find(kSpellings, tensor.dtype(), &Spelling::dtype)->name, R"(","shape":[)",
-                    absl::StrJoin(tensor.shape(), ","), R"(],"data_offsets":[)", offset, ",",
-                    offset + tensor.bytes(), "]}");
-    offset += tensor.bytes();
+                    std::ranges::find(kSpellings, dtype, &Spelling::dtype)->name, R"(","shape":[)",
+                    absl::StrJoin(shape, ","), R"(],"data_offsets":[)", begin, ",", declared_bytes_, "]}");
   }
   header += '}';
   header.resize(round_up(std::ssize(header), 8), ' ');
 
-  StagedFile file(path);
   const uint64_t header_size = header.size();
-  file.write(std::as_bytes(std::span(&header_size, 1)));
-  file.write(header);
-  for (const NamedTensor& named : tensors) file.write(named.tensor.to_bytes());
-  file.commit();
+  file_.write(std::as_bytes(std::span(&header_size, 1)));
+  file_.write(header);
+}
+
+void SafetensorsWriter::write(const Tensor& values) {
+  file_.write(values.to_bytes());
+  written_bytes_ += values.bytes();
+}
+
+void SafetensorsWriter::commit() {
+  if (written_bytes_ != declared_bytes_) {
+    throw ValueError(absl::StrCat("SafetensorsWriter: got ", written_bytes_, " bytes, needs the ",
+                                  declared_bytes_, " that were declared"));
+  }
+  file_.commit();
+}
+
+void write_safetensors(const Path& path, std::vector<NamedTensor> tensors, const Metadata& metadata) {
+  std::ranges::stable_sort(tensors, std::greater{},
+                           [](const NamedTensor& named) { return size_of(named.tensor.dtype()); });
+  std::vector<SafetensorsWriter::Declaration> declared;
+  declared.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) declared.push_back({name, tensor.dtype(), tensor.shape()});
+  SafetensorsWriter writer(path, declared, metadata);
+  for (const NamedTensor& named : tensors) writer.write(named.tensor);
+  writer.commit();
 }
 
 }  // namespace weft::nn

@@ -12,6 +12,9 @@
 
 namespace weft::nn {
 
+/// The free text in a file's header.
+using Metadata = std::map<std::string, std::string>;
+
 struct NamedTensor {
   std::string name;
   Tensor tensor;
@@ -34,6 +37,7 @@ class SafetensorsFile {
 
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   /// Throws a FileError that names a missing tensor.
   [[nodiscard]] const Entry& entry(const std::string& name) const;
@@ -43,9 +47,33 @@ class SafetensorsFile {
   Path path_;
   MappedFile file_;
   std::map<std::string, Entry> entries_;
+  Metadata metadata_;
+};
+
+/// Writes a file whose tensors are declared first, so that their values can come one at a time.
+class SafetensorsWriter {
+ public:
+  struct Declaration {
+    std::string name;
+    DType dtype;
+    Shape shape;
+  };
+
+  /// The format allows no gaps, so the tensors are aligned only if those with wider elements come first.
+  SafetensorsWriter(const Path& path, const std::vector<Declaration>& tensors, Metadata metadata = {});
+
+  /// The next one or more of the declared tensors.
+  void write(const Tensor& values);
+  /// Only now does the file appear.
+  void commit();
+
+ private:
+  StagedFile file_;
+  size_t declared_bytes_ = 0;
+  size_t written_bytes_ = 0;
 };
 
 /// Only one tensor is on the host at a time. The file appears whole or not at all.
-void write_safetensors(const Path& path, std::vector<NamedTensor> tensors);
+void write_safetensors(const Path& path, std::vector<NamedTensor> tensors, const Metadata& metadata = {});
 
 }  // namespace weft::nn

@@ -1,20 +1,40 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "weft/nn/io/json.h"
+#include "weft/nn/models/weights.h"
+#include "weft/nn/placement.h"
 
 namespace weft::nn {
 
-struct Family;
+class LanguageModel;
 
-/// Everything that shapes a decoder, in terms that no family owns.
-struct DecoderConfig {
+/// What a config.json says of a model of any architecture. Each architecture adds its own fields.
+struct ModelConfig {
   /// No size in a config may be larger.
   static constexpr int64_t kMaxSize = int64_t{1} << 24;
   static constexpr int64_t kMaxLayers = 4096;
+  /// In all layers together.
+  static constexpr int64_t kMaxExperts = int64_t{1} << 20;
+
+  virtual ~ModelConfig() = default;
+
+  /// The model, whose parameters have no memory yet: see `fill_parameters`.
+  [[nodiscard]] virtual std::unique_ptr<LanguageModel> build(const Placement& placement) const = 0;
+  /// Sets the initializer and the spellings of a weight whose name and shape are given.
+  virtual void describe(Weight& weight) const = 0;
+  /// Whether a checkpoint's tensor that is no weight can be left out, since it changes no result.
+  [[nodiscard]] virtual bool ignores(const std::string& tensor) const;
+
+  /// Each tie once, in the model's order, as a model in `dtype` has them.
+  [[nodiscard]] std::vector<Weight> weights(DType dtype = f32) const;
+  /// A real number, since a config may ask for more than an integer holds.
+  [[nodiscard]] double parameter_count() const;
 
   int64_t vocabulary = 0;
   int64_t hidden = 0;
@@ -22,14 +42,16 @@ struct DecoderConfig {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
+  /// The layers that have routed experts. In a dense model, this and the next three are 0.
+  int64_t routers = 0;
   int64_t experts = 0;
   int64_t expert_width = 0;
   int64_t top_k = 0;
-  /// Whether a token's routing weights are divided by their sum.
-  bool renormalize = false;
+  /// Of the feed-forward layer where there is no router, and of the shared expert where there is one.
+  int64_t dense_width = 0;
+  int64_t shared_width = 0;
   bool tied_head = false;
   double norm_epsilon = 0;
-  double rope_theta = 0;
 
   /// The longest context that the model was made for.
   int64_t max_positions = 0;
@@ -39,17 +61,13 @@ struct DecoderConfig {
   std::vector<int64_t> end_tokens;
   std::optional<int64_t> padding_token;
 
-  const Family* family = nullptr;
+  /// The class that transformers loads it with, or "" if there is none.
+  std::string architecture;
   /// The config.json that this was read from. It is saved with the model.
   Json source;
-
-  /// Columns of the fused projection to q, k and v.
-  [[nodiscard]] int64_t qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
-  /// A real number, since a config may ask for more than an integer holds.
-  [[nodiscard]] double parameter_count() const;
 };
 
 /// Reads a Hugging Face config.json. A field that would change the result is applied or refused by name.
-DecoderConfig read_config(const Json& json);
+std::shared_ptr<const ModelConfig> read_config(const Json& json);
 
 }  // namespace weft::nn

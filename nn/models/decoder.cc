@@ -1,89 +1,78 @@
 #include "weft/nn/models/decoder.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <random>
 #include <string>
 #include <utility>
 
-#include "weft/ops/elementwise/fill.h"
-#include "weft/ops/rope/rope.h"
+#include "weft/dsl/error.h"
+#include "weft/nn/elementwise.h"
 
 namespace weft::nn {
 namespace {
 
-Parameter allocate(Shape shape, const Placement& placement) {
-  return Parameter(Tensor::empty(std::move(shape), placement.dtype, placement.device));
+using Variables = UnitRunner::Variables;
+
+AttentionShape attention_shape(const DecoderConfig& config, int64_t window) {
+  return {.hidden = config.hidden,
+          .options = {.heads = config.heads,
+                      .kv_heads = config.kv_heads,
+                      .head_size = config.head_size,
+                      .norm_epsilon = static_cast<float>(config.norm_epsilon),
+                      .scale = config.attention_scale,
+                      .window = window},
+          .norm = config.qk_norm,
+          .has_qkv_bias = config.has_qkv_bias,
+          .has_output_bias = config.has_output_bias};
 }
 
-uint64_t seed_for(const std::string& name, uint64_t seed) {
-  std::vector<uint64_t> words(name.begin(), name.end());
-  words.insert(words.end(), {seed, seed >> 32});
-  std::array<uint32_t, 2> mixed{};
-  std::seed_seq(words.begin(), words.end()).generate(mixed.begin(), mixed.end());
-  return uint64_t{mixed[0]} << 32 | mixed[1];
+MixtureShape mixture_shape(const DecoderConfig& config) {
+  return {.hidden = config.hidden,
+          .experts = config.experts,
+          .expert_width = config.expert_width,
+          .shared_width = config.shared_width,
+          .has_selection_bias = config.has_selection_bias,
+          .routing = config.routing};
 }
 
 }  // namespace
 
-SelfAttention::SelfAttention(const DecoderConfig& config, const Placement& placement)
-    : options{.heads = config.heads,
-              .kv_heads = config.kv_heads,
-              .norm_epsilon = static_cast<float>(config.norm_epsilon),
-              .scale = static_cast<float>(1 / std::sqrt(config.head_size))},
-      qkv(allocate({config.qkv_width(), config.hidden}, placement)),
-      q_norm(allocate({config.head_size}, placement)),
-      k_norm(allocate({config.head_size}, placement)),
-      output(allocate({config.hidden, config.heads * config.head_size}, placement)) {}
-
-void SelfAttention::members(const Visitor& visit) {
-  visit("qkv", qkv);
-  visit("q_norm", q_norm);
-  visit("k_norm", k_norm);
-  visit("output", output);
+std::unique_ptr<LanguageModel> DecoderConfig::build(const Placement& placement) const {
+  return std::make_unique<Decoder>(*this, placement);
 }
 
-Variable SelfAttention::forward(const Variable& x, const Tensor& rope_table,
-                                const ops::PackedLayout& layout) const {
-  return linear(attention(linear(x, qkv), q_norm, k_norm, rope_table, layout, options), output);
+Block::Block(const DecoderConfig& config, const DecoderConfig::Layer& layer, const Placement& placement)
+    : attention_norm(placement.declare({config.hidden})),
+      attention(attention_shape(config, layer.window), placement),
+      feed_forward_norm(placement.declare({config.hidden})) {
+  if (layer.has_router) {
+    mixture.emplace(mixture_shape(config), placement);
+  } else {
+    dense.emplace(config.hidden, config.dense_width, placement, config.has_dense_bias);
+  }
 }
-
-MixtureOfExperts::MixtureOfExperts(const DecoderConfig& config, const Placement& placement)
-    : options{.top_k = config.top_k, .renormalize = config.renormalize},
-      router(allocate({config.experts, config.hidden}, placement)),
-      gate_up(allocate({config.experts, 2 * config.expert_width, config.hidden}, placement)),
-      down(allocate({config.experts, config.hidden, config.expert_width}, placement)) {}
-
-void MixtureOfExperts::members(const Visitor& visit) {
-  visit("router", router);
-  visit("gate_up", gate_up);
-  visit("down", down);
-}
-
-Variable MixtureOfExperts::forward(const Variable& x, const RouterStatistics& statistics) const {
-  return experts(x, route(linear(x, router), options, statistics), gate_up, down);
-}
-
-Block::Block(const DecoderConfig& config, const Placement& placement)
-    : attention_norm(allocate({config.hidden}, placement)),
-      attention(config, placement),
-      experts_norm(allocate({config.hidden}, placement)),
-      experts(config, placement) {}
 
 void Block::members(const Visitor& visit) {
   visit("attention_norm", attention_norm);
   visit("attention", attention);
-  visit("experts_norm", experts_norm);
-  visit("experts", experts);
+  visit("feed_forward_norm", feed_forward_norm);
+  if (mixture) visit("mixture", *mixture);
+  if (dense) visit("dense", *dense);
 }
 
+struct Decoder::Context {
+  Tensor rope_table;
+  ops::PackedLayout layout;
+  RouterStatistics statistics;
+  KeyValueCache* cache;
+};
+
 Decoder::Decoder(DecoderConfig config, const Placement& placement)
-    : embedding(allocate({config.vocabulary, config.hidden}, placement)),
-      final_norm(allocate({config.hidden}, placement)),
-      head(config.tied_head ? embedding : allocate({config.vocabulary, config.hidden}, placement)),
+    : LanguageModel(placement),
+      embedding(placement.declare({config.vocabulary, config.hidden})),
+      final_norm(placement.declare({config.hidden})),
+      head(config.tied_head ? embedding : placement.declare({config.vocabulary, config.hidden})),
       config_(std::move(config)) {
-  for (int64_t layer = 0; layer < config_.layers; ++layer) blocks.emplace_back(config_, placement);
+  for (const DecoderConfig::Layer& layer : config_.each_layer) blocks.emplace_back(config_, layer, placement);
 }
 
 void Decoder::members(const Visitor& visit) {
@@ -94,45 +83,71 @@ void Decoder::members(const Visitor& visit) {
   visit("head", head);
 }
 
-void Decoder::initialize(uint64_t seed) {
-  const auto deviation = static_cast<float>(config_.initial_deviation);
-  map_parameters([&](const std::string& name, const Parameter& parameter) {
-    if (name.ends_with("norm")) {
-      ops::fill(parameter.value(), 1);
-    } else {
-      ops::fill_normal(parameter.value(), {.seed = seed_for(name, seed), .deviation = deviation});
-    }
-    return parameter;
-  });
-  if (config_.padding_token) ops::fill(embedding.value().select(0, *config_.padding_token), 0);
+BackboneOutput Decoder::hidden_states(const BackboneInput& input, UnitRunner& runner) {
+  if (input.valid.defined())
+    throw ValueError("Decoder: got a mask of valid tokens, needs the padding left out of the layout instead");
+  return {forward(input, runner, {})};
 }
 
-Variable Decoder::forward(const Tensor& ids, const ops::PackedLayout& layout,
-                          const RouterStatistics& statistics) {
-  const Tensor& angles = rope_table(layout.longest());
-  // Each branch's output joins the residual stream inside the next norm.
-  Variable residual;
-  const auto add_and_normalize = [&](const Variable& branch, const Parameter& weight) {
-    const Normalized normalized =
-        rms_norm(branch, residual, weight, static_cast<float>(config_.norm_epsilon));
-    residual = normalized.sum;
-    return normalized.out;
+std::vector<RouterInfo> Decoder::routers() {
+  std::vector<RouterInfo> found;
+  for (Block& block : blocks) {
+    if (block.mixture)
+      found.push_back(
+          {config_.experts, config_.has_selection_bias ? &block.mixture->selection_bias : nullptr});
+  }
+  return found;
+}
+
+LanguageModel::Continuation Decoder::start_text() {
+  return [this, caches = std::vector<KeyValueCache>(blocks.size())](std::span<const int32_t> ids) mutable {
+    UnitRunner runner;
+    return last_logits(forward(as_input(ids), runner, caches));
   };
-
-  Variable x = nn::embedding(embedding, ids, config_.padding_token);
-  for (const Block& block : blocks) {
-    x = block.attention.forward(add_and_normalize(x, block.attention_norm), angles, layout);
-    x = block.experts.forward(add_and_normalize(x, block.experts_norm),
-                              statistics.of_router(&block - blocks.data()));
-  }
-  return add_and_normalize(x, final_norm);
 }
 
-const Tensor& Decoder::rope_table(int64_t positions) {
-  if (!rope_table_.defined() || rope_table_.size(0) < positions || rope_table_.device() != device()) {
-    rope_table_ = ops::rope_table(ops::rope_frequencies(config_.head_size, config_.rope_theta),
-                                  next_power_of_two(std::max<int64_t>(positions, 16)), device());
+// Between the units go two variables: a branch's output, and the residual that it joins inside the next norm.
+Variable Decoder::forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches) {
+  const int64_t earlier = caches.empty() ? 0 : caches[0].tokens();
+  const Tensor& angles = rope_table(earlier + input.layout.longest(), input.ids.device());
+
+  Variables state = runner.run(Unit(Unit::Kind::embedding, embedding), {}, [&](const Variables& /*none*/) {
+    return Variables{scale(look_up(embedding, input.ids, config_.padding_token), config_.embedding_scale)};
+  });
+  state.emplace_back();
+  int64_t router = 0;
+  for (size_t layer = 0; layer < blocks.size(); ++layer) {
+    Block& block = blocks[layer];
+    const Context context{angles, input.layout,
+                          block.mixture ? input.routers.of_router(router++) : RouterStatistics(),
+                          caches.empty() ? nullptr : &caches[layer]};
+    state =
+        runner.run(Unit(Unit::Kind::layer, block), state, [this, layer, context](const Variables& inputs) {
+          return run_layer(blocks[layer], inputs, context);
+        });
   }
+  return runner.run(Unit(Unit::Kind::final_norm, final_norm), state, [this](const Variables& inputs) {
+    const Normalized last =
+        rms_norm(inputs[0], inputs[1], final_norm, static_cast<float>(config_.norm_epsilon));
+    return Variables{scale(last.out, config_.logit_scale)};
+  })[0];
+}
+
+Variables Decoder::run_layer(const Block& block, const Variables& inputs, const Context& context) const {
+  const auto epsilon = static_cast<float>(config_.norm_epsilon);
+  const Normalized first = rms_norm(inputs[0], inputs[1], block.attention_norm, epsilon);
+  const Variable attended =
+      block.attention.forward(first.out, context.rope_table, context.layout, context.cache);
+  const Normalized second =
+      rms_norm(scale(attended, config_.branch_scale), first.sum, block.feed_forward_norm, epsilon);
+  const Variable fed = block.dense ? block.dense->forward(second.out)
+                                   : block.mixture.value().forward(second.out, context.statistics);
+  return {scale(fed, config_.branch_scale), second.sum};
+}
+
+const Tensor& Decoder::rope_table(int64_t positions, Device device) {
+  if (!rope_table_.defined() || rope_table_.size(0) < positions || rope_table_.device() != device)
+    rope_table_ = config_.rope.table(next_power_of_two(std::max<int64_t>(positions, 16)), device);
   return rope_table_;
 }
 

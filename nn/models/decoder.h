@@ -1,79 +1,67 @@
-// The decoder-only Mixture-of-Experts language model that every family maps onto.
+// The decoder-only language model that every family but the hybrid one maps onto.
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
 #include <vector>
 
-#include "weft/nn/functions.h"
-#include "weft/nn/models/config.h"
-#include "weft/nn/module.h"
+#include "weft/nn/layers/mixture.h"
+#include "weft/nn/layers/self_attention.h"
+#include "weft/nn/models/decoder_config.h"
+#include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
 
-/// Where parameters live, and as what. Activations follow them.
-struct Placement {
-  Device device;
-  DType dtype = f32;
-};
-
-struct SelfAttention : Module {
-  SelfAttention(const DecoderConfig& config, const Placement& placement);
-  void members(const Visitor& visit) override;
-  [[nodiscard]] Variable forward(const Variable& x, const Tensor& rope_table,
-                                 const ops::PackedLayout& layout) const;
-
-  AttentionOptions options;
-  Parameter qkv;  ///< The rows of q, then k, then v: one product gives all three.
-  Parameter q_norm;
-  Parameter k_norm;
-  Parameter output;
-};
-
-struct MixtureOfExperts : Module {
-  MixtureOfExperts(const DecoderConfig& config, const Placement& placement);
-  void members(const Visitor& visit) override;
-  [[nodiscard]] Variable forward(const Variable& x, const RouterStatistics& statistics) const;
-
-  ops::RouteOptions options;
-  Parameter router;   ///< [E,H]
-  Parameter gate_up;  ///< [E,2I,H]
-  Parameter down;     ///< [E,H,I]
-};
-
 struct Block : Module {
-  Block(const DecoderConfig& config, const Placement& placement);
+  Block(const DecoderConfig& config, const DecoderConfig::Layer& layer, const Placement& placement);
   void members(const Visitor& visit) override;
 
   Parameter attention_norm;
   SelfAttention attention;
-  Parameter experts_norm;
-  MixtureOfExperts experts;
+  Parameter feed_forward_norm;
+  /// It has one of these two.
+  std::optional<Mixture> mixture;
+  std::optional<FeedForward> dense;
 };
 
-class Decoder : public Module {
+class Decoder : public LanguageModel {
  public:
-  /// The parameters hold no values yet: `initialize` or `load_weights` gives them some.
+  /// The parameters have no memory yet.
   Decoder(DecoderConfig config, const Placement& placement);
   void members(const Visitor& visit) override;
 
-  /// Draws the weights on the device. Each depends on the seed and on its own name alone.
-  void initialize(uint64_t seed);
-
-  /// The final hidden states [T,H] of the documents that `layout` marks out in `ids` (i32 [T]).
-  [[nodiscard]] Variable forward(const Tensor& ids, const ops::PackedLayout& layout,
-                                 const RouterStatistics& statistics = {});
-
-  [[nodiscard]] const DecoderConfig& config() const { return config_; }
-  [[nodiscard]] Device device() const { return embedding.value().device(); }
-  [[nodiscard]] DType dtype() const { return embedding.value().dtype(); }
+  [[nodiscard]] const DecoderConfig& config() const override { return config_; }
+  /// The logits' scale is already in the hidden states. It takes no mask of valid tokens.
+  BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override;
+  std::vector<RouterInfo> routers() override;
+  Parameter& head_weight() override { return head; }
+  Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
+                            const ops::CrossEntropyOptions& options) override {
+    return head_loss(hidden, head, labels, scale, options);
+  }
+  /// Keeps the text's keys and values.
+  [[nodiscard]] Continuation start_text() override;
 
   Parameter embedding;
   std::vector<Block> blocks;
   Parameter final_norm;
   Parameter head;  ///< Tied to `embedding` if the config says so.
 
+  /// Whoever leaves only part of the vocabulary in the two tables replaces these.
+  std::function<decltype(nn::embedding)> look_up = nn::embedding;
+  std::function<decltype(cross_entropy)> head_loss = cross_entropy;
+
  private:
-  const Tensor& rope_table(int64_t positions);
+  /// What a layer reads beside its weights and its inputs.
+  struct Context;
+
+  /// `caches` has one for each layer, or none.
+  Variable forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches);
+  [[nodiscard]] UnitRunner::Variables run_layer(const Block& block, const UnitRunner::Variables& inputs,
+                                                const Context& context) const;
+  const Tensor& rope_table(int64_t positions, Device device);
 
   DecoderConfig config_;
   Tensor rope_table_;

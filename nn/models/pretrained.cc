@@ -3,141 +3,159 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
-#include <string>
+#include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/models/family.h"
+#include "weft/nn/io/safetensors_folder.h"
+#include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
 namespace {
 
-constexpr const char* kWeightsFile = "model.safetensors";
-
-SafetensorsFile open_weights(const Path& folder) {
-  std::error_code unreadable;
-  if (!std::filesystem::exists(folder / kWeightsFile, unreadable)) {
-    for (const char* other :
-         {"model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-      if (!std::filesystem::exists(folder / other, unreadable)) continue;
-      throw FileError(
-          absl::StrCat(folder.string(), " has ", other, ", but Weft reads one ", kWeightsFile,
-                       ": save it again with save_pretrained(folder, max_shard_size=\"1000GB\")"));
-    }
-  }
-  return SafetensorsFile(folder / kWeightsFile);
+/// The spelling that the files use, or else the first, so that an error names the usual tensor.
+const Spelling& spelling_in(const SafetensorsFolder& files, const Weight& weight) {
+  const auto found = std::ranges::find_if(weight.spellings, [&](const Spelling& spelling) {
+    return std::ranges::any_of(spelling, [&](const Piece& piece) { return files.contains(piece.name); });
+  });
+  return found == weight.spellings.end() ? weight.spellings.at(0) : *found;
 }
 
-void check_matches(const SafetensorsFile& file, const NamedTensor& wanted) {
-  const SafetensorsFile::Entry& entry = file.entry(wanted.name);
-  if (entry.shape != wanted.tensor.shape() || !is_float(entry.dtype)) {
-    throw FileError(absl::StrCat(file.path().string(), ": ", wanted.name, " is ", to_string(entry.dtype), " ",
-                                 to_string(entry.shape), ", config.json needs floats ",
-                                 to_string(wanted.tensor.shape())));
-  }
+void check_matches(const SafetensorsFolder& files, const Piece& piece, DType dtype) {
+  const SafetensorsFile::Entry& entry = files.entry(piece.name);
+  if (entry.shape == piece.shape && is_float(entry.dtype) == is_float(dtype)) return;
+  throw FileError(absl::StrCat(files.file_of(piece.name).path().string(), ": ", piece.name, " is ",
+                               to_string(entry.dtype), " ", to_string(entry.shape), ", config.json needs ",
+                               is_float(dtype) ? "floats " : "integers ", to_string(piece.shape)));
 }
 
-/// A tensor that the model has no place for, such as a bias, would have changed the result.
-void check_all_used(const SafetensorsFile& file, const std::vector<NamedTensor>& wanted,
-                    const TensorNames& names) {
-  std::set<std::string_view> used;
-  for (const NamedTensor& named : wanted) used.insert(named.name);
-  for (const auto& [name, entry] : file.entries()) {
-    // Older versions of transformers saved the frequencies, which follow from the config.
-    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
-    if (name != names.head) {
-      throw FileError(absl::StrCat(file.path().string(), " has a tensor ", name,
-                                   ", for which config.json's model has no place"));
-    }
-    if (!std::ranges::equal(entry.bytes, file.entry(names.embedding).bytes)) {
-      throw FileError(absl::StrCat(file.path().string(), ": ", name, " differs from ", names.embedding,
-                                   ", but config.json sets tie_word_embeddings"));
-    }
+/// A file may hold a weight twice, as a tied head often is. Adds the second names to `used`.
+void check_copies(const SafetensorsFolder& files, const Weight& weight, const Piece& first,
+                  std::set<std::string>& used) {
+  for (const Spelling& other : weight.spellings) {
+    const std::string& name = other[0].name;
+    if (other.size() > 1 || !files.contains(name) || !used.insert(name).second) continue;
+    if (std::ranges::equal(files.entry(name).bytes, files.entry(first.name).bytes)) continue;
+    throw FileError(absl::StrCat(files.file_of(name).path().string(), ": ", name, " differs from ",
+                                 first.name, ", but in config.json's model they are one weight",
+                                 weight.name == "embedding" ? ", by tie_word_embeddings" : ""));
   }
 }
 
-const char* torch_name(DType dtype) {
-  if (dtype == f32) return "float32";
-  return dtype == bf16 ? "bfloat16" : "float16";
+/// Fills the vector `out` with the entry's elements from `offset` on.
+void read_elements(const SafetensorsFile::Entry& entry, int64_t offset, const Tensor& out) {
+  const int64_t width = size_of(entry.dtype);
+  const std::span<const std::byte> bytes = entry.bytes.subspan(offset * width, out.elements() * width);
+  if (entry.dtype == out.dtype()) return out.upload(bytes);
+  ops::copy(Tensor::from_bytes(bytes, out.shape(), entry.dtype, out.device()), out);
+}
+
+/// As a vector, so that all weights share their kernels.
+Tensor whole_value(const Weight& weight, const Tensor& value) {
+  ops::Check("a model's weight").shape(weight.name, value, weight.shape);
+  return ops::contiguous(value).reshape({value.elements()});
+}
+
+void write_config(const ModelConfig& config, DType dtype, const Path& folder) {
+  const char* half_name = dtype == bf16 ? "bfloat16" : "float16";
+  const std::string name = Json::quote(dtype == f32 ? "float32" : half_name);
+  Json json = config.source.with("dtype", name);
+  if (json["torch_dtype"].present()) json = json.with("torch_dtype", name);
+  if (!config.architecture.empty())
+    json = json.with("architectures", "[" + Json::quote(config.architecture) + "]");
+  write_text(folder / "config.json", json.dump());
 }
 
 }  // namespace
 
-std::vector<NamedTensor> checkpoint_tensors(const Decoder& model, ExpertLayout layout,
-                                            const std::function<Tensor(const Parameter&)>& tensor_of) {
-  const DecoderConfig& config = model.config();
-  if (config.family == nullptr)
-    throw ValueError("the model's config has no family, so its tensors have no names");
-  const TensorNames& names = config.family->names;
-  const int64_t q_end = config.heads * config.head_size;
-  const int64_t k_end = q_end + config.kv_heads * config.head_size;
-
-  std::vector<NamedTensor> tensors{{names.embedding, tensor_of(model.embedding)}};
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const auto add = [&](const std::string& name, const Tensor& tensor) {
-      tensors.push_back({absl::StrCat(names.layers, layer, ".", name), tensor});
-    };
-    const Block& block = model.blocks[layer];
-    const Tensor qkv = tensor_of(block.attention.qkv);
-    add(names.attention_norm, tensor_of(block.attention_norm));
-    add(names.q, qkv.slice(0, 0, q_end));
-    add(names.k, qkv.slice(0, q_end, k_end));
-    add(names.v, qkv.slice(0, k_end, config.qkv_width()));
-    add(names.q_norm, tensor_of(block.attention.q_norm));
-    add(names.k_norm, tensor_of(block.attention.k_norm));
-    add(names.attention_output, tensor_of(block.attention.output));
-    add(names.experts_norm, tensor_of(block.experts_norm));
-    add(names.router, tensor_of(block.experts.router));
-
-    const Tensor gate_up = tensor_of(block.experts.gate_up);
-    const Tensor down = tensor_of(block.experts.down);
-    if (layout == ExpertLayout::fused) {
-      add(names.fused_gate_up, gate_up);
-      add(names.fused_down, down);
-      continue;
+WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> weights, const Path& folder) {
+  SafetensorsFolder files(folder);
+  std::set<std::string> used;
+  for (Weight& weight : weights) {
+    Spelling spelling = spelling_in(files, weight);
+    for (const Piece& piece : spelling) {
+      check_matches(files, piece, weight.dtype);
+      used.insert(piece.name);
     }
-    for (int64_t expert = 0; expert < config.experts; ++expert) {
-      const std::string prefix = absl::StrCat(names.experts, expert, ".");
-      add(prefix + names.gate, gate_up.select(0, expert).slice(0, 0, config.expert_width));
-      add(prefix + names.up,
-          gate_up.select(0, expert).slice(0, config.expert_width, 2 * config.expert_width));
-      add(prefix + names.down, down.select(0, expert));
+    if (spelling.size() == 1) check_copies(files, weight, spelling[0], used);
+    weight.spellings = {std::move(spelling)};
+  }
+  // A tensor that the model has no place for, such as a bias, would have changed the result.
+  for (const auto& [name, file] : files.files()) {
+    if (used.contains(name) || config.ignores(name)) continue;
+    throw FileError(absl::StrCat(file->path().string(), " has a tensor ", name,
+                                 ", for which config.json's model has no place"));
+  }
+
+  return [files = std::move(files), table = WeightTable(std::move(weights))](
+             const std::string& name, const Tensor& out, int64_t offset) {
+    const Tensor flat = out.reshape({out.elements()});
+    int64_t piece_begin = 0;
+    for (const Piece& piece : table.covering(name, out, offset).spellings[0]) {
+      const int64_t piece_end = piece_begin + element_count(piece.shape);
+      const int64_t begin = std::max(piece_begin, offset);
+      const int64_t end = std::min(piece_end, offset + out.elements());
+      if (begin < end)
+        read_elements(files.entry(piece.name), begin - piece_begin,
+                      flat.slice(0, begin - offset, end - offset));
+      piece_begin = piece_end;
+    }
+  };
+}
+
+WeightProvider parameters_of(Module& model, const std::function<Tensor(const Parameter&)>& tensor_of) {
+  std::map<std::string, Parameter> parameters;
+  model.for_each_parameter(
+      [&](const std::string& name, const Parameter& parameter) { parameters[name] = parameter; });
+  return [parameters = std::move(parameters), tensor_of](const Weight& weight) {
+    const auto found = parameters.find(weight.name);
+    if (found == parameters.end()) throw ValueError("the model has no parameter named " + weight.name);
+    return tensor_of(found->second);
+  };
+}
+
+std::vector<NamedTensor> checkpoint_tensors(const std::vector<Weight>& weights,
+                                            const WeightProvider& provide) {
+  std::vector<NamedTensor> tensors;
+  for (const Weight& weight : weights) {
+    const Tensor value = provide(weight);
+    if (!value.defined()) continue;
+    const Tensor flat = whole_value(weight, value);
+    int64_t end = 0;
+    for (const auto& [name, shape] : weight.spellings.at(0)) {
+      end += element_count(shape);
+      tensors.push_back({name, flat.slice(0, end - element_count(shape), end).reshape(shape)});
     }
   }
-  tensors.push_back({names.final_norm, tensor_of(model.final_norm)});
-  if (!config.tied_head) tensors.push_back({names.head, tensor_of(model.head)});
   return tensors;
 }
 
-void load_weights(const Decoder& model, const Path& folder) {
-  const SafetensorsFile file = open_weights(folder);
-  std::vector<NamedTensor> wanted = checkpoint_tensors(model, ExpertLayout::separate);
-  const TensorNames& names = model.config().family->names;
-  if (file.contains(absl::StrCat(names.layers, "0.", names.fused_gate_up))) {
-    wanted = checkpoint_tensors(model, ExpertLayout::fused);
+void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, const WeightProvider& provide,
+                     const Path& folder, const SaveOptions& options) {
+  std::ranges::stable_sort(weights, std::greater{},
+                           [](const Weight& weight) { return size_of(weight.dtype); });
+  if (!options.writes) {
+    for (const Weight& weight : weights) provide(weight);
+    return;
   }
-  for (const NamedTensor& named : wanted) check_matches(file, named);
-  check_all_used(file, wanted, names);
-
-  for (const auto& [name, tensor] : wanted) {
-    if (const SafetensorsFile::Entry& entry = file.entry(name); entry.dtype == tensor.dtype()) {
-      tensor.upload(entry.bytes);
-    } else {
-      // As vectors, all tensors share one kernel.
-      ops::copy(file.load(name, tensor.device()).reshape({-1}), tensor.reshape({-1}));
-    }
+  std::vector<TensorGroup> groups;
+  for (const Weight& weight : weights) {
+    TensorGroup& group = groups.emplace_back();
+    for (const auto& [name, shape] : weight.spellings.at(0)) group.push_back({name, weight.dtype, shape});
   }
+  const auto values = [&](size_t number) {
+    const Weight& weight = weights[number];
+    return ops::cast(whole_value(weight, provide(weight)), weight.dtype);
+  };
+  write_safetensors_folder(folder, groups, values, options.shard_bytes);
+  write_config(config, options.dtype, folder);
 }
 
-void save_pretrained(const Decoder& model, const Path& folder) {
-  write_safetensors(folder / kWeightsFile, checkpoint_tensors(model, ExpertLayout::separate));
-  const DecoderConfig& config = model.config();
-  const std::string dtype = Json::quote(torch_name(model.dtype()));
-  Json json = config.source.with("dtype", dtype)
-                  .with("architectures", "[" + Json::quote(config.family->architecture) + "]");
-  if (json["torch_dtype"].present()) json = json.with("torch_dtype", dtype);
-  write_text(folder / "config.json", json.dump());
+void save_pretrained(LanguageModel& model, const Path& folder) {
+  save_pretrained(model.config(), model.config().weights(model.dtype()), parameters_of(model), folder,
+                  {.dtype = model.dtype()});
 }
 
 }  // namespace weft::nn

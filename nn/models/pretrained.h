@@ -1,29 +1,46 @@
-// A decoder as a Hugging Face folder: config.json and model.safetensors.
+// A model as a Hugging Face folder: config.json, and safetensors in one file or in several with an index.
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "weft/nn/io/safetensors.h"
-#include "weft/nn/models/decoder.h"
+#include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
 
-/// Whether a checkpoint has three tensors for each expert, or two for all of a layer's.
-enum class ExpertLayout : uint8_t { separate, fused };
+/// Maps the folder's files, which may hold each of `weights` in any of its spellings and any float dtype. A
+/// tensor that is missing or has another shape is an error that names it. So is one that is left over,
+/// unless `config` ignores it.
+WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> weights, const Path& folder);
 
-/// The model's tensors as its family names and cuts them. Each is a contiguous view of what `tensor_of`
-/// gives for a parameter, such as its value or its gradient.
-std::vector<NamedTensor> checkpoint_tensors(
-    const Decoder& model, ExpertLayout layout,
-    const std::function<Tensor(const Parameter&)>& tensor_of = &Parameter::value);
+/// Gives the whole value of a weight, on any device. Floats may be of any dtype.
+using WeightProvider = std::function<Tensor(const Weight& weight)>;
 
-/// Fills every parameter from `folder`, in either layout and any float dtype. A tensor that is missing,
-/// has another shape, or has no place in the model is an error that names it.
-void load_weights(const Decoder& model, const Path& folder);
+/// The values of a model that is not sharded, or whatever else `tensor_of` gives for its parameters.
+WeightProvider parameters_of(Module& model,
+                             const std::function<Tensor(const Parameter&)>& tensor_of = &Parameter::value);
 
-/// Writes into a folder that exists.
-void save_pretrained(const Decoder& model, const Path& folder);
+/// Views of what `provide` gives, named and cut as a checkpoint has them. An absent tensor is left out.
+std::vector<NamedTensor> checkpoint_tensors(const std::vector<Weight>& weights,
+                                            const WeightProvider& provide);
+
+struct SaveOptions {
+  /// What config.json names as the dtype.
+  DType dtype = f32;
+  /// No file is larger, unless one parameter is.
+  size_t shard_bytes = 5'000'000'000;
+  /// False asks for the same weights in the same order and writes nothing, as all ranks but one do.
+  bool writes = true;
+};
+
+/// Writes into a folder that exists. Asks for each weight once, and drops it before asking for the next.
+void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, const WeightProvider& provide,
+                     const Path& folder, const SaveOptions& options);
+
+/// The same for a model that is not sharded.
+void save_pretrained(LanguageModel& model, const Path& folder);
 
 }  // namespace weft::nn

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numbers>
 
 #include "weft/dsl/error.h"
@@ -41,44 +42,100 @@ AnyView sequence(const AnyView& view, const Segment& document, const Scalar& hea
   return view.slice(document).select(1, head);
 }
 
-/// Hides the keys that come after their query. Only a tile on the diagonal pays for it.
-void mask_future(Tile& scores, int query_axis, const Scalar& first_query, const Scalar& first_key) {
-  const Tile rows = iota(scores.extent(0)).column();
-  const Tile columns = iota(scores.extent(1));
-  const Scalar lead = first_query - first_key;
-  when(lead < scores.extent(1 - query_axis) - 1, [&] {
-    scores = where(query_axis == 0 ? columns <= rows + lead : rows - lead <= columns, scores, -kInfinity);
-  });
-}
+/// Which keys a query sees: none after itself, and with a `window` above 0 only the last so many.
+struct Sight {
+  int64_t window = 0;
 
-void attend(In q, In k, In v, In list, Scalar scale, Out out, Out log_sum, const AttentionConfig& c) {
+  /// Only a tile on an edge of the band pays for this.
+  void mask(Tile& scores, int query_axis, const Scalar& first_query, const Scalar& first_key) const {
+    const Tile rows = iota(scores.extent(0)).column();
+    const Tile columns = iota(scores.extent(1));
+    const Scalar lead = first_query - first_key;
+    when(lead < scores.extent(1 - query_axis) - 1, [&] {
+      scores = where(query_axis == 0 ? columns <= rows + lead : rows - lead <= columns, scores, -kInfinity);
+    });
+    if (window == 0) return;
+    when(lead > window - scores.extent(query_axis), [&] {
+      scores = where((query_axis == 0 ? rows - columns : columns - rows) < window - lead, scores, -kInfinity);
+    });
+  }
+
+  /// The steps over the keys that a tile of queries from `m` on sees.
+  [[nodiscard]] Range keys(const Scalar& m, const Scalar& length, const AttentionConfig& c) const {
+    const Scalar first = window == 0 ? Scalar(0) : Scalar(maximum(m - (window - 1), 0) / c.step * c.step);
+    return range(first, minimum(m + c.own, length), c.step).pipelined(c.stages);
+  }
+
+  /// The steps over the queries that see a tile of keys from `n` on.
+  [[nodiscard]] Range queries(const Scalar& n, const Scalar& length, const AttentionConfig& c) const {
+    const Scalar end = window == 0 ? length : Scalar(minimum(n + (c.own + window - 1), length));
+    return range(n, end, c.step).pipelined(c.stages);
+  }
+
+  bool operator==(const Sight&) const = default;
+};
+
+/// Values weighed by a softmax whose scores come a step at a time.
+struct RunningSoftmax {
+  /// `top` starts finite, since a window may hide all of a row's first step.
+  explicit RunningSoftmax(const AttentionConfig& c)
+      : top(full({c.own, 1}, std::numeric_limits<float>::lowest())),
+        total(zeros({c.own, 1})),
+        acc(zeros({c.own, c.d})) {}
+
+  void add(const Tile& scores, const Scalar& factor, const In& values, const Scalar& first) {
+    const Tile new_top = maximum(top, max(scores, 1) * factor);
+    const Tile p = exp2(scores * factor - new_top);
+    const Tile shrink = exp2(top - new_top);
+    top = new_top;
+    total = total * shrink + sum(p, 1);
+    acc = dot(p.to(values.dtype()), values.load({first, 0}, {scores.extent(1), acc.extent(1)}), acc * shrink);
+  }
+
+  [[nodiscard]] Tile result() const { return acc * reciprocal(total); }
+
+  Tile top;
+  Tile total;
+  Tile acc;
+};
+
+void attend(In q, In k, In v, In list, Scalar scale, Out out, Out log_sum, Sight sight,
+            const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
   for (auto [head, document, m] : head_tiles(list, q.size(1), c)) {
     const Scalar shared_head = head / (q.size(1) / k.size(1));
     const In keys = sequence(k, document, shared_head);
     const In values = sequence(v, document, shared_head);
     const Tile queries = sequence(q, document, head).load({m, 0}, {c.own, c.d});
-    Tile top = full({c.own, 1}, -kInfinity);
-    Tile total = zeros({c.own, 1});
-    Tile acc = zeros({c.own, c.d});
-    for (Scalar n : range(0, minimum(m + c.own, keys.size(0)), c.step).pipelined(c.stages)) {
+    RunningSoftmax softmax(c);
+    for (Scalar n : sight.keys(m, keys.size(0), c)) {
       Tile scores = dot(queries, keys.load({n, 0}, {c.step, c.d}).transposed());
-      mask_future(scores, 0, m, n);
-      const Tile new_top = maximum(top, max(scores, 1) * factor);
-      const Tile p = exp2(scores * factor - new_top);
-      const Tile shrink = exp2(top - new_top);
-      top = new_top;
-      total = total * shrink + sum(p, 1);
-      acc = dot(p.to(v.dtype()), values.load({n, 0}, {c.step, c.d}), acc * shrink);
+      sight.mask(scores, 0, m, n);
+      softmax.add(scores, factor, values, n);
     }
-    sequence(out, document, head).store({m, 0}, acc * reciprocal(total));
-    log_sum[head].slice(document).store({m}, (top + log2(total)).reshape({c.own}));
+    sequence(out, document, head).store({m, 0}, softmax.result());
+    log_sum[head].slice(document).store({m}, (softmax.top + log2(softmax.total)).reshape({c.own}));
+  }
+}
+
+/// q and `out` are [kv_heads, group, d]: the heads that share their keys are the rows of one tile.
+void attend_from_last(In q, In k, In v, Scalar scale, Out out, const AttentionConfig& c) {
+  const Scalar factor = scale * std::numbers::log2e;
+  for (auto [shared_head, m] : tiles(q.size(0), 1, q.size(1), c.own).scheduled(c.schedule)) {
+    const Tile queries = q[shared_head].load({m, 0}, {c.own, c.d});
+    RunningSoftmax softmax(c);
+    for (Scalar n : range(0, k.size(0), c.step).pipelined(c.stages)) {
+      const Tile scores = dot(queries, k.select(1, shared_head).load({n, 0}, {c.step, c.d}).transposed());
+      softmax.add(where(iota(c.step) < k.size(0) - n, scores, -kInfinity), factor, v.select(1, shared_head),
+                  n);
+    }
+    out[shared_head].store({m, 0}, softmax.result());
   }
 }
 
 /// Also gives `delta` = Σ dout·out, the term that a softmax's gradient subtracts from each row.
 void attend_backward_queries(In q, In k, In v, In out, In dout, In log_sum, In list, Scalar scale, Out dq,
-                             Out delta, const AttentionConfig& c) {
+                             Out delta, Sight sight, const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
   for (auto [head, document, m] : head_tiles(list, q.size(1), c)) {
     const Scalar shared_head = head / (q.size(1) / k.size(1));
@@ -89,12 +146,12 @@ void attend_backward_queries(In q, In k, In v, In out, In dout, In log_sum, In l
     const Tile normalizer = log_sum[head].slice(document).load({m}, {c.own}).column();
     const Tile mean = sum(gradients * sequence(out, document, head).load({m, 0}, {c.own, c.d}), 1);
     Tile acc = zeros({c.own, c.d});
-    for (Scalar n : range(0, minimum(m + c.own, all_keys.size(0)), c.step).pipelined(c.stages)) {
+    for (Scalar n : sight.keys(m, all_keys.size(0), c)) {
       const Tile keys = all_keys.load({n, 0}, {c.step, c.d});
       const Tile values = all_values.load({n, 0}, {c.step, c.d});
       Tile scores = dot(queries, keys.transposed());
       const Tile dp = dot(gradients, values.transposed());
-      mask_future(scores, 0, m, n);
+      sight.mask(scores, 0, m, n);
       const Tile p = exp2(scores * factor - normalizer);
       acc = dot((p * (dp - mean)).to(k.dtype()), keys, acc);
     }
@@ -105,7 +162,7 @@ void attend_backward_queries(In q, In k, In v, In out, In dout, In log_sum, In l
 
 /// Works on transposed scores, with a key in each row, so that they are the left operand of both sums.
 void attend_backward_keys(In q, In k, In v, In dout, In log_sum, In delta, In list, Scalar scale, Out dk,
-                          Out dv, const AttentionConfig& c) {
+                          Out dv, Sight sight, const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
   const Scalar group = q.size(1) / k.size(1);
   for (auto [shared_head, document, n] : head_tiles(list, k.size(1), c)) {
@@ -114,14 +171,14 @@ void attend_backward_keys(In q, In k, In v, In dout, In log_sum, In delta, In li
     Tile dkeys = zeros({c.own, c.d});
     Tile dvalues = zeros({c.own, c.d});
     for (Scalar head : range(shared_head * group, (shared_head + 1) * group)) {
-      for (Scalar m : range(n, document.end - document.begin, c.step).pipelined(c.stages)) {
+      for (Scalar m : sight.queries(n, document.end - document.begin, c)) {
         const Tile queries = sequence(q, document, head).load({m, 0}, {c.step, c.d});
         const Tile gradients = sequence(dout, document, head).load({m, 0}, {c.step, c.d});
         const Tile normalizer = log_sum[head].slice(document).load({m}, {c.step});
         const Tile mean = delta[head].slice(document).load({m}, {c.step});
         Tile scores = dot(keys, queries.transposed());
         const Tile dp = dot(values, gradients.transposed());
-        mask_future(scores, 1, m, n);
+        sight.mask(scores, 1, m, n);
         const Tile p = exp2(scores * factor - normalizer);
         const Tile ds = p * (dp - mean);
         dvalues = dot(p.to(q.dtype()), gradients, dvalues);
@@ -133,11 +190,10 @@ void attend_backward_keys(In q, In k, In v, In dout, In log_sum, In delta, In li
   }
 }
 
-void check_inputs(Check& check, const Qkv& in, const PackedLayout& layout, float scale) {
-  check.floats("q", in.q, {layout.tokens(), Check::kAny, Check::kAny});
-  check.tensor("k", in.k, {layout.tokens(), Check::kAny, in.q.size(2)}, in.q.dtype());
+void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys, float scale) {
+  check.floats("q", in.q, {queries, Check::kAny, Check::kAny});
+  check.tensor("k", in.k, {keys, Check::kAny, in.q.size(2)}, in.q.dtype());
   check.tensor("v", in.v, in.k.shape(), in.q.dtype());
-  check.present("the layout", layout.positions());
   if (in.k.size(1) < 1 || in.q.size(1) % in.k.size(1) != 0) {
     throw ShapeError(
         check.message(absl::StrCat("k has ", in.k.size(1), " heads, needs a divisor of q's ", in.q.size(1))));
@@ -149,6 +205,13 @@ void check_inputs(Check& check, const Qkv& in, const PackedLayout& layout, float
   if (!std::isfinite(scale) || scale <= 0) {
     throw ValueError(check.message(absl::StrCat("scale is ", scale, ", needs to be positive and finite")));
   }
+}
+
+Sight checked_sight(Check& check, const Qkv& in, const PackedLayout& layout, float scale, int64_t window) {
+  check_inputs(check, in, layout.tokens(), layout.tokens(), scale);
+  check.present("the layout", layout.positions());
+  check.within("window", static_cast<double>(window), 0, 1 << 30);
+  return {window};
 }
 
 /// Runs one of the three kernels with its best configuration.
@@ -170,24 +233,24 @@ void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, con
 
 }  // namespace
 
-AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale) {
+AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale, int64_t window) {
   Check check("attention");
-  check_inputs(check, in, layout, scale);
+  const Sight sight = checked_sight(check, in, layout, scale, window);
   const Tensor& q = in.q;
   AttentionResult result{Tensor::empty(q.shape(), q.dtype(), q.device()),
                          Tensor::empty({q.size(1), q.size(0)}, f32, q.device())};
   run_pass(AttentionPass::forward, in, layout, {result.out, result.log_sum},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
              launch(attend, in.q, in.k, in.v, layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1],
-                    c);
+                    sight, c);
            });
   return result;
 }
 
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
-                        const PackedLayout& layout, float scale, const Qkv& gradients) {
+                        const PackedLayout& layout, float scale, const Qkv& gradients, int64_t window) {
   Check check("attention_backward");
-  check_inputs(check, in, layout, scale);
+  const Sight sight = checked_sight(check, in, layout, scale, window);
   const auto& [q, k, v] = in;
   check.tensor("dout", dout, q.shape(), q.dtype());
   check.tensor("out", result.out, q.shape(), q.dtype());
@@ -200,13 +263,25 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   run_pass(AttentionPass::query_gradient, in, layout, {gradients.q, delta},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
              launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum,
-                    layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1], c);
+                    layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1], sight, c);
            });
   run_pass(AttentionPass::key_value_gradient, in, layout, {gradients.k, gradients.v},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
              launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta,
-                    layout.tile_list(c.own, Heaviest::first), scale, to[0], to[1], c);
+                    layout.tile_list(c.own, Heaviest::first), scale, to[0], to[1], sight, c);
            });
+}
+
+Tensor attention_of_last(const Qkv& in, float scale) {
+  Check check("attention_of_last");
+  check_inputs(check, in, 1, Check::kAny, scale);
+  check.positive("the number of keys", static_cast<double>(in.k.size(0)));
+  const Tensor& q = in.q;
+  Tensor out = Tensor::empty(q.shape(), q.dtype(), q.device());
+  const Shape grouped{in.k.size(1), q.size(1) / in.k.size(1), q.size(2)};
+  launch(attend_from_last, q.reshape(grouped), in.k, in.v, scale, out.reshape(grouped),
+         last_token_config(q.dtype(), q.size(2)));
+  return out;
 }
 
 }  // namespace weft::ops

@@ -23,10 +23,14 @@ struct AttentionResult {
 };
 
 /// softmax(scale · q·kᵀ)·v, each token over itself and the earlier ones of its document. `scale` is positive.
-AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale);
+/// With a `window` above 0, a token sees only that many, itself included.
+AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale, int64_t window = 0);
 
 /// Writes the gradients into `gradients`, which are shaped like `in`.
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
-                        const PackedLayout& layout, float scale, const Qkv& gradients);
+                        const PackedLayout& layout, float scale, const Qkv& gradients, int64_t window = 0);
+
+/// One step of generation: [1,heads,d] for a q of one token, which sees all of the one or more in k and v.
+Tensor attention_of_last(const Qkv& in, float scale);
 
 }  // namespace weft::ops

@@ -9,6 +9,8 @@
 namespace weft::ops {
 namespace {
 
+int64_t padded(int64_t head_size) { return std::max<int64_t>(next_power_of_two(head_size), 16); }
+
 AttentionConfig hopper_config(AttentionPass pass, int64_t d) {
   const dsl::Schedule schedule{.warps = 8, .persistent = true};
   const int64_t step =
@@ -35,7 +37,7 @@ AttentionConfig small_config(int64_t d) {
 AttentionConfig host_config(int64_t d) { return {.own = 32, .step = 32, .d = d}; }
 
 AttentionConfig default_config(const DeviceInfo& device, AttentionPass pass, DType dtype, int64_t head_size) {
-  const int64_t d = std::max<int64_t>(next_power_of_two(head_size), 16);
+  const int64_t d = padded(head_size);
   if (device.kind != DeviceKind::cuda) return host_config(d);
   if (!is_half(dtype) || d > 128) return small_config(d);
   return device.cuda_generation == 90 ? hopper_config(pass, d) : ampere_config(pass, d);
@@ -59,6 +61,11 @@ std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, Attenti
     }
   }
   return configs;
+}
+
+AttentionConfig last_token_config(DType dtype, int64_t head_size) {
+  const int64_t d = padded(head_size);
+  return {.own = 16, .step = is_half(dtype) && d <= 128 ? 64 : 16, .d = d, .schedule = {.warps = 4}};
 }
 
 std::string to_string(const AttentionConfig& c) {

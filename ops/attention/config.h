@@ -30,4 +30,6 @@ std::string to_string(const AttentionConfig& c);
 std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass, DType dtype,
                                                int64_t head_size);
 
+AttentionConfig last_token_config(DType dtype, int64_t head_size);
+
 }  // namespace weft::ops

@@ -5,8 +5,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/io/safetensors.h"
-#include "weft/nn/models/config.h"
-#include "weft/ops/rope/rope.h"
+#include "weft/nn/models/decoder_config.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 #include "weft/tests/support/tensors.h"
@@ -114,6 +113,10 @@ TEST(Safetensors, RefusesADamagedFile) {
 
 Json reference_config() { return Json::read(test_data("qwen3_moe/config.json")); }
 
+nn::DecoderConfig decoder_config(const Json& json) {
+  return dynamic_cast<const nn::DecoderConfig&>(*nn::read_config(json));
+}
+
 TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
   const Json modern =
       reference_config().with("rope_parameters", R"({"rope_theta": 1e6, "rope_type": "default"})");
@@ -122,18 +125,18 @@ TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
                          .with("num_local_experts", "null")
                          .with("num_experts", "8.0");
   for (const Json& json : {modern, older}) {
-    const nn::DecoderConfig config = nn::read_config(json);
-    EXPECT_NEAR(ops::rope_frequencies(config.head_size, config.rope_theta)[1], 0.17783, 1e-5);
+    const nn::DecoderConfig config = decoder_config(json);
+    EXPECT_NEAR(config.rope.frequencies[1], 0.17783, 1e-5);
     EXPECT_EQ(config.experts, 8);
   }
 }
 
 TEST(Config, ReadsSpecialTokensAndDerivesTheHeadSize) {
-  const nn::DecoderConfig config = nn::read_config(reference_config()
-                                                       .with("eos_token_id", "[7, 9]")
-                                                       .with("pad_token_id", "-1")
-                                                       .with("head_dim", "null")
-                                                       .with("hidden_size", "96"));
+  const nn::DecoderConfig config = decoder_config(reference_config()
+                                                      .with("eos_token_id", "[7, 9]")
+                                                      .with("pad_token_id", "-1")
+                                                      .with("head_dim", "null")
+                                                      .with("hidden_size", "96"));
   EXPECT_THAT(config.end_tokens, ElementsAre(7, 9));
   EXPECT_EQ(config.padding_token, 100);
   EXPECT_EQ(config.head_size, 24);
@@ -142,18 +145,16 @@ TEST(Config, ReadsSpecialTokensAndDerivesTheHeadSize) {
 TEST(Config, RefusesByNameWhatItCannotApply) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"model_type", R"("gpt2")"},
-      {"attention_bias", "true"},
       {"attention_dropout", "0.1"},
       {"hidden_act", R"("gelu")"},
-      {"use_sliding_window", "true"},
       {"layer_types", R"(["full_attention", "sliding_attention"])"},
-      {"decoder_sparse_step", "2"},
-      {"mlp_only_layers", "[0]"},
+      {"decoder_sparse_step", "0"},
+      {"router_jitter_noise", "0.01"},
       {"partial_rotary_factor", "0.5"},
       {"quantization_config", R"({"quant_method": "awq"})"},
-      {"rope_scaling", R"({"type": "yarn", "factor": 4})"},
+      {"rope_scaling", R"({"type": "longrope", "factor": 4})"},
       {"rope_scaling", R"({"factor": 4})"},
-      {"rope_parameters", R"({"rope_type": "linear", "factor": 2})"},
+      {"rope_parameters", R"({"rope_type": "dynamic", "factor": 2})"},
       {"rope_theta", "500"},
       {"num_experts", "4"},
       {"num_experts_per_tok", "9"},

@@ -32,6 +32,7 @@ using train::PackedRows;
 using train::StepResult;
 using train::Trainer;
 using train::TrainerOptions;
+using Model = std::shared_ptr<nn::LanguageModel>;
 using Arrays = std::map<std::string, Array>;
 
 /// A gradient passes through about this many roundings, whose errors add as a random walk.
@@ -51,8 +52,8 @@ struct Reference {
         expected(nn::Json::read(source.folder / "expected.json")) {}
 
   [[nodiscard]] PackedRows rows(int64_t seq = 80) const {
-    const train::Tokenizer tokenizer(source.config.vocabulary);
-    train::CorpusReader reader(tokenizer, {.vocabulary = source.config.vocabulary});
+    const train::Tokenizer tokenizer(source.config->vocabulary);
+    train::CorpusReader reader(tokenizer, {.vocabulary = source.config->vocabulary});
     return {reader.read(std::array{source.folder / "batch.jsonl"}), seq};
   }
 
@@ -80,8 +81,8 @@ Arrays arrays_of(const std::vector<nn::NamedTensor>& tensors) {
   return arrays;
 }
 
-Arrays weights_of(const nn::Decoder& model) {
-  return arrays_of(nn::checkpoint_tensors(model, nn::ExpertLayout::separate));
+Arrays weights_of(const Model& model) {
+  return arrays_of(nn::checkpoint_tensors(model->config().weights(), nn::parameters_of(*model)));
 }
 
 struct Differentiated {
@@ -89,11 +90,12 @@ struct Differentiated {
   Arrays gradients;
 };
 
-Differentiated differentiate(nn::Decoder model, const Batch& batch,
+Differentiated differentiate(const Model& model, const Batch& batch,
                              const TrainerOptions& options = plain_options()) {
-  const StepResult result = Trainer(model, options).compute_gradients(batch).wait();
+  const StepResult result = Trainer(*model, options).compute_gradients(batch).wait();
   const auto gradient = [](const nn::Parameter& parameter) { return parameter.gradient().value(); };
-  return {result, arrays_of(nn::checkpoint_tensors(model, nn::ExpertLayout::separate, gradient))};
+  return {result,
+          arrays_of(nn::checkpoint_tensors(model->config().weights(), nn::parameters_of(*model, gradient)))};
 }
 
 /// Each tensor on its own: the norm of its error is at most `error` times its own, and its length along
@@ -109,8 +111,8 @@ void expect_each_close(const Arrays& got, const Arrays& expected, double error, 
 
 void expect_five_steps(const Reference& reference, const nn::Placement& placement, double loss_error,
                        double norm_error) {
-  nn::Decoder model = reference.source.load(placement);
-  Trainer trainer(model, plain_options());
+  const Model model = reference.source.load(placement);
+  Trainer trainer(*model, plain_options());
   const Batch batch = whole(reference.rows());
   for (const nn::Json& step : reference.expected["steps"].items()) {
     const StepResult result = trainer.step(batch, 1e-3).wait();
@@ -120,8 +122,8 @@ void expect_five_steps(const Reference& reference, const nn::Placement& placemen
 }
 
 void expect_agreement_in_f32(const Reference& reference, Device device) {
-  nn::Decoder model = reference.source.load({device, f32});
-  const train::Evaluation evaluation = train::evaluate(model, reference.rows(), /*micro_batch=*/8);
+  const Model model = reference.source.load({device, f32});
+  const train::Evaluation evaluation = train::evaluate(*model, reference.rows(), /*micro_batch=*/8);
   EXPECT_EQ(evaluation.targets, reference.expected["tokens"].integer());
   EXPECT_NEAR(evaluation.loss / reference.expected["loss"].number(), 1, kF32Error);
   expect_each_close(differentiate(model, whole(reference.rows())).gradients, reference.gradients(),
@@ -154,11 +156,11 @@ TEST_P(EveryBackend, ModelAgreesWithTransformersInBf16) {
 // When every token takes every expert no choice can flip, and only rounding is left.
 TEST_P(EveryBackend, Bf16GradientsAreWithinRoundingWhereNoChoiceCanFlip) {
   Reference reference;
-  reference.source.config.top_k = reference.source.config.experts;
-  const nn::Decoder model = reference.source.load({device(), bf16});
-  nn::Decoder exact = model;
-  exact.map_parameters([](const std::string& /*name*/, const nn::Parameter& parameter) {
-    return parameter.with_value(Array(parameter.value()).to(Device::cpu()));
+  reference.source.set_field("num_experts_per_tok", "8");
+  const Model model = reference.source.load({device(), bf16});
+  const Model exact = reference.source.config->build({Device::cpu(), f32});
+  nn::fill_parameters(*exact, [&](const std::string& name, const Tensor& out, int64_t /*offset*/) {
+    out.upload(Array(nn::parameters_of(*model)({name})).to(Device::cpu()).to_bytes());
   });
   const Batch batch = whole(reference.rows());
   const TrainerOptions options{.balance_weight = 0.5};
@@ -171,7 +173,7 @@ TEST_P(EveryBackend, MicroBatchesChangeNoResult) {
   const Reference reference;
   const Batch batch = whole(reference.rows(/*seq=*/50));
   ASSERT_EQ(batch.row_count(), 4);
-  const nn::Decoder model = reference.source.load({device(), f32});
+  const Model model = reference.source.load({device(), f32});
   const Differentiated at_once = differentiate(model, batch, {.balance_weight = 0.5});
   const Differentiated in_parts = differentiate(model, batch, {.balance_weight = 0.5, .micro_batch = 3});
   EXPECT_NEAR(in_parts.result.loss / at_once.result.loss, 1, kF32Error);
@@ -184,8 +186,8 @@ TEST_P(EveryBackend, RerunsAreBitIdenticalAndTheSeedChoosesTheWeights) {
   const Batch batch = reference.rows().batch(std::array<int64_t, 1>{0});
   reference.source.folder.clear();
   const auto trained = [&](uint64_t seed) {
-    nn::Decoder model = reference.source.load({device(), bf16}, seed);
-    Trainer trainer(model, {});
+    const Model model = reference.source.load({device(), bf16}, seed);
+    Trainer trainer(*model, {});
     for (int step = 0; step < 2; ++step) trainer.step(batch, 1e-2);
     return weights_of(model);
   };
@@ -199,14 +201,14 @@ TEST_P(EveryBackend, RerunsAreBitIdenticalAndTheSeedChoosesTheWeights) {
 TEST_P(EveryBackend, ALayerOfTheLargePresetTakesAStep) {
   if (!device().is_cuda()) GTEST_SKIP() << "these widths are for GPUs";
   ModelSource source = ModelSource::open("moe-1.3b");
-  source.config.layers = 1;
-  source.config.vocabulary = 1024;
+  source.set_field("num_hidden_layers", "1");
+  source.set_field("vocab_size", "1024");
   train::Corpus corpus;
   std::vector<int32_t> ids(64);
   std::iota(ids.begin(), ids.end(), 0);
   corpus.add(ids);
-  nn::Decoder model = source.load({device(), bf16});
-  Trainer trainer(model, {});
+  const Model model = source.load({device(), bf16});
+  Trainer trainer(*model, {});
   const Batch batch = whole(PackedRows(corpus, 64));
   const StepResult first = trainer.step(batch, 1e-3).wait();
   EXPECT_NEAR(first.loss, std::log(1024), 1);
@@ -227,16 +229,16 @@ TEST(Model, PackedDocumentsDoNotSeeEachOther) {
   ASSERT_EQ(apart.size(), 2);
   EXPECT_THAT(train::MicroBatch(whole(together), 0, 1, Device::cpu()).layout.positions(),
               IsExactly(Array({5}, {0, 1, 2, 0, 1})));
-  nn::Decoder model = Reference().source.load(on_cpu());
-  const train::Evaluation packed = train::evaluate(model, together, 1);
+  const Model model = Reference().source.load(on_cpu());
+  const train::Evaluation packed = train::evaluate(*model, together, 1);
   EXPECT_EQ(packed.targets, 3);
-  EXPECT_NEAR(packed.loss / train::evaluate(model, apart, 1).loss, 1, kF32Error);
+  EXPECT_NEAR(packed.loss / train::evaluate(*model, apart, 1).loss, 1, kF32Error);
 }
 
 TEST(Model, AZeroTiedTableGivesTheLossOfItsVocabularyAndABalanceOfOne) {
   const Reference reference;
-  const nn::Decoder model = reference.source.load(on_cpu());
-  ops::fill(model.embedding.value(), 0);
+  const Model model = reference.source.load(on_cpu());
+  ops::fill(model->head_weight().value(), 0);
   const StepResult result = differentiate(model, whole(reference.rows()), {.balance_weight = 0.5}).result;
   EXPECT_NEAR(result.loss, std::log(101), 1e-4);
   EXPECT_NEAR(result.balance_loss.value(), 1, 1e-5);
@@ -244,12 +246,12 @@ TEST(Model, AZeroTiedTableGivesTheLossOfItsVocabularyAndABalanceOfOne) {
 
 TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
   const Reference reference;
-  const nn::Decoder model = reference.source.load(on_cpu());
+  const Model model = reference.source.load(on_cpu());
   // With no target the balance loss is alone. Scaling the last router changes none of the choices.
   Batch batch = whole(reference.rows());
   std::ranges::fill(batch.labels, train::kIgnored);
   const TrainerOptions options{.balance_weight = 0.25};
-  const Tensor router = model.blocks.back().experts.router.value();
+  const Tensor router = nn::parameters_of(*model)({"blocks.1.mixture.router"});
   const Array weights = router;
   const Differentiated at_one = differentiate(model, batch, options);
   const auto balance_at = [&](double factor) {
@@ -278,15 +280,19 @@ TEST(Model, NewWeightsHaveTheConfigsDeviationAndNoTwoAreAlike) {
       EXPECT_TRUE(first_values.insert(weight.values[0]).second) << name;
     }
   }
-  EXPECT_EQ(count, source.config.parameter_count());
+  EXPECT_EQ(count, source.config->parameter_count());
 }
 
 /// The reference's weights after `edit` has changed its file's tensors.
-Arrays reloaded(nn::ExpertLayout layout, const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
-  const nn::Decoder model = Reference().source.load(on_cpu());
+Arrays reloaded(bool fused, const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
+  const Model model = Reference().source.load(on_cpu());
   const TemporaryFolder folder;
-  nn::save_pretrained(model, folder.path());
-  std::vector<nn::NamedTensor> tensors = nn::checkpoint_tensors(model, layout);
+  nn::save_pretrained(*model, folder.path());
+  std::vector<nn::Weight> weights = model->config().weights();
+  for (nn::Weight& weight : weights) {
+    if (fused && weight.shape.size() == 3) std::ranges::reverse(weight.spellings);
+  }
+  std::vector<nn::NamedTensor> tensors = nn::checkpoint_tensors(weights, nn::parameters_of(*model));
   edit(tensors);
   nn::write_safetensors(folder / "model.safetensors", tensors);
   return weights_of(ModelSource::open(folder.path()).load(on_cpu()));
@@ -294,17 +300,17 @@ Arrays reloaded(nn::ExpertLayout layout, const std::function<void(std::vector<nn
 
 TEST(Pretrained, BothLayoutsOfExpertsGiveTheSameWeights) {
   const Arrays original = weights_of(Reference().source.load(on_cpu()));
-  expect_each_close(reloaded(nn::ExpertLayout::fused, [](auto& tensors) { EXPECT_EQ(tensors.size(), 24); }),
-                    original, 0);
+  expect_each_close(reloaded(/*fused=*/true, [](auto& tensors) { EXPECT_EQ(tensors.size(), 24); }), original,
+                    0);
   const auto repeat_the_table = [](auto& tensors) {
     tensors.push_back({"lm_head.weight", tensors[0].tensor});
   };
-  expect_each_close(reloaded(nn::ExpertLayout::separate, repeat_the_table), original, 0);
+  expect_each_close(reloaded(/*fused=*/false, repeat_the_table), original, 0);
 }
 
 TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
   const auto refusal = [](const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
-    return message_of<FileError>([&] { reloaded(nn::ExpertLayout::separate, edit); });
+    return message_of<FileError>([&] { reloaded(/*fused=*/false, edit); });
   };
   EXPECT_THAT(refusal([](auto& tensors) { tensors.erase(tensors.end() - 2); }),
               HasSubstr("no tensor model.layers.1.mlp.experts.7.down_proj.weight"));
@@ -331,12 +337,12 @@ TEST(Memory, TheEstimateBoundsAStepsPeakWithinAFactorOfTwo) {
   const Device device = Device::cpu();
   const size_t before = device.memory_use().allocated;
   device.reset_peak_memory();
-  nn::Decoder model = source.load(on_cpu());
-  Trainer trainer(model, {.micro_batch = 16});
+  const Model model = source.load(on_cpu());
+  Trainer trainer(*model, {.micro_batch = 16});
   for (int step = 0; step < 2; ++step) trainer.step(random_rows(32, 128, 101), 1e-3);
   const auto peak = static_cast<double>(device.memory_use().peak_allocated - before);
   const double estimate =
-      train::state_bytes(source.config, f32) + train::activation_bytes(source.config, f32, 16 * 128);
+      train::state_bytes(*source.config, f32) + train::activation_bytes(*source.config, f32, 16 * 128);
   EXPECT_LE(peak, estimate);
   EXPECT_GE(peak, estimate / 2);
 }
@@ -365,7 +371,7 @@ TEST(Memory, AStepThatDoesNotFitStartsAgainWithASmallerMicroBatch) {
   static SmallRuntime& small = *new SmallRuntime(6 << 20);
   const ModelSource source = Reference().source;
   const Batch batch = random_rows(16, 64, 101);
-  const nn::Decoder model = source.load({Device(small), f32});
+  const Model model = source.load({Device(small), f32});
   EXPECT_THAT(message_of<OutOfMemoryError>([&] { differentiate(model, batch, {}); }),
               HasSubstr("of 6.0 MiB"));
   expect_each_close(differentiate(model, batch, {.shrink_micro_batch = true}).gradients,
@@ -373,7 +379,8 @@ TEST(Memory, AStepThatDoesNotFitStartsAgainWithASmallerMicroBatch) {
 }
 
 TEST(Memory, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
-  const nn::DecoderConfig config = ModelSource::open("moe-tiny").config;
+  const ModelSource source = ModelSource::open("moe-tiny");
+  const nn::ModelConfig& config = *source.config;
   EXPECT_EQ(train::largest_micro_batch(config, on_cpu(), 16, 128), 16);
   const int64_t rows = train::largest_micro_batch(config, on_cpu(), 1 << 22, 1024);
   const auto memory = static_cast<double>(Device::cpu().info().memory_bytes);

@@ -27,7 +27,7 @@ constexpr bool is_whole(double x, double least, double most) {
 }
 
 constexpr Range kSize{"N", "a whole number from 1 to 16777216",
-                      [](double x) { return is_whole(x, 1, nn::DecoderConfig::kMaxSize); }};
+                      [](double x) { return is_whole(x, 1, nn::ModelConfig::kMaxSize); }};
 constexpr Range kCount{"N", "a whole number from 1 to 2^53", [](double x) { return is_whole(x, 1, 0x1p53); }};
 constexpr Range kWhole{"N", "a whole number from 0 to 2^53", [](double x) { return is_whole(x, 0, 0x1p53); }};
 constexpr Range kPositive{"X", "a number above 0", [](double x) { return x >= kLeast && x <= kLargest; }};

@@ -57,10 +57,10 @@ int run_program(std::span<const std::string> words, const Console& console) {
 void run(const EvalArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
-  nn::Decoder model = setup.load_for_inference();
+  const auto model = setup.load_for_inference();
   const int64_t micro_batch =
       arguments.data.micro_batch.value_or(std::max<int64_t>(kEvalTokensAtOnce / setup.seq(), 1));
-  const Evaluation evaluation = evaluate(model, rows, micro_batch);
+  const Evaluation evaluation = evaluate(*model, rows, micro_batch);
   if (!std::isfinite(evaluation.loss))
     throw ValueError("the loss is not finite: the weights may hold a NaN or an infinity");
   console.results << absl::StrFormat(R"({"loss": %s, "perplexity": %s, "tokens": %d})",
@@ -73,9 +73,10 @@ void run(const GenerateArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   if (arguments.prompt.empty()) throw ValueError("--prompt is empty: the model needs some text to continue");
   const std::vector<int32_t> prompt = setup.encode(arguments.prompt, "--prompt");
-  nn::Decoder model = setup.load_for_inference();
+  const auto model = setup.load_for_inference();
   GenerationOptions options = arguments.generation;
-  options.context = setup.seq();
+  options.context = arguments.model.seq.value_or(setup.source().longest_context());
+  options.end_tokens = setup.source().end_tokens();
   options.id_limit = Tokenizer::kSize;
   options.sampling.seed = arguments.model.seed;
 
@@ -84,7 +85,7 @@ void run(const GenerateArguments& arguments, const Console& console) {
     console.results << decoder.push(static_cast<uint8_t>(id)) << std::flush;
   };
   std::ranges::for_each(prompt, print);
-  generate(model, prompt, options, print);
+  generate(*model, prompt, options, print);
   console.results << decoder.finish() << '\n';
 }
 

@@ -14,7 +14,7 @@ Setup::Setup(const ModelArguments& arguments, const Console& console)
     : notes_(&console.notes),
       seed_(arguments.seed),
       source_(ModelSource::open(arguments.name)),
-      tokenizer_(source_.config.vocabulary, source_.folder),
+      tokenizer_(source_.config->vocabulary, source_.folder),
       placement_(place(arguments)) {
   source_.set_seq(arguments.seq.value_or(seq()));
 }
@@ -35,8 +35,8 @@ nn::Placement Setup::place(const ModelArguments& arguments) {
 }
 
 PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token_type) {
-  CorpusReader::Options options{.vocabulary = source_.config.vocabulary};
-  if (!source_.config.end_tokens.empty()) options.end_token = source_.config.end_tokens.front();
+  CorpusReader::Options options{.vocabulary = source_.config->vocabulary};
+  if (!source_.config->end_tokens.empty()) options.end_token = source_.config->end_tokens.front();
   if (!token_type.empty()) options.raw_id_bytes = token_type == "u16" ? 2 : 4;
   CorpusReader reader(tokenizer_, options);
   PackedRows rows(reader.read(files), seq());
@@ -54,9 +54,9 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
   return tokenizer_.encode(text, origin);
 }
 
-nn::Decoder Setup::load() const {
-  nn::Decoder model = source_.load(placement_, seed_);
-  const nn::DecoderConfig& config = source_.config;
+std::unique_ptr<nn::LanguageModel> Setup::load() const {
+  auto model = source_.load(placement_, seed_);
+  const nn::ModelConfig& config = *source_.config;
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && config.vocabulary > 2 * Tokenizer::kSize) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
@@ -69,14 +69,14 @@ nn::Decoder Setup::load() const {
   return model;
 }
 
-nn::Decoder Setup::load_for_inference() const {
-  nn::Decoder model = load();
+std::unique_ptr<nn::LanguageModel> Setup::load_for_inference() const {
+  auto model = load();
   if (source_.folder.empty())
     *notes_ << "warning: the weights are random; a trained model is a folder, such as DIR/model\n";
   return model;
 }
 
-void Setup::save(const nn::Decoder& model, const nn::Path& folder) const {
+void Setup::save(nn::LanguageModel& model, const nn::Path& folder) const {
   nn::save_pretrained(model, folder);
   tokenizer_.save(folder, uses_text_);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,12 +30,12 @@ class Setup {
 
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
   /// Loads the model, and then gives the warnings.
-  [[nodiscard]] nn::Decoder load() const;
+  [[nodiscard]] std::unique_ptr<nn::LanguageModel> load() const;
   /// The same, with one more if the weights are random.
-  [[nodiscard]] nn::Decoder load_for_inference() const;
+  [[nodiscard]] std::unique_ptr<nn::LanguageModel> load_for_inference() const;
 
   /// Writes the model and its tokenizer.
-  void save(const nn::Decoder& model, const nn::Path& folder) const;
+  void save(nn::LanguageModel& model, const nn::Path& folder) const;
 
  private:
   nn::Placement place(const ModelArguments& arguments);

@@ -31,7 +31,7 @@ optim::Schedule make_schedule(const TrainArguments& arguments, double peak) {
 }
 
 struct Run {
-  nn::Decoder& model;
+  nn::LanguageModel& model;
   Trainer trainer;
   ShuffledBatches batches;
   optim::Schedule schedule;
@@ -66,7 +66,7 @@ StepMetrics run_steps(Run& run, const TrainArguments& arguments, const Console& 
 
 void run(const TrainArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
-  const nn::DecoderConfig& config = setup.source().config;
+  const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
   const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
   std::optional<PackedRows> held_out;
@@ -76,7 +76,7 @@ void run(const TrainArguments& arguments, const Console& console) {
                placement.device);
   RunFolder folder(arguments.out, arguments.overwrite);
   placement.device.reset_peak_memory();
-  nn::Decoder model = setup.load();
+  const auto model = setup.load();
 
   const Recipe& recipe = setup.source().recipe;
   const int64_t batch = std::min(arguments.batch.value_or(recipe.batch), rows.size());
@@ -90,8 +90,8 @@ void run(const TrainArguments& arguments, const Console& console) {
       config.parameter_count() / 1e6, to_string(placement.dtype), placement.device.info().id,
       placement.device.info().name, rows.size(), setup.seq(), batch, options.micro_batch);
 
-  Run run{.model = model,
-          .trainer = Trainer(model, options),
+  Run run{.model = *model,
+          .trainer = Trainer(*model, options),
           .batches = ShuffledBatches(rows, batch, arguments.model.seed),
           .schedule = make_schedule(arguments, arguments.learning_rate.value_or(recipe.learning_rate)),
           .held_out = held_out,
@@ -103,7 +103,7 @@ void run(const TrainArguments& arguments, const Console& console) {
     throw OutOfMemoryError(absl::StrCat(error.what(), "; a smaller --micro-batch or --seq needs less"));
   }
 
-  const nn::Path saved = folder.save_model([&](const nn::Path& to) { setup.save(model, to); });
+  const nn::Path saved = folder.save_model([&](const nn::Path& to) { setup.save(*model, to); });
   if (!std::isfinite(last.result.gradient_norm)) {
     throw Error(absl::StrCat("the gradient of step ", last.step,
                              " is not finite, so the run stops; a lower --lr may help. ", saved.string(),

@@ -81,11 +81,11 @@ void require_stored() {
 
 void run(const TuneArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
-  const nn::DecoderConfig& config = setup.source().config;
+  const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
   require_room("the weights, their gradients and AdamW's state", state_bytes(config, placement.dtype),
                placement.device);
-  nn::Decoder model = setup.load();
+  const auto model = setup.load();
   const int64_t rows = arguments.micro_batch.value_or(
       largest_micro_batch(config, placement, setup.source().recipe.batch, setup.seq()));
   const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
@@ -99,7 +99,7 @@ void run(const TuneArguments& arguments, const Console& console) {
                              ++tuned;
                            }});
   static_cast<void>(
-      Trainer(model, {})
+      Trainer(*model, {})
           .compute_gradients(random_batch(rows, setup.seq(), config.vocabulary, arguments.model.seed))
           .wait());
   require_stored();

@@ -1,0 +1,21 @@
+#include "weft/nn/layers/linear.h"
+
+#include "weft/nn/elementwise.h"
+#include "weft/nn/functions.h"
+
+namespace weft::nn {
+
+Linear::Linear(int64_t inputs, int64_t outputs, const Placement& placement, bool has_bias)
+    : weight(placement.declare({outputs, inputs})),
+      bias(has_bias ? placement.declare({outputs}) : Parameter()) {}
+
+void Linear::members(const Visitor& visit) {
+  visit("weight", weight);
+  if (bias.value().defined()) visit("bias", bias);
+}
+
+Variable Linear::product(const Variable& x) const { return linear(x, weight); }
+
+Variable Linear::biased(const Variable& y) const { return bias.value().defined() ? add_bias(y, bias) : y; }
+
+}  // namespace weft::nn

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "weft/nn/layers/feed_forward.h"
+#include "weft/nn/layers/routed_experts.h"
+
+namespace weft::nn {
+
+struct MixtureShape {
+  int64_t hidden = 0;
+  int64_t experts = 0;
+  int64_t expert_width = 0;
+  /// 0 for no shared expert.
+  int64_t shared_width = 0;
+  bool has_selection_bias = false;
+  ops::RouteOptions routing;
+};
+
+/// A router, its experts, and perhaps one more that all tokens share.
+struct Mixture : Module {
+  Mixture(const MixtureShape& shape, const Placement& placement);
+  void members(const Visitor& visit) override;
+
+  [[nodiscard]] Variable forward(const Variable& x, const RouterStatistics& statistics) const;
+  /// All but the routing, for a model that chooses the experts in its own way.
+  [[nodiscard]] Variable mix(const Variable& x, const Routed& routed) const;
+
+  ops::RouteOptions routing;
+  Parameter router;          ///< [E,H]
+  Parameter selection_bias;  ///< An f32 buffer [E], or absent.
+  RoutedExperts experts;
+  std::optional<FeedForward> shared;
+
+  /// Around the routed experts. A part has some of each one's inner width.
+  Region region;
+};
+
+}  // namespace weft::nn

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "weft/nn/backbone.h"
+#include "weft/nn/models/config.h"
+
+namespace weft::nn {
+
+/// A backbone that a config.json describes. Loading, saving, training and generation need no more.
+class LanguageModel : public Backbone {
+ public:
+  /// Adds one or more tokens to a text, and gives the logits [1,V] of the token after them.
+  using Continuation = std::function<Tensor(std::span<const int32_t> ids)>;
+
+  explicit LanguageModel(const Placement& placement) : placement_(placement) {}
+
+  [[nodiscard]] virtual const ModelConfig& config() const = 0;
+  [[nodiscard]] double balance_weight() const override { return config().balance_weight; }
+  [[nodiscard]] Device device() const { return placement_.device; }
+  [[nodiscard]] DType dtype() const { return placement_.dtype; }
+
+  /// Starts an empty text, which the model must outlive. This one passes over all of it at each call; a
+  /// model that can keep its keys and values does better.
+  [[nodiscard]] virtual Continuation start_text();
+
+ protected:
+  /// `ids` as one document.
+  [[nodiscard]] BackboneInput as_input(std::span<const int32_t> ids) const;
+  [[nodiscard]] Tensor last_logits(const Variable& hidden);
+
+ private:
+  Placement placement_;
+};
+
+}  // namespace weft::nn

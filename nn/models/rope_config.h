@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "weft/jit/runtime/tensor.h"
+#include "weft/nn/io/json.h"
+
+namespace weft::nn {
+
+/// A rotary position embedding, with its scaling applied.
+struct RopeConfig {
+  /// One for each pair of channels that turns.
+  std::vector<float> frequencies;
+  /// Multiplies the cosines and sines. Only YaRN has one.
+  float magnitude = 1;
+
+  /// As `ops::rope_table`.
+  [[nodiscard]] Tensor table(int64_t positions, Device device) const;
+};
+
+/// A field of the rotation, wherever config.json has it: transformers 5 writes all into `rope_parameters`,
+/// and transformers 4 some at the top and some into `rope_scaling`.
+Json rope_field(const Json& json, const char* name);
+
+/// The rotation of `channels` channels by `theta`, scaled as the object `scaling` says: not at all if it is
+/// absent, else by linear, llama3 or yarn scaling. `max_positions` stands in for an original length.
+RopeConfig read_rope(const Json& scaling, int64_t channels, double theta, int64_t max_positions);
+
+}  // namespace weft::nn

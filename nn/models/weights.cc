@@ -1,0 +1,78 @@
+#include "weft/nn/models/weights.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/ops/elementwise/fill.h"
+
+namespace weft::nn {
+namespace {
+
+uint64_t seed_for(const std::string& name, uint64_t seed) {
+  std::vector<uint64_t> words(name.begin(), name.end());
+  words.insert(words.end(), {seed, seed >> 32});
+  std::array<uint32_t, 2> mixed{};
+  std::seed_seq(words.begin(), words.end()).generate(mixed.begin(), mixed.end());
+  return uint64_t{mixed[0]} << 32 | mixed[1];
+}
+
+}  // namespace
+
+Initializer all_equal_to(float value) {
+  return [value](const Tensor& out, int64_t /*offset*/, uint64_t /*seed*/) { ops::fill(out, value); };
+}
+
+Initializer normally_distributed(double deviation) {
+  return [deviation](const Tensor& out, int64_t offset, uint64_t seed) {
+    ops::fill_normal(out, {.seed = seed, .deviation = static_cast<float>(deviation), .offset = offset});
+  };
+}
+
+Spelling spell_each_expert(const Shape& shape, const std::string& prefix,
+                           const std::vector<std::string>& names) {
+  Spelling pieces;
+  for (int64_t expert = 0; expert < shape[0]; ++expert) {
+    for (const std::string& name : names)
+      pieces.push_back({absl::StrCat(prefix, expert, ".", name), {shape[1] / std::ssize(names), shape[2]}});
+  }
+  return pieces;
+}
+
+WeightSource random_weights(const std::vector<Weight>& weights, uint64_t seed) {
+  return [seed, table = WeightTable(weights)](const std::string& name, const Tensor& out, int64_t offset) {
+    table.covering(name, out, offset)
+        .initializer(out.reshape({out.elements()}), offset, seed_for(name, seed));
+  };
+}
+
+void fill_parameters(Module& model, const WeightSource& source) {
+  model.map_parameters([&](const std::string& name, const Parameter& parameter) {
+    const Tensor& declared = parameter.value();
+    if (declared.has_memory()) return parameter;
+    const Tensor value = Tensor::empty(declared.shape(), declared.dtype(), declared.device());
+    source(name, value, 0);
+    return parameter.with_value(value);
+  });
+}
+
+WeightTable::WeightTable(std::vector<Weight> weights) : sorted_(std::move(weights)) {
+  std::ranges::sort(sorted_, {}, &Weight::name);
+}
+
+const Weight& WeightTable::covering(const std::string& name, const Tensor& out, int64_t offset) const {
+  const auto found = std::ranges::lower_bound(sorted_, name, {}, &Weight::name);
+  if (found == sorted_.end() || found->name != name)
+    throw ValueError("the model has no weight named " + name);
+  if (offset < 0 || offset + out.elements() > element_count(found->shape)) {
+    throw ShapeError(absl::StrCat(name, " has shape ", to_string(found->shape), ", so it has no ",
+                                  out.elements(), " elements from ", offset, " on"));
+  }
+  return *found;
+}
+
+}  // namespace weft::nn
