@@ -6,6 +6,7 @@ option(WEFT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 include(cmake/targets.cmake)
 
@@ -27,6 +28,7 @@ endif()
 
 if(WEFT_BUILD_EXAMPLES)
   add_subdirectory(examples)
+  add_subdirectory(docs/samples)
 endif()
 
 if(WEFT_BUILD_BENCHMARKS)

@@ -1,0 +1,29 @@
+// The samples of authoring.md.
+#include <vector>
+
+#include "weft/jit/dlpack.h"
+#include "weft/nn/autograd/differentiable.h"
+
+using namespace weft;
+
+Tensor forward(const Tensor& x, const Tensor& weight);
+std::vector<Tensor> backward(const Tensor& dy, const Tensor& x, const Tensor& weight);  // {dx, dweight}
+
+void on_the_tape(const nn::Variable& x, const nn::Variable& weight) {
+  const auto my_norm = nn::differentiable(forward, backward);
+  const nn::Variable y = my_norm(x, weight);
+}
+
+void share_memory(void* pointer, int64_t rows, int64_t columns, int64_t pitch, DLManagedTensor* managed) {
+  const Tensor a = Tensor::wrap(pointer, {rows, columns}, {pitch, 1}, f32, Device::cuda());
+  const Tensor b = from_dlpack(managed);  // Calls the deleter when the last view is gone.
+  DLManagedTensor* c = to_dlpack(b);      // Keeps the memory until its deleter is called.
+  void* address = b.data();
+}
+
+void share_a_stream(void* cuda_stream, DLManagedTensor* managed, const Tensor& weight) {
+  const Stream theirs = Stream::wrap(cuda_stream, Device::cuda());
+  const StreamScope scope(theirs);
+  const Tensor y = forward(from_dlpack(managed), weight);
+  DLManagedTensor* result = to_dlpack(y, theirs);
+}
