@@ -69,7 +69,7 @@ void print_profile(const std::function<void()>& work) {
   if (std::getenv("WEFT_BENCH_PROFILE") == nullptr) return;
   const Profile profile;
   for (int run = 0; run < kRuns; ++run) work();
-  for (const auto& [kernel, shapes, launches, seconds] : profile.rows()) {
+  for (const auto& [kernel, shapes, launches, seconds, info] : profile.rows()) {
     absl::PrintF("  %8.3f ms %4d x %7.1f us  %-26s %.60s\n", seconds / kRuns * 1e3, launches / kRuns,
                  seconds / static_cast<double>(launches) * 1e6, kernel, shapes);
   }
