@@ -1,10 +1,9 @@
-// A whole training step of moe-1.3b, and the cost of a launch.
+// A whole training step of moe-1.3b.
 #include <algorithm>
 #include <chrono>
 #include <vector>
 
 #include "weft/bench/gpu_timing.h"
-#include "weft/jit/launch.h"
 #include "weft/train/model_source.h"
 #include "weft/train/trainer.h"
 
@@ -47,26 +46,7 @@ void training_step(benchmark::State& state) {
   print_profile([&] { static_cast<void>(trainer.step(random_batch(0), 1e-4).wait()); });
 }
 
-void add_one(dsl::InOut x) {
-  for (dsl::Scalar i : dsl::tiles(x.size(0), 1024)) x.store({i}, x.load({i}, {1024}) + 1);
-}
-
-void launch_cost(benchmark::State& state) {
-  constexpr int kLaunches = 20000;
-  const auto device = gpu_or_skip(state);
-  if (!device) return;
-  const Tensor x = Tensor::zeros({1024}, f32, *device);
-  launch(add_one, x);
-  device->synchronize();
-  const auto start = Clock::now();
-  for (int i = 0; i < kLaunches; ++i) launch(add_one, x);
-  device->synchronize();
-  for ([[maybe_unused]] auto once : state) state.SetIterationTime(seconds_since(start) / kLaunches);
-  if (x.to_floats().back() != kLaunches + 1) state.SkipWithError("wrong result");
-}
-
 BENCHMARK(training_step)->Name("gpu_train/moe-1.3b")->Apply(timed_once);
-BENCHMARK(launch_cost)->Name("gpu_launch")->Apply(timed_once);
 
 }  // namespace
 }  // namespace weft::bench

@@ -29,10 +29,10 @@ double median_ms(Samples seconds) {
 void compare(benchmark::State& state, const std::string& preset, Device device, DType dtype) {
   const PrivateCache cache;
   const train::ModelSource source = train::ModelSource::open(preset);
-  auto model = source.load({device, dtype});
-  train::Trainer trainer(model, {});
+  const auto model = source.load({device, dtype});
+  train::Trainer trainer(*model, {});
   const train::Batch batch =
-      train::random_batch(source.recipe.batch, source.recipe.seq, source.config.vocabulary, 0);
+      train::random_batch(source.recipe.batch, source.recipe.seq, source.config->vocabulary, 0);
   const auto passes = [&](tune::Mode mode) {
     const tune::Scope scope({.mode = mode, .budget_seconds = 0.25});
     static_cast<void>(trainer.compute_gradients(batch).wait());
