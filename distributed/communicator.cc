@@ -12,6 +12,7 @@
 
 #include "weft/distributed/host_channel.h"
 #include "weft/distributed/nccl_channel.h"
+#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 
@@ -40,6 +41,12 @@ struct Communicator::Group {
       if (from.data() != to.data()) ops::copy(from, to);
       return {};
     }
+    if (jit::only_counts(from.device())) {
+      // It holds what a real collective holds. To reduce, the host's channel receives every rank's part.
+      const bool receives_all = !from.device().is_cuda() && to.elements() < from.elements();
+      const Tensor parts = receives_all ? Tensor::empty(from.shape(), from.dtype(), from.device()) : Tensor();
+      return Pending([from, to, parts] {});
+    }
     const auto held = in_use.insert(in_use.end(), {from, to});
     return Pending([this, held, pending = std::make_shared<Pending>(collective(channel(from.device())))] {
       pending->wait();
@@ -57,6 +64,7 @@ struct Communicator::World {
   std::shared_ptr<Transport> transport;
   Seconds patience{};
   int64_t tracked = 0;
+  Traffic traffic;
   /// Handles to the same ranks share a group, and so a connection of their GPUs.
   std::map<std::vector<int>, Group> groups;
 
@@ -125,6 +133,7 @@ int Communicator::rank() const { return group_->hosts.rank(); }
 int Communicator::size() const { return group_->hosts.size(); }
 int64_t Communicator::tracked_count() const { return world_->tracked; }
 void Communicator::count_tracked() const { ++world_->tracked; }
+Traffic Communicator::take_traffic() const { return std::exchange(world_->traffic, {}); }
 
 Communicator Communicator::group(const std::vector<int>& ranks) const {
   const std::set<int> distinct(ranks.begin(), ranks.end());
@@ -144,6 +153,7 @@ void Communicator::all_reduce(const Tensor& from, const Tensor& to, const std::s
   const std::string name = "all-reduce of " + what;
   const auto [in, out] = checked(name, from, 1, to, 1);
   if (in.dtype() == boolean) throw DTypeError(name + ": the tensors are boolean, need to hold numbers");
+  world_->traffic.all_reduce += 2 * in.bytes() * (size() - 1) / size();
   group_->start(in, out, [&](Channel& channel) { return channel.all_reduce(in, out, reduction, name); })
       .wait();
 }
@@ -152,6 +162,7 @@ Pending Communicator::start_all_gather(const Tensor& part, const Tensor& whole,
                                        const std::string& what) const {
   const std::string name = "all-gather of " + what;
   const auto [in, out] = checked(name, part, 1, whole, size());
+  world_->traffic.all_gather += in.bytes() * (size() - 1);
   return group_->start(in, out, [&](Channel& channel) { return channel.all_gather(in, out, name); });
 }
 
@@ -160,6 +171,7 @@ Pending Communicator::start_reduce_scatter(const Tensor& whole, const Tensor& pa
   const std::string name = "reduce-scatter of " + what;
   const auto [in, out] = checked(name, whole, size(), part, 1);
   if (in.dtype() == boolean) throw DTypeError(name + ": the tensors are boolean, need to hold numbers");
+  world_->traffic.reduce_scatter += out.bytes() * (size() - 1);
   return group_->start(in, out, [&](Channel& channel) { return channel.reduce_scatter(in, out, name); });
 }
 
@@ -172,6 +184,7 @@ void Communicator::all_to_all(const Tensor& sent, std::span<const int64_t> sent_
   Shape shape = sent.shape();
   shape.front() = received.size(0) - received_rows[rank()] + sent_rows[rank()];
   check.tensor("the output", received, shape, sent.dtype());
+  world_->traffic.all_to_all += sent.bytes() - out[rank()].bytes();
   group_->start(sent, received, [&](Channel& channel) { return channel.all_to_all(out, in, name); }).wait();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,6 +21,17 @@ class Transport;
 using Seconds = std::chrono::duration<double>;
 
 enum class Reduction : uint8_t { sum, maximum };
+
+/// The bytes of tensors that one rank sends to others. All-reduce counts as a reduce-scatter and an
+/// all-gather.
+struct Traffic {
+  size_t all_gather = 0;
+  size_t reduce_scatter = 0;
+  size_t all_reduce = 0;
+  size_t all_to_all = 0;
+
+  bool operator==(const Traffic&) const = default;
+};
 
 /// A collective that has started. Its tensors stay allocated until `wait` is called.
 class [[nodiscard]] Pending {
@@ -93,6 +105,9 @@ class Communicator {
   /// How many collectives this rank has put on a tape, in any group of the transport: see `CollectiveScope`.
   [[nodiscard]] int64_t tracked_count() const;
   void count_tracked() const;
+
+  /// What this rank has sent since the last call, in any group of the transport.
+  [[nodiscard]] Traffic take_traffic() const;
 
  private:
   struct World;
