@@ -55,17 +55,18 @@ COMPARISONS = [
 ]
 
 
-def output_of(command: list[str]) -> str:
+def output_of(command: list[str], failures: list[str]) -> str:
     """What the command prints, with no tuning results and no compiled code at its start."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"WEFT_CACHE_DIR": cache, "WEFT_TUNE": "off"}
-        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+        ended = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False)
+    if ended.returncode != 0:
+        failures.append(f"{' '.join(command)} ended with status {ended.returncode}")
+    return ended.stdout
 
 
 def weft_row(work: str, result: dict[str, Any]) -> Row:
     """From one of Google Benchmark's results, such as that of gpu_gemm/64/64/64/iterations:1/manual_time."""
-    if result.get("error_occurred"):
-        raise ValueError(f"{result['name']}: {result['error_message']}")
     parts = result["name"].split("/")[1:-2]
     row: Row = {"work": work, "peer": "weft"}
     if work == "launch":
@@ -81,17 +82,25 @@ def weft_row(work: str, result: dict[str, Any]) -> Row:
     return row
 
 
-def measure(bench: Path, works: list[str]) -> dict[str, Any]:
-    results: dict[str, Any] = {"version": FORMAT_VERSION, "rows": []}
+def measure(bench: Path, works: list[str], failures: list[str]) -> dict[str, Any]:
+    """One work's failure does not cost the others' measurements."""
+    rows: list[Row] = []
     for work in works:
         print(f"Timing {work}", file=sys.stderr)
-        ours = output_of([str(bench), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"])
-        results["rows"] += [weft_row(work, result) for result in json.loads(ours)["benchmarks"]]
+        ours = output_of(
+            [str(bench), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"], failures
+        )
+        for result in json.loads(ours or "{}").get("benchmarks", []):
+            if result.get("error_occurred"):
+                failures.append(f"{result['name']}: {result['error_message']}")
+            else:
+                rows.append(weft_row(work, result))
     commands = [command for work in works for command in WORKS[work]]
-    theirs = output_of([sys.executable, str(ROOT / "bench/peers/gpu_peers.py"), *commands])
-    results["machine"], *rows = (json.loads(line) for line in theirs.splitlines() if line.startswith("{"))
-    results["rows"] += rows
-    return results
+    theirs = output_of([sys.executable, str(ROOT / "bench/peers/gpu_peers.py"), *commands], failures)
+    peers = [json.loads(line) for line in theirs.splitlines() if line.startswith("{")]
+    if not rows or not peers:
+        raise ValueError("there is nothing to compare, so the results were not replaced")
+    return {"version": FORMAT_VERSION, "machine": peers[0], "rows": rows + peers[1:]}
 
 
 def ratios(rows: list[Row], comparison: Comparison) -> Iterator[float]:
@@ -133,7 +142,7 @@ def draw(results: dict[str, Any], chart: Path) -> None:
     axes.set_xlim(0, 1.12 * max(map(max, bars.values())))
     axes.invert_yaxis()
     axes.set_xlabel(
-        "The peer's cost over Weft's: above 1, Weft is ahead.\nDots are shapes, and bars their mean."
+        "The peer's cost over Weft's: above 1, Weft is ahead.\nDots are shapes, bars their geometric mean."
     )
     axes.tick_params(left=False)
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -151,16 +160,19 @@ def main() -> None:
     parser.add_argument("--bench", type=Path, default=ROOT / "build/bin/weft_bench", help="the program")
     parser.add_argument("--only", nargs="+", choices=list(WORKS), default=list(WORKS))
     arguments = parser.parse_args()
+    failures: list[str] = []
     try:
         if arguments.step != "draw":
-            results = measure(arguments.bench, arguments.only)
+            results = measure(arguments.bench, arguments.only, failures)
             arguments.results.write_text(json.dumps(results, indent=1) + "\n")
         if arguments.step != "measure":
             draw(json.loads(arguments.results.read_bytes()), arguments.chart)
     except KeyError as error:
-        sys.exit(f"compare.py: the results lack {error}")
-    except (OSError, ValueError, ImportError, subprocess.CalledProcessError) as error:
-        sys.exit(f"compare.py: {error}")
+        failures.append(f"the results lack {error}")
+    except (OSError, ValueError, ImportError) as error:
+        failures.append(str(error))
+    if failures:
+        sys.exit("\n".join(f"compare.py: {failure}" for failure in failures))
 
 
 if __name__ == "__main__":

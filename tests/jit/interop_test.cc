@@ -118,5 +118,14 @@ TEST(Dlpack, AnExportKeepsItsMemoryAndComesBackAsTheSameView) {
   }
 }
 
+TEST_P(EveryBackend, AnExportIsReadyOnItsConsumersStream) {
+  const Stream consumer(device());
+  const Tensor values = Tensor::from_floats(std::vector<float>(1 << 20, 3), {1 << 20}, f32, device());
+  DLManagedTensor* managed = to_dlpack(values, consumer);
+  const StreamScope scope(consumer);
+  EXPECT_EQ(Tensor::wrap(managed->dl_tensor.data, values.shape(), {}, f32, device()).to_floats().back(), 3);
+  managed->deleter(managed);
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -28,7 +28,8 @@ using namespace dsl;
 
 constexpr int64_t kInstances = 5;
 
-void random_program(In first, In second, InOut state, Out totals, Out results, uint32_t seed) {
+void random_program(In first, In second, InOut state, Out totals, Out results, Scalar /*unused*/,
+                    uint32_t seed) {
   Dice dice(~seed);
   const Schedule schedule{dice.pick({1, 2, 4, 4, 4, 8, 8, 16}), dice.one_in(3), dice.one_in(8),
                           dice.one_in(4)};
@@ -70,8 +71,10 @@ std::vector<Tensor> run(uint32_t seed, Device device) {
   const Strided totals = strided({3}, dice.pick({i32, u32, i64, f32}));
   const Strided results({kInstances, RandomAuthor::kVariables, RandomAuthor::kSide, RandomAuthor::kSide},
                         dice.pick({i32, i64, bf16, f32}), dice, device);
+  // An argument this large makes all indices i64.
+  const int64_t widening = dice.one_in(8) ? int64_t{1} << 40 : 0;
   launch(random_program, first, dice.one_in(8) ? second.slice(1, 0, 1).broadcast(second.shape()) : second,
-         state.view, totals.view, results.view, seed);
+         state.view, totals.view, results.view, widening, seed);
   return {state.memory, totals.memory, results.memory};
 }
 
