@@ -32,7 +32,8 @@ weft_install_headers(nn/io files json safetensors)
 weft_install_headers(nn/models config language_model pretrained weights)
 weft_install_headers(optim adam clip master muon optimizer schedule state tensor_shard)
 weft_install_headers(train evaluate generate model_source trainer)
-weft_install_headers(train/data batch corpus packing reader tokenizer)
+weft_install_headers(train/data batch corpus packing reader)
+weft_install_headers(train/text chat tokenizer)
 
 foreach(name IN ITEMS dsl jit ops nn optim train)
   # A static library hands on even its private dependencies, but these have nothing to link.
@@ -61,6 +62,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   # What a program that uses the static libraries links too.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libxxhash-dev, llvm-19-dev")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libpcre2-dev, libutf8proc-dev, libxxhash-dev, libzstd-dev, zlib1g-dev, llvm-19-dev")
   include(CPack)
 endif()

@@ -61,6 +61,10 @@ libcli11-dev        has_header CLI/CLI.hpp
 libdlpack-dev       has_header dlpack/dlpack.h
 libxxhash-dev       has_header xxhash.h
 nlohmann-json3-dev  has_header nlohmann/json.hpp
+libpcre2-dev        has_header pcre2.h
+libutf8proc-dev     has_header utf8proc.h
+libzstd-dev         has_header zstd.h
+zlib1g-dev          has_header zlib.h
 libgtest-dev        has_header gtest/gtest.h
 libgmock-dev        has_header gmock/gmock.h
 PACKAGES

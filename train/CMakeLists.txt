@@ -1,7 +1,13 @@
 find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 weft_library(train)
 target_link_libraries(weft_train PUBLIC weft::optim PRIVATE CLI11::CLI11)
+target_link_libraries(weft_train PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json Threads::Threads ${WEFT_XXHASH})
+foreach(library IN ITEMS pcre2-8 utf8proc z zstd)
+  find_library(WEFT_LIBRARY_${library} ${library} REQUIRED)
+  target_link_libraries(weft_train PRIVATE ${WEFT_LIBRARY_${library}})
+endforeach()
 # CLI11 runs once, and takes far longer to optimize than to compile.
 set_source_files_properties(cli/arguments.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")

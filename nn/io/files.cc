@@ -1,8 +1,6 @@
 #include "weft/nn/io/files.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_replace.h>
-#include <iconv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +11,8 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/foreign_files.h"
+#include "weft/nn/io/text_filter.h"
 
 namespace weft::nn {
 namespace {
@@ -27,25 +27,6 @@ std::unique_ptr<std::FILE, Close> open_to_read(const Path& path) {
   return file;
 }
 
-std::string from_utf16(std::string wide, const Path& path) {
-  std::string text(wide.size() * 2, '\0');
-  char* from = wide.data();
-  char* to = text.data();
-  size_t unread = wide.size();
-  size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (converter != reinterpret_cast<iconv_t>(-1)) {
-    iconv(converter, &from, &unread, &to, &room);
-    iconv_close(converter);
-  }
-  if (unread != 0) {
-    throw FileError(absl::StrCat(path.string(), " starts as UTF-16, but cannot be decoded at byte ",
-                                 wide.size() - unread, ": save it as UTF-8"));
-  }
-  text.resize(text.size() - room);
-  return text;
-}
-
 }  // namespace
 
 void throw_file_error(std::string_view action, const Path& path) {
@@ -57,13 +38,13 @@ std::string read_text(const Path& path) {
   const auto file = open_to_read(path);
   std::string text;
   std::array<char, 1 << 16> block{};
-  while (std::feof(file.get()) == 0) {
-    text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
+  TextFilter filter(path);
+  for (size_t size = block.size(); size > 0;) {
+    size = std::feof(file.get()) != 0 ? 0 : std::fread(block.data(), 1, block.size(), file.get());
     if (std::ferror(file.get()) != 0) throw_file_error("read", path);
+    if (text.empty()) refuse_foreign_file({block.data(), size}, path);
+    filter.push({block.data(), size}, text);
   }
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) text = from_utf16(std::move(text), path);
-  if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) text.erase(0, kMark.size());
-  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   return text;
 }
 

@@ -88,6 +88,7 @@ std::string Json::quote(std::string_view text) {
 
 bool Json::present() const { return node_ != nullptr && node_->value != nullptr && !node_->value->is_null(); }
 bool Json::is_array() const { return present() && node_->value->is_array(); }
+bool Json::is_string() const { return present() && node_->value->is_string(); }
 
 Json Json::operator[](std::string_view key) const {
   const std::string name(key);

@@ -34,6 +34,7 @@ class Json {
   /// Neither missing nor null.
   [[nodiscard]] bool present() const;
   [[nodiscard]] bool is_array() const;
+  [[nodiscard]] bool is_string() const;
 
   /// An object's member. Any member of an absent value is absent.
   [[nodiscard]] Json operator[](std::string_view key) const;

@@ -35,7 +35,7 @@ Corpus read(const std::string& name, const std::string& content,
 TEST(Reader, TextIsOneDocumentWithTheEndToken) {
   const Corpus corpus = read("a.txt", "a\r\n\r\n{}");
   EXPECT_THAT(corpus.ids(), ElementsAre('a', '\n', '\n', '{', '}', 1));
-  EXPECT_THAT(corpus.ends(), ElementsAre(6));
+  EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 6));
 }
 
 TEST(Reader, JsonLinesReadAlikeHoweverTheyWereSaved) {
@@ -52,7 +52,7 @@ TEST(Reader, JsonLinesReadAlikeHoweverTheyWereSaved) {
     const Corpus corpus = read(name, content);
     EXPECT_THAT(corpus.ids(), ElementsAre('a', 'b', 1, 5, 6, 8, 9)) << name;
     EXPECT_THAT(corpus.labels(), ElementsAre('a', 'b', 1, kIgnored, 7, 8, 9)) << name;
-    EXPECT_THAT(corpus.ends(), ElementsAre(3, 5, 7)) << name;
+    EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 3, 5, 7)) << name;
   }
 }
 
@@ -92,7 +92,7 @@ Corpus counting(const std::vector<int>& lengths) {
   Corpus corpus;
   for (const int length : lengths) {
     std::vector<int32_t> ids(length);
-    std::iota(ids.begin(), ids.end(), static_cast<int32_t>(corpus.ids().size()));
+    std::iota(ids.begin(), ids.end(), static_cast<int32_t>(corpus.tokens()));
     corpus.add(ids);
   }
   return corpus;
@@ -115,8 +115,9 @@ TEST(Packing, LosesNoTargetAtAnyLength) {
   for (int& length : lengths) length = static_cast<int>(random() % 40);
   const Corpus corpus = counting(lengths);
   std::vector<int32_t> expected = corpus.ids();
-  std::erase_if(expected,
-                [&](int32_t id) { return id == 0 || std::ranges::binary_search(corpus.ends(), id); });
+  std::erase_if(expected, [starts = corpus.boundaries()](int32_t id) {
+    return std::ranges::binary_search(starts, id);
+  });
 
   for (const int64_t seq : {1, 2, 7, 16, 39, 1000}) {
     const PackedRows rows(corpus, seq);
@@ -149,11 +150,35 @@ TEST(Shuffling, EachPassTakesEveryRowOnceInAnOrderThatTheSeedAloneGives) {
   EXPECT_NE(orders, passes(2, 8));
 }
 
-TEST(Utf8Decoder, KeepsCharactersAndReplacesTheRest) {
-  train::Utf8Decoder decoder;
-  std::string text;
-  for (const char byte : "aé€😀\xFF\xE2\x82x\xED\xA0\xC3"s) text += decoder.push(static_cast<uint8_t>(byte));
-  EXPECT_EQ(text + decoder.finish(), "aé€😀\uFFFD\uFFFDx\uFFFD\uFFFD\uFFFD");
+TEST(Shuffling, SeekingGivesTheBatchOfAnyStep) {
+  const PackedRows rows(counting({2, 2, 2, 2, 2}), /*seq=*/2);
+  train::ShuffledBatches in_turn(rows, 2, 7);
+  train::ShuffledBatches sought(rows, 2, 7);
+  for (int step = 0; step < 10; ++step) {
+    sought.seek(step);
+    EXPECT_EQ(sought.next().ids, in_turn.next().ids) << step;
+  }
+}
+
+TEST(Shuffling, EveryRowIsAsLikelyToComeFirst) {
+  constexpr int kPasses = 5000;
+  const PackedRows rows(counting({2, 2, 2, 2, 2}), /*seq=*/2);
+  train::ShuffledBatches batches(rows, 5, 0);
+  std::vector<double> shares(5);
+  for (int pass = 0; pass < kPasses; ++pass) shares[batches.next().ids[0] / 2] += 1.0 / kPasses;
+  // Four standard errors.
+  EXPECT_THAT(shares, testing::Each(testing::DoubleNear(0.2, 4 * std::sqrt(0.2 * 0.8 / kPasses))));
+}
+
+TEST(Batch, RowsAreDealtInTurn) {
+  const Batch batch = PackedRows(counting({2, 2, 4, 3}), /*seq=*/4).batch(std::array<int64_t, 3>{0, 1, 2});
+  const Batch first = batch.share(0, 2);
+  EXPECT_THAT(first.ids, ElementsAre(0, 1, 2, 3, 8, 9, 10));
+  EXPECT_THAT(first.labels, ElementsAre(1, kIgnored, 3, kIgnored, 9, 10, kIgnored));
+  EXPECT_THAT(first.documents, ElementsAre(0, 2, 4, 7));
+  EXPECT_THAT(first.rows, ElementsAre(0, 4, 7));
+  EXPECT_THAT(batch.share(1, 2).ids, ElementsAre(4, 5, 6, 7));
+  EXPECT_EQ(batch.share(3, 4).row_count(), 0);
 }
 
 TEST(Sampler, DrawsByTemperatureFromTheTopOfTheMass) {

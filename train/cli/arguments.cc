@@ -89,10 +89,16 @@ CLI::Option* add_files(CLI::App& command, const std::string& flag, std::vector<n
   return command.add_option(flag, store, help)->expected(1, -1)->allow_extra_args()->type_name("FILE");
 }
 
+void add_tokenizer(CLI::App& command, ModelArguments& model) {
+  add_word(command, "--tokenizer", model.tokenizer, "FILE",
+           "A tokenizer.json, or its folder (the model's, else bytes)");
+}
+
 void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_help) {
   add_word(command, "--model", model.name, "MODEL",
            "moe-tiny, moe-1.3b, a config.json, or a Hugging Face folder")
       ->required();
+  add_tokenizer(command, model);
   add_word(command, "--device", model.device, "DEVICE", "auto, cpu, cuda, cuda:N or interpreter");
   add_choice(command, "--dtype", model.dtype, "f32|bf16",
              "Of weights and activations (bf16 on a GPU, else f32)");
@@ -101,7 +107,7 @@ void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_
 }
 
 void add_data(CLI::App& command, DataArguments& data) {
-  add_files(command, "--data", data.files, "Text, or JSON Lines with `text`, or `input_ids` and `labels`")
+  add_files(command, "--data", data.files, "Files or folders of text, JSON Lines, or what tokenize wrote")
       ->required();
   add_choice(command, "--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
 }
@@ -183,6 +189,16 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& generate) {
   return &command;
 }
 
+CLI::App* add_tokenize(CLI::App& app, TokenizeArguments& tokenize) {
+  CLI::App& command = *app.add_subcommand("tokenize", "Encode data once, as a file that train and eval map");
+  command.footer("Example: weft tokenize --model models/granite --data corpus/ --out corpus.tokens");
+  add_data(command, tokenize.data);
+  add_word(command, "--out", tokenize.out, "FILE", "The file to write")->required();
+  add_word(command, "--model", tokenize.model.name, "MODEL", "Whose tokenizer and end token to use");
+  add_tokenizer(command, tokenize.model);
+  return &command;
+}
+
 CLI::App* add_tune(CLI::App& app, TuneArguments& tune) {
   CLI::App& command = *app.add_subcommand("tune", "Find and store the fastest kernels for training a model");
   command.footer("Example: weft tune --model moe-1.3b --micro-batch 8");
@@ -213,17 +229,19 @@ Arguments parse_arguments(std::span<const std::string> words) {
   TrainArguments train;
   EvalArguments eval;
   GenerateArguments generate;
+  TokenizeArguments tokenize;
   TuneArguments tune;
   CacheArguments cache;
   const CLI::App* train_command = add_train(app, train);
   const CLI::App* eval_command = add_eval(app, eval);
   const CLI::App* generate_command = add_generate(app, generate);
+  const CLI::App* tokenize_command = add_tokenize(app, tokenize);
   const CLI::App* tune_command = add_tune(app, tune);
   const CLI::App* cache_command = add_cache(app, cache);
   const CLI::App* devices_command =
       app.add_subcommand("devices", "List the devices and the CUDA libraries that Weft finds");
 
-  const std::string commands = "train, eval, generate, tune, cache or devices (see weft --help)";
+  const std::string commands = "train, eval, generate, tokenize, tune, cache or devices (see weft --help)";
   const auto is_command = [&](const CLI::App* command) { return command->get_name() == words[0]; };
   if (!words.empty() && !words[0].starts_with('-') &&
       std::as_const(app).get_subcommands(is_command).empty()) {
@@ -241,6 +259,7 @@ Arguments parse_arguments(std::span<const std::string> words) {
   if (train_command->parsed()) return train;
   if (eval_command->parsed()) return eval;
   if (generate_command->parsed()) return generate;
+  if (tokenize_command->parsed()) return tokenize;
   if (tune_command->parsed()) return tune;
   if (cache_command->parsed()) return cache;
   if (devices_command->parsed()) return DevicesArguments{};

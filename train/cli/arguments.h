@@ -16,6 +16,8 @@ namespace weft::train {
 
 struct ModelArguments {
   std::string name;
+  /// By default the model's own.
+  std::string tokenizer;
   std::string device = "auto";
   /// By default bf16 on a GPU, else f32.
   std::string dtype;
@@ -57,6 +59,13 @@ struct GenerateArguments {
   GenerationOptions generation{.sampling = {.temperature = 0.8}};
 };
 
+struct TokenizeArguments {
+  /// Only the name and the tokenizer count, and both may be empty.
+  ModelArguments model;
+  DataArguments data;
+  std::string out;
+};
+
 struct DevicesArguments {};
 
 struct TuneArguments {
@@ -78,7 +87,7 @@ struct Help {
 };
 
 using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments,
-                               TuneArguments, CacheArguments>;
+                               TuneArguments, CacheArguments, TokenizeArguments>;
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);

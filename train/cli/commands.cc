@@ -77,14 +77,14 @@ void run(const GenerateArguments& arguments, const Console& console) {
   GenerationOptions options = arguments.generation;
   options.context = arguments.model.seq.value_or(setup.source().longest_context());
   options.end_tokens = setup.source().end_tokens();
-  options.id_limit = Tokenizer::kSize;
+  options.id_limit = setup.tokenizer().size();
+  if (const auto end = setup.tokenizer().end_token()) options.end_tokens.push_back(*end);
   options.sampling.seed = arguments.model.seed;
 
-  Utf8Decoder decoder;
-  const auto print = [&](int32_t id) {
-    console.results << decoder.push(static_cast<uint8_t>(id)) << std::flush;
-  };
-  std::ranges::for_each(prompt, print);
+  TextDecoder decoder(setup.tokenizer());
+  const auto print = [&](int32_t id) { console.results << decoder.push(id) << std::flush; };
+  const std::vector<int32_t> typed = setup.tokenizer().encode_bare(arguments.prompt, "--prompt");
+  std::ranges::for_each(typed, print);
   generate(*model, prompt, options, print);
   console.results << decoder.finish() << '\n';
 }

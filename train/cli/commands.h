@@ -22,6 +22,7 @@ int run_program(std::span<const std::string> words, const Console& console);
 void run(const TrainArguments& arguments, const Console& console);
 void run(const EvalArguments& arguments, const Console& console);
 void run(const GenerateArguments& arguments, const Console& console);
+void run(const TokenizeArguments& arguments, const Console& console);
 void run(const DevicesArguments& arguments, const Console& console);
 void run(const TuneArguments& arguments, const Console& console);
 void run(const CacheArguments& arguments, const Console& console);

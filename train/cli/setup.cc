@@ -6,7 +6,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/models/pretrained.h"
-#include "weft/train/data/reader.h"
+#include "weft/train/cli/data_options.h"
 
 namespace weft::train {
 
@@ -14,7 +14,7 @@ Setup::Setup(const ModelArguments& arguments, const Console& console)
     : notes_(&console.notes),
       seed_(arguments.seed),
       source_(ModelSource::open(arguments.name)),
-      tokenizer_(source_.config->vocabulary, source_.folder),
+      tokenizer_(open_tokenizer(arguments, &source_)),
       placement_(place(arguments)) {
   source_.set_seq(arguments.seq.value_or(seq()));
 }
@@ -35,10 +35,7 @@ nn::Placement Setup::place(const ModelArguments& arguments) {
 }
 
 PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token_type) {
-  CorpusReader::Options options{.vocabulary = source_.config->vocabulary};
-  if (!source_.config->end_tokens.empty()) options.end_token = source_.config->end_tokens.front();
-  if (!token_type.empty()) options.raw_id_bytes = token_type == "u16" ? 2 : 4;
-  CorpusReader reader(tokenizer_, options);
+  CorpusReader reader(tokenizer_, reader_options(token_type, &source_));
   PackedRows rows(reader.read(files), seq());
   uses_text_ = uses_text_ || reader.has_read_text();
   if (rows.size() == 0) {
@@ -47,6 +44,17 @@ PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token
                      " nothing to predict: a document needs two tokens, and a label that is not -100"));
   }
   return rows;
+}
+
+ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, uint64_t seed) {
+  CorpusReader reader(tokenizer_, reader_options(data.token_type, &source_));
+  std::optional<CorpusStream> stream = reader.stream(data.files);
+  if (!stream) return {read(data.files, data.token_type), batch_rows, seed};
+  ShuffledBatches batches(*std::move(stream), seq(), batch_rows, seed);
+  uses_text_ = uses_text_ || reader.has_read_text();
+  *notes_
+      << "The data is large, so it is encoded as the run goes; `weft tokenize` would check all of it first\n";
+  return batches;
 }
 
 std::vector<int32_t> Setup::encode(const std::string& text, const std::string& origin) {
@@ -58,7 +66,7 @@ std::unique_ptr<nn::LanguageModel> Setup::load() const {
   auto model = source_.load(placement_, seed_);
   const nn::ModelConfig& config = *source_.config;
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
-  if (uses_text_ && config.vocabulary > 2 * Tokenizer::kSize) {
+  if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
             << " tokens\n";
   }

@@ -8,8 +8,8 @@
 
 #include "weft/train/cli/commands.h"
 #include "weft/train/data/packing.h"
-#include "weft/train/data/tokenizer.h"
 #include "weft/train/model_source.h"
+#include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
 
@@ -23,9 +23,11 @@ class Setup {
 
   [[nodiscard]] const ModelSource& source() const { return source_; }
   [[nodiscard]] int64_t seq() const { return source_.recipe.seq; }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
 
-  /// Throws if the files have no target at all.
+  /// Both throw if the files have no target at all. The second streams large text.
   PackedRows read(std::span<const nn::Path> files, const std::string& token_type);
+  ShuffledBatches batches(const DataArguments& data, int64_t batch_rows, uint64_t seed);
   std::vector<int32_t> encode(const std::string& text, const std::string& origin);
 
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }

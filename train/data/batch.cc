@@ -13,6 +13,22 @@ namespace weft::train {
 
 int64_t Batch::targets() const { return std::ssize(labels) - std::ranges::count(labels, kIgnored); }
 
+Batch Batch::share(int64_t rank, int64_t ranks) const {
+  if (rank < 0 || rank >= ranks) throw ValueError(absl::StrCat("Batch::share: rank ", rank, " of ", ranks));
+  Batch own;
+  for (int64_t row = rank; row < row_count(); row += ranks) {
+    const int64_t begin = rows[row];
+    const int64_t end = rows[row + 1];
+    for (auto next = std::ranges::upper_bound(documents, begin); next != documents.end() && *next <= end;
+         ++next)
+      own.documents.push_back(own.tokens() + *next - begin);
+    own.ids.insert(own.ids.end(), ids.begin() + begin, ids.begin() + end);
+    own.labels.insert(own.labels.end(), labels.begin() + begin, labels.begin() + end);
+    own.rows.push_back(own.tokens());
+  }
+  return own;
+}
+
 Batch random_batch(int64_t rows, int64_t seq, int64_t vocabulary, uint64_t seed) {
   std::mt19937_64 random(seed);
   Batch batch;

@@ -21,6 +21,8 @@ struct Batch {
   [[nodiscard]] int64_t row_count() const { return std::ssize(rows) - 1; }
   /// The labels that count.
   [[nodiscard]] int64_t targets() const;
+  /// The rows that are dealt to one of `ranks`, which take them in turn. There may be none.
+  [[nodiscard]] Batch share(int64_t rank, int64_t ranks) const;
 };
 
 /// Full rows of one document each, of uniform ids, for tuning and benchmarks.

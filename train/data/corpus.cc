@@ -2,21 +2,129 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <utility>
+
 #include "weft/dsl/error.h"
+#include "weft/train/data/hash.h"
 
 namespace weft::train {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "ids are mapped as they lie in their files");
+
+int64_t size_of(const Corpus::Part& part) { return std::ssize(part.ids) / part.id_bytes; }
+
+template <class Id>
+void append_ids(const Corpus::Part& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
+  for (int64_t position = begin; position < end; ++position) {
+    Id id = 0;
+    std::memcpy(&id, &part.ids[position * sizeof(Id)], sizeof(Id));
+    if (id >= part.vocabulary) {
+      throw FileError(absl::StrCat(part.file, ": the id at byte ", position * sizeof(Id), " is ", id,
+                                   ", but the model has only ", part.vocabulary, " tokens. Are its ids u",
+                                   8 * sizeof(Id), "?"));
+    }
+    ids.push_back(static_cast<int32_t>(id));
+  }
+}
+
+void append_ids(const Corpus::Part& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
+  (part.id_bytes == 2 ? append_ids<uint16_t> : append_ids<uint32_t>)(part, begin, end, ids);
+}
+
+}  // namespace
+
+void Documents::add(std::span<const int32_t> own_ids, std::span<const int32_t> own_labels) {
+  if (!own_labels.empty() && own_labels.size() != own_ids.size())
+    throw ShapeError(
+        absl::StrCat("a document has ", own_labels.size(), " labels for ", own_ids.size(), " ids"));
+  const auto is_ignored = [](int32_t label) { return label == kIgnored; };
+  if (!own_labels.empty() && std::ranges::all_of(own_labels.subspan(1), is_ignored)) return;
+  if (own_labels.empty() && !labels.empty()) own_labels = own_ids;
+  labels.insert(labels.end(), own_labels.begin(), own_labels.end());
+  ids.insert(ids.end(), own_ids.begin(), own_ids.end());
+  ends.push_back(std::ssize(ids));
+}
 
 void Corpus::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
-  if (!labels.empty() && labels.size() != ids.size()) {
-    throw ShapeError(absl::StrCat("Corpus::add: got ", labels.size(), " labels for ", ids.size(), " ids"));
+  Documents documents;
+  documents.add(ids, labels);
+  add_documents(std::move(documents));
+}
+
+void Corpus::add_documents(Documents documents) {
+  const auto kept = std::make_shared<const Documents>(std::move(documents));
+  add_part({.owner = kept,
+            .ids = std::as_bytes(std::span(kept->ids)),
+            .labels = kept->labels,
+            .ends = kept->ends,
+            .fingerprint = hash_of(kept->ids, hash_of(kept->labels, hash_of(kept->ends))),
+            .file = "the corpus"});
+}
+
+void Corpus::add_part(Part part) {
+  if ((part.id_bytes != 2 && part.id_bytes != 4) || part.ids.size() % part.id_bytes != 0) {
+    throw FileError(absl::StrCat(part.file, " has ", part.ids.size(), " bytes, which is no whole number of u",
+                                 8 * part.id_bytes, " ids"));
   }
-  if (!labels.empty() || !labels_.empty()) {
-    if (labels_.empty()) labels_ = ids_;
-    if (labels.empty()) labels = ids;
-    labels_.insert(labels_.end(), labels.begin(), labels.end());
+  const int64_t size = size_of(part);
+  if (std::ssize(part.labels) > size || !std::ranges::is_sorted(part.ends) ||
+      (!part.ends.empty() && (part.ends.front() < 0 || part.ends.back() > size))) {
+    throw FileError(part.file + " is damaged: its documents do not lie in order within its ids");
   }
-  ids_.insert(ids_.end(), ids.begin(), ids.end());
-  ends_.push_back(std::ssize(ids_));
+  if (size == 0) return;
+  has_labels_ = has_labels_ || !part.labels.empty();
+  fingerprint_ = hash_of(std::array{part.fingerprint}, fingerprint_);
+  starts_.push_back(tokens() + size);
+  parts_.push_back(std::move(part));
+}
+
+void Corpus::for_each_part(int64_t begin, int64_t end, const auto& visit) const {
+  begin = std::max<int64_t>(begin, 0);
+  end = std::min(end, tokens());
+  for (size_t part = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1; begin < end; ++part) {
+    const int64_t stop = std::min(end, starts_[part + 1]);
+    visit(parts_[part], starts_[part], begin - starts_[part], stop - starts_[part]);
+    begin = stop;
+  }
+}
+
+std::vector<int32_t> Corpus::ids(int64_t begin, int64_t end) const {
+  std::vector<int32_t> ids;
+  for_each_part(begin, end, [&](const Part& part, int64_t, int64_t from, int64_t to) {
+    append_ids(part, from, to, ids);
+  });
+  return ids;
+}
+
+std::vector<int32_t> Corpus::labels(int64_t begin, int64_t end) const {
+  std::vector<int32_t> labels;
+  for_each_part(begin, end, [&](const Part& part, int64_t, int64_t from, int64_t to) {
+    const int64_t first_labelled = size_of(part) - std::ssize(part.labels);
+    append_ids(part, from, std::min(to, first_labelled), labels);
+    for (int64_t position = std::max(from, first_labelled); position < to; ++position) {
+      const int32_t label = labels.emplace_back(part.labels[position - first_labelled]);
+      if (label == kIgnored || (label >= 0 && label < part.vocabulary)) continue;
+      throw FileError(absl::StrCat(part.file, ": the label of token ", position, " is ", label,
+                                   ", but the model has only ", part.vocabulary, " tokens"));
+    }
+  });
+  return labels;
+}
+
+std::vector<int64_t> Corpus::boundaries(int64_t begin, int64_t end) const {
+  std::vector<int64_t> found;
+  for_each_part(begin, end, [&](const Part& part, int64_t start, int64_t from, int64_t to) {
+    auto next = std::ranges::upper_bound(part.ends, from);
+    if (found.empty()) found.push_back(start + (next == part.ends.begin() ? 0 : next[-1]));
+    while (found.back() < start + to)
+      found.push_back(start + (next == part.ends.end() ? size_of(part) : *next++));
+  });
+  return found;
 }
 
 }  // namespace weft::train

@@ -1,91 +1,173 @@
 #include "weft/train/data/packing.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <map>
-#include <numeric>
-#include <random>
+#include <array>
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/train/data/hash.h"
+#include "weft/train/data/ordered_tasks.h"
+#include "weft/train/data/permutation.h"
 
 namespace weft::train {
+namespace {
 
-PackedRows::PackedRows(Corpus corpus, int64_t seq) : corpus_(std::move(corpus)) {
+/// A block has the tokens of so many full rows. Fewer would leave more rows part empty.
+constexpr int64_t kBlockRows = 256;
+constexpr int64_t kBlocksInTask = 256;
+constexpr int64_t kMaxSeq = INT32_MAX;
+
+}  // namespace
+
+PackedRows::PackedRows(Corpus corpus, int64_t seq)
+    : corpus_(std::move(corpus)), seq_(std::min(seq, kMaxSeq)) {
   if (seq < 1) throw ValueError(absl::StrCat("PackedRows: seq is ", seq, ", needs at least 1"));
-  // Each piece goes into the fullest row that has room for it.
-  std::multimap<int64_t, size_t> rows_by_room;
-  const auto place = [&](const Piece& piece) {
-    const int64_t length = piece.end - piece.begin;
-    auto fit = rows_by_room.lower_bound(length);
-    if (fit == rows_by_room.end()) {
-      fit = rows_by_room.emplace(seq, rows_.size());
-      rows_.emplace_back();
-    }
-    const auto [room, row] = *fit;
-    rows_by_room.erase(fit);
-    rows_[row].push_back(piece);
-    if (room > length) rows_by_room.emplace(room - length, row);
-  };
-  const auto has_target = [&](const Piece& piece) {
-    for (int64_t position = piece.begin; position < piece.end; ++position) {
-      if (target(piece, position) != kIgnored) return true;
-    }
-    return false;
-  };
-
-  int64_t begin = 0;
-  for (const int64_t document_end : corpus_.ends()) {
-    while (begin < document_end) {
-      const int64_t end = begin + std::min(seq, document_end - begin);
-      if (const Piece piece{begin, end, end == document_end}; has_target(piece)) place(piece);
-      begin = end;
-    }
+  OrderedTasks<std::vector<int64_t>> tasks([&](const std::vector<int64_t>& counts) {
+    for (const int64_t count : counts) first_rows_.push_back(size() + count);
+  });
+  const int64_t blocks = ceil_div(corpus_.tokens(), kBlockRows * seq_);
+  for (int64_t first = 0; first < blocks; first += kBlocksInTask) {
+    const auto count_rows = [this, first, blocks] {
+      std::vector<int64_t> counts;
+      for (int64_t block = first; block < std::min(first + kBlocksInTask, blocks); ++block) {
+        int64_t& count = counts.emplace_back();
+        for (const Piece& piece : pack(block)) count = std::max(count, piece.row + 1);
+      }
+      return counts;
+    };
+    tasks.add(count_rows, /*is_small=*/blocks < kBlocksInTask);
   }
+  tasks.finish();
 }
 
-int32_t PackedRows::target(const Piece& piece, int64_t position) const {
-  return piece.ends_document && position + 1 == piece.end ? kIgnored : corpus_.labels()[position + 1];
+std::vector<PackedRows::Piece> PackedRows::pack(int64_t block) const {
+  std::vector<Piece> pieces;
+  int64_t rows = 0;
+  // In order of their room. Each piece goes into the fullest that can take it.
+  std::vector<std::pair<int64_t, int64_t>> open_rows;
+  const auto place = [&](Piece piece) {
+    const int64_t length = piece.end - piece.begin;
+    const auto fit = std::ranges::lower_bound(open_rows, std::pair{length, int64_t{0}});
+    const auto [room, row] = fit == open_rows.end() ? std::pair{seq_, rows++} : *fit;
+    if (fit != open_rows.end()) open_rows.erase(fit);
+    const std::pair left{room - length, row};
+    if (room > length) open_rows.insert(std::ranges::lower_bound(open_rows, left), left);
+    piece.row = row;
+    pieces.push_back(piece);
+  };
+
+  const int64_t first = block * kBlockRows * seq_;
+  const int64_t last = first + kBlockRows * seq_;
+  const std::vector<int64_t> boundaries = corpus_.boundaries(first, last);
+  for (size_t document = 1; document < boundaries.size(); ++document) {
+    const int64_t start = boundaries[document - 1];
+    const int64_t stop = boundaries[document];
+    // A whole document has a target, or it would not be in the corpus. So only pieces have their labels read.
+    const bool may_lack_targets = corpus_.has_labels() && stop - start > seq_;
+    const int64_t skipped = start < first ? ceil_div(first - start, seq_) * seq_ : 0;
+    for (int64_t begin = start + skipped; begin < std::min(stop - 1, last); begin += seq_) {
+      const Piece piece{begin, std::min(begin + seq_, stop), begin + seq_ >= stop};
+      if (!may_lack_targets || std::ranges::max(targets(piece)) != kIgnored) place(piece);
+    }
+  }
+  return pieces;
+}
+
+std::vector<int32_t> PackedRows::targets(const Piece& piece) const {
+  return corpus_.labels(piece.begin + 1, piece.end + (piece.ends_document ? 0 : 1));
 }
 
 Batch PackedRows::batch(std::span<const int64_t> rows) const {
   Batch batch;
+  append(rows, batch);
+  return batch;
+}
+
+void PackedRows::append(std::span<const int64_t> rows, Batch& batch) const {
+  int64_t packed = -1;
+  std::vector<Piece> pieces;
   for (const int64_t row : rows) {
-    for (const Piece& piece : rows_.at(row)) {
-      for (int64_t position = piece.begin; position < piece.end; ++position) {
-        batch.ids.push_back(corpus_.ids()[position]);
-        batch.labels.push_back(target(piece, position));
-      }
+    if (row < 0 || row >= size()) throw ValueError(absl::StrCat("PackedRows: row ", row, " of ", size()));
+    const int64_t block = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
+    if (std::exchange(packed, block) != block) pieces = pack(block);
+    for (const Piece& piece : pieces) {
+      if (piece.row != row - first_rows_[block]) continue;
+      std::ranges::copy(corpus_.ids(piece.begin, piece.end), std::back_inserter(batch.ids));
+      std::ranges::copy(targets(piece), std::back_inserter(batch.labels));
+      batch.labels.resize(batch.ids.size(), kIgnored);
       batch.documents.push_back(batch.tokens());
     }
     batch.rows.push_back(batch.tokens());
   }
-  return batch;
 }
 
-ShuffledBatches::ShuffledBatches(const PackedRows& rows, int64_t batch_rows, uint64_t seed)
-    : rows_(&rows), batch_rows_(batch_rows), seed_(seed), order_(rows.size()) {
-  if (rows.size() == 0 || batch_rows < 1) {
-    throw ValueError(
-        absl::StrCat("ShuffledBatches: cannot take batches of ", batch_rows, " from ", rows.size(), " rows"));
+ShuffledBatches::ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t seed)
+    : stream_{.windows = 1, .fingerprint = rows.corpus().fingerprint()},
+      rows_(std::move(rows)),
+      batch_rows_(batch_rows),
+      seed_(seed) {
+  start();
+}
+
+ShuffledBatches::ShuffledBatches(CorpusStream stream, int64_t seq, int64_t batch_rows, uint64_t seed)
+    : stream_(std::move(stream)), rows_({}, seq), seq_(seq), batch_rows_(batch_rows), seed_(seed) {
+  start();
+}
+
+void ShuffledBatches::start() {
+  for (int64_t window = 0; window < stream_.windows && pass_rows_ == 0; ++window) {
+    open(0, window);
+    pass_rows_ = rows_.size() * (stream_.windows - window);
   }
-  shuffle();
+  if (pass_rows_ == 0 || batch_rows_ < 1) {
+    throw ValueError(
+        absl::StrCat("ShuffledBatches: cannot take batches of ", batch_rows_, " from ", pass_rows_, " rows"));
+  }
+}
+
+void ShuffledBatches::open(int64_t pass, int64_t window) {
+  if (stream_.read) rows_ = PackedRows(stream_.read(window, hash_of(std::array{pass}, seed_)), seq_);
+  pass_ = pass;
+  window_ = window;
+  taken_ = 0;
+}
+
+void ShuffledBatches::advance(Batch* batch) {
+  for (int64_t wanted = batch_rows_; wanted > 0;) {
+    if (taken_ == rows_.size()) {
+      const bool ends_pass = window_ + 1 == stream_.windows;
+      if (ends_pass && wanted < batch_rows_) return;
+      open(pass_ + (ends_pass ? 1 : 0), ends_pass ? 0 : window_ + 1);
+    }
+    const uint64_t key = hash_of(std::array{pass_, window_}, seed_);
+    std::vector<int64_t> chosen(std::min(wanted, rows_.size() - taken_));
+    for (int64_t& row : chosen) row = permuted(taken_++, rows_.size(), key);
+    if (batch != nullptr) rows_.append(chosen, *batch);
+    wanted -= std::ssize(chosen);
+  }
 }
 
 Batch ShuffledBatches::next() {
-  if (taken_ == rows_->size()) shuffle();
-  const int64_t count = std::min(batch_rows_, rows_->size() - taken_);
-  return rows_->batch(std::span(order_).subspan(std::exchange(taken_, taken_ + count), count));
+  Batch batch;
+  advance(&batch);
+  return batch;
 }
 
-void ShuffledBatches::shuffle() {
-  std::seed_seq seeds{seed_, seed_ >> 32, passes_++};
-  std::mt19937_64 random(seeds);
-  std::iota(order_.begin(), order_.end(), 0);
-  // The order that std::shuffle gives differs between standard libraries.
-  for (size_t left = order_.size(); left > 1; --left) std::swap(order_[left - 1], order_[random() % left]);
-  taken_ = 0;
+void ShuffledBatches::seek(int64_t steps) {
+  if (steps < 0) throw ValueError(absl::StrCat("ShuffledBatches: cannot seek to step ", steps));
+  if (stream_.read) {
+    if (pass_ != 0 || window_ != 0 || taken_ != 0) open(0, 0);
+    for (int64_t step = 0; step < steps; ++step) advance(nullptr);
+    return;
+  }
+  const int64_t steps_in_pass = ceil_div(pass_rows_, batch_rows_);
+  open(steps / steps_in_pass, 0);
+  taken_ = steps % steps_in_pass * batch_rows_;
 }
+
+std::string ShuffledBatches::fingerprint() const { return absl::StrFormat("%016x", stream_.fingerprint); }
 
 }  // namespace weft::train

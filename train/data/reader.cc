@@ -1,137 +1,192 @@
 #include "weft/train/data/reader.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 #include <vector>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/foreign_files.h"
+#include "weft/train/data/encoder.h"
+#include "weft/train/data/hash.h"
+#include "weft/train/data/ordered_tasks.h"
+#include "weft/train/data/stream.h"
+#include "weft/train/data/token_file.h"
 
 namespace weft::train {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\n";
+constexpr size_t kSmallTaskBytes = 4 << 10;
+constexpr size_t kHashedBytes = 2 << 20;
+constexpr int64_t kTokensAtOnce = 1 << 20;
 
-std::string_view without_leading_blanks(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kBlanks), text.size()));
-}
-
-bool is_json_lines(std::string_view text, const nn::Path& file) {
-  const std::string extension = absl::AsciiStrToLower(file.extension().string());
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return true;
-  text = without_leading_blanks(text);
-  const std::string_view line = text.substr(0, text.find('\n'));
-  if (!line.starts_with('{') || !nn::Json::is_valid(line)) return false;
-  const nn::Json row = nn::Json::parse(line, file.string());
-  return row["text"].present() || row["input_ids"].present();
-}
-
-/// Training on the bytes of an archive or a table would run, and learn nothing.
-void refuse_binary(std::string_view text, const nn::Path& file) {
-  if (text.starts_with("\x1F\x8B") || text.starts_with("\x28\xB5\x2F\xFD")) {
-    throw FileError(file.string() + " is compressed: unpack it first");
+std::vector<nn::Path> data_files(std::span<const nn::Path> paths) {
+  std::vector<nn::Path> files;
+  for (const nn::Path& path : paths) {
+    const std::vector<nn::Path> own = list_files({&path, 1});
+    if (own.empty()) throw FileError(path.string() + " is a folder with no data files");
+    files.insert(files.end(), own.begin(), own.end());
   }
-  if (text.find('\0') != std::string_view::npos) {
-    throw FileError(file.string() +
-                    " has zero bytes, so it is neither text nor JSON Lines. If it holds raw ids, " +
-                    "give --token-type u16 or u32");
+  return files;
+}
+
+void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<Documents>& tasks) {
+  const bool is_small = input.peek().size() < kSmallTaskBytes;
+  const auto add = [&](auto content) {
+    tasks.add([&encoder, content = std::move(content),
+               path = input.path()] { return encoder.encode(content, path); },
+              is_small);
+  };
+  TextFile file(input);
+  for (bool is_done = false; !is_done;) {
+    if (file.form() == TextFile::Form::text) {
+      TextPart part = file.next_part(encoder.tokenizer());
+      is_done = part.is_last;
+      add(std::move(part));
+    } else {
+      std::vector<Row> rows = file.next_rows();
+      is_done = rows.empty();
+      if (!is_done) add(std::move(rows));
+    }
   }
 }
 
-std::vector<int32_t> narrow(const std::vector<int64_t>& values) { return {values.begin(), values.end()}; }
+void copy_documents(Corpus::Part part, TokenFileWriter& writer) {
+  Corpus corpus;
+  corpus.add_part(std::move(part));
+  for (int64_t begin = 0; begin < corpus.tokens(); begin += kTokensAtOnce) {
+    const int64_t end = begin + kTokensAtOnce;
+    Documents documents{.ids = corpus.ids(begin, end)};
+    if (corpus.has_labels()) documents.labels = corpus.labels(begin, end);
+    for (const int64_t boundary : corpus.boundaries(begin, end)) {
+      if (boundary > begin && boundary <= end) documents.ends.push_back(boundary - begin);
+    }
+    writer.add(documents);
+  }
+}
 
 }  // namespace
 
-Corpus CorpusReader::read(std::span<const nn::Path> files) {
-  Corpus corpus;
-  for (const nn::Path& file : files) {
-    if (options_.raw_id_bytes != 0) {
-      read_raw_ids(file, corpus);
-      continue;
-    }
-    const std::string text = nn::read_text(file);
-    refuse_binary(text, file);
-    if (is_json_lines(text, file)) {
-      read_json_lines(text, file, corpus);
+CorpusReader::CorpusReader(const Tokenizer& tokenizer, const Options& options)
+    : options_(options),
+      encoder_(std::make_shared<DocumentEncoder>(tokenizer, options.vocabulary, options.end_token)) {
+  if (options.block_bytes < 1) throw ValueError("CorpusReader: block_bytes needs to be at least 1");
+}
+
+bool CorpusReader::has_read_text() const {
+  return encoder_->has_encoded_text() ||
+         (files_tokenizer_ != 0 && files_tokenizer_ == encoder_->tokenizer().fingerprint());
+}
+
+void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<void(Corpus::Part)>& add_ids,
+                        const std::function<void(Documents)>& add_documents) {
+  OrderedTasks<Documents> tasks(add_documents);
+  for (const nn::Path& path : data_files(paths)) {
+    InputFile input(path, /*is_raw=*/options_.raw_id_bytes != 0);
+    nn::refuse_foreign_file(input.peek(), path);
+    const bool is_token_file = TokenFile::starts(input.peek());
+    if (is_token_file || options_.raw_id_bytes != 0) {
+      tasks.finish();
+      add_ids(is_token_file ? map_token_file(input) : map_raw_ids(input));
     } else {
-      add_text(text, file.string(), corpus);
+      encode_file(input, *encoder_, tasks);
     }
   }
+  tasks.finish();
+}
+
+Corpus::Part CorpusReader::map_token_file(InputFile& input) {
+  auto [summary, part] = TokenFile::open(input.map(), input.path().string());
+  if (std::cmp_greater(summary.vocabulary, options_.vocabulary)) {
+    throw FileError(absl::StrCat(part.file, " has the id ", summary.vocabulary - 1,
+                                 ", but the model has only ", options_.vocabulary, " tokens"));
+  }
+  if (summary.tokenizer != 0) {
+    // A model that has no tokenizer takes the ids of any one.
+    const Tokenizer& own = encoder_->tokenizer();
+    const uint64_t expected = own.is_bytes() ? files_tokenizer_ : own.fingerprint();
+    if (expected != 0 && expected != summary.tokenizer) {
+      throw FileError(absl::StrCat(part.file, " was made with another tokenizer than ",
+                                   own.is_bytes() ? "the files before it" : "this model's",
+                                   ": write it again with `weft tokenize --model`"));
+    }
+    files_tokenizer_ = summary.tokenizer;
+  }
+  part.vocabulary = options_.vocabulary;
+  return part;
+}
+
+Corpus::Part CorpusReader::map_raw_ids(InputFile& input) const {
+  const SharedBytes file = input.map();
+  const Corpus::Part part{.owner = file.owner,
+                          .ids = file.bytes,
+                          .id_bytes = options_.raw_id_bytes,
+                          .fingerprint = sampled_hash(file.bytes, kHashedBytes, options_.raw_id_bytes),
+                          .vocabulary = options_.vocabulary,
+                          .file = input.path().string()};
+  // Reading the first ids checks them, which finds a wrong width or tokenizer before the run starts.
+  Corpus alone;
+  alone.add_part(part);
+  static_cast<void>(alone.ids(0, kTokensAtOnce));
+  return part;
+}
+
+Corpus CorpusReader::read(std::span<const nn::Path> paths) {
+  Corpus corpus;
+  // What is encoded becomes a token file, which moves to disk if it grows large.
+  Spill spill;
+  std::optional<TokenFileWriter> writer;
+  const auto end_encoded = [&] {
+    if (!writer) return;
+    writer->finish(0);
+    writer.reset();
+    corpus.add_part(TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part);
+  };
+  const auto add_ids = [&](Corpus::Part part) {
+    end_encoded();
+    corpus.add_part(std::move(part));
+  };
+  scan(paths, add_ids, [&](const Documents& documents) {
+    if (!writer)
+      writer.emplace([&](std::span<const std::byte> bytes) { spill.write(bytes); }, options_.vocabulary);
+    writer->add(documents);
+  });
+  end_encoded();
   return corpus;
 }
 
-void CorpusReader::read_raw_ids(const nn::Path& file, Corpus& corpus) const {
-  const nn::MappedFile mapped(file);
-  const std::span<const std::byte> bytes = mapped.bytes();
-  const auto width = static_cast<size_t>(options_.raw_id_bytes);
-  if (width != 2 && width != 4) throw ValueError(absl::StrCat("raw ids have 2 or 4 bytes, not ", width));
-  if (bytes.size() % width != 0) {
-    throw FileError(absl::StrCat(file.string(), " has ", bytes.size(),
-                                 " bytes, which is no whole number of u", 8 * width, " ids"));
+std::optional<CorpusStream> CorpusReader::stream(std::span<const nn::Path> paths) {
+  if (options_.raw_id_bytes != 0) return std::nullopt;
+  const std::vector<nn::Path> files = data_files(paths);
+  uintmax_t bytes = 0;
+  for (const nn::Path& file : files) {
+    std::error_code is_no_file;
+    bytes += std::filesystem::file_size(file, is_no_file);
+    // A look into a pipe would lose what it saw.
+    if (is_no_file) return std::nullopt;
   }
-  std::vector<int32_t> ids(bytes.size() / width);
-  for (size_t i = 0; i < ids.size(); ++i) {
-    uint32_t id = 0;
-    std::memcpy(&id, &bytes[i * width], width);
-    if (id >= options_.vocabulary) {
-      throw FileError(absl::StrCat(file.string(), ": the id at byte ", i * width, " is ", id,
-                                   ", but the model has only ", options_.vocabulary, " tokens. Are its ids u",
-                                   8 * width, "?"));
-    }
-    ids[i] = static_cast<int32_t>(id);
-  }
-  corpus.add(ids);
+  if (std::cmp_less(bytes, options_.streamed_bytes)) return std::nullopt;
+  return stream_files(files, encoder_, options_.block_bytes);
 }
 
-void CorpusReader::read_json_lines(std::string_view text, const nn::Path& file, Corpus& corpus) {
-  if (without_leading_blanks(text).starts_with('[') && nn::Json::is_valid(text)) {
-    // The same rows, saved as one list.
-    for (const nn::Json& row : nn::Json::parse(text, file.string()).items())
-      add_row(row, file.string(), corpus);
-    return;
+CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const nn::Path& out) {
+  // Listed first, since the output may be staged in one of the folders.
+  const std::vector<nn::Path> files = data_files(paths);
+  std::error_code is_missing;
+  for (const nn::Path& path : files) {
+    if (std::filesystem::equivalent(path, out, is_missing))
+      throw FileError(out.string() + " is among the files to read, so it cannot be written");
   }
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (without_leading_blanks(line).empty()) continue;
-    const std::string origin = absl::StrCat(file.string(), ":", number);
-    add_row(nn::Json::parse(line, origin), origin, corpus);
-  }
-}
-
-void CorpusReader::add_row(const nn::Json& row, const std::string& origin, Corpus& corpus) {
-  if (!row["input_ids"].present()) {
-    if (!row["text"].present()) row.refuse("needs `text` or `input_ids`");
-    return add_text(row["text"].string(), origin, corpus);
-  }
-  const int64_t last = options_.vocabulary - 1;
-  const std::vector<int32_t> ids = narrow(row["input_ids"].integers(0, last));
-  if (const nn::Json mask = row["attention_mask"];
-      mask.present() && std::ranges::count(mask.integers(0, 1), 0) > 0) {
-    mask.refuse("but Weft packs documents and takes no padding: drop the masked tokens from the row");
-  }
-  const nn::Json field = row["labels"];
-  if (!field.present()) return corpus.add(ids);
-
-  const std::vector<int32_t> labels = narrow(field.integers(kIgnored, last));
-  if (labels.size() != ids.size()) {
-    field.refuse(absl::StrCat("with ", labels.size(), " labels; it needs one for each of the ", ids.size(),
-                              " input_ids"));
-  }
-  const auto negative =
-      std::ranges::find_if(labels, [](int32_t label) { return label < 0 && label != kIgnored; });
-  if (negative != labels.end())
-    field.items()[negative - labels.begin()].refuse("needs to be a token's id, or -100");
-  corpus.add(ids, labels);
-}
-
-void CorpusReader::add_text(std::string_view text, const std::string& origin, Corpus& corpus) {
-  std::vector<int32_t> ids = tokenizer_->encode(text, origin);
-  if (options_.end_token) ids.push_back(static_cast<int32_t>(*options_.end_token));
-  corpus.add(ids);
-  has_read_text_ = true;
+  nn::StagedFile file(out);
+  TokenFileWriter writer([&](std::span<const std::byte> bytes) { file.write(bytes); }, options_.vocabulary);
+  scan(
+      files, [&](Corpus::Part part) { copy_documents(std::move(part), writer); },
+      [&](const Documents& documents) { writer.add(documents); });
+  const TokenFileSummary summary =
+      writer.finish(encoder_->has_encoded_text() ? encoder_->tokenizer().fingerprint() : files_tokenizer_);
+  file.commit();
+  return {static_cast<int64_t>(summary.documents), static_cast<int64_t>(summary.tokens)};
 }
 
 }  // namespace weft::train

@@ -1,47 +1,64 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
-#include <string>
 
-#include "weft/nn/io/json.h"
+#include "weft/nn/io/files.h"
 #include "weft/train/data/corpus.h"
-#include "weft/train/data/tokenizer.h"
+#include "weft/train/data/packing.h"
+#include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
 
-/// Reads data files for one model. A fault is an error with the file, the line and the value.
-///
-/// A file is JSON Lines if its name ends in .jsonl, .ndjson or .json, or if its first line is an object
-/// with `text` or `input_ids`. Any other is one document of text.
+class DocumentEncoder;
+class InputFile;
+
+/// Reads data files and folders for one model, on all cores and in bounded memory. docs/data.md has the
+/// kinds. A fault is an error with the file, the line and the value.
 class CorpusReader {
  public:
   struct Options {
     int64_t vocabulary = 0;
-    /// Follows each document of text.
+    /// Follows each text and completion. By default it is the tokenizer's, if that has one.
     std::optional<int64_t> end_token;
-    /// If it is 2 or 4, every file is instead one document of little-endian ids of this many bytes.
+    /// If it is 2 or 4, each file is instead one document of little-endian ids of this many bytes.
     int raw_id_bytes = 0;
+    /// For `stream`: the least size of all files together, and that of the blocks that are shuffled.
+    int64_t streamed_bytes = int64_t{128} << 20;
+    int64_t block_bytes = int64_t{32} << 10;
   };
 
-  /// The tokenizer must outlive the reader.
-  CorpusReader(const Tokenizer& tokenizer, const Options& options)
-      : tokenizer_(&tokenizer), options_(options) {}
+  struct Counts {
+    int64_t documents = 0;
+    int64_t tokens = 0;
+  };
 
-  Corpus read(std::span<const nn::Path> files);
+  CorpusReader(const Tokenizer& tokenizer, const Options& options);
 
-  [[nodiscard]] bool has_read_text() const { return has_read_text_; }
+  /// Maps ids, and encodes the rest now.
+  Corpus read(std::span<const nn::Path> paths);
+  /// Encodes nothing yet. Only large, uncompressed UTF-8 text and JSON Lines have a stream.
+  std::optional<CorpusStream> stream(std::span<const nn::Path> paths);
+  /// Writes all documents as one file that `read` maps.
+  Counts write(std::span<const nn::Path> paths, const nn::Path& out);
+
+  /// Whether any document so far was made by the tokenizer.
+  [[nodiscard]] bool has_read_text() const;
 
  private:
-  void read_raw_ids(const nn::Path& file, Corpus& corpus) const;
-  void read_json_lines(std::string_view text, const nn::Path& file, Corpus& corpus);
-  void add_row(const nn::Json& row, const std::string& origin, Corpus& corpus);
-  void add_text(std::string_view text, const std::string& origin, Corpus& corpus);
+  /// Hands each file of ids to `add_ids`, and the documents of the others to `add_documents`, in order.
+  void scan(std::span<const nn::Path> paths, const std::function<void(Corpus::Part)>& add_ids,
+            const std::function<void(Documents)>& add_documents);
+  Corpus::Part map_token_file(InputFile& input);
+  [[nodiscard]] Corpus::Part map_raw_ids(InputFile& input) const;
 
-  const Tokenizer* tokenizer_;
   Options options_;
-  bool has_read_text_ = false;
+  std::shared_ptr<const DocumentEncoder> encoder_;
+  /// Of the tokenizer that made the token files so far, or 0.
+  uint64_t files_tokenizer_ = 0;
 };
 
 }  // namespace weft::train

@@ -1,0 +1,32 @@
+#include "weft/train/cli/data_options.h"
+
+namespace weft::train {
+namespace {
+
+int64_t vocabulary_of(const ModelSource* source) {
+  return source == nullptr ? INT32_MAX : source->config->vocabulary;
+}
+
+}  // namespace
+
+Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* source) {
+  const nn::Path path = arguments.tokenizer;
+  if (path.empty()) return Tokenizer(vocabulary_of(source), source == nullptr ? path : source->folder);
+  std::error_code unreadable;
+  // Naming the file keeps a folder that lacks it from meaning bytes.
+  const Tokenizer tokenizer(vocabulary_of(source),
+                            is_directory(path, unreadable) ? path / "tokenizer.json" : path);
+  // One that was asked for is read even if the data is all ids, since it is saved with the model.
+  static_cast<void>(tokenizer.size());
+  return tokenizer;
+}
+
+CorpusReader::Options reader_options(const std::string& token_type, const ModelSource* source) {
+  CorpusReader::Options options{.vocabulary = vocabulary_of(source)};
+  if (source != nullptr && !source->config->end_tokens.empty())
+    options.end_token = source->config->end_tokens.front();
+  if (!token_type.empty()) options.raw_id_bytes = token_type == "u16" ? 2 : 4;
+  return options;
+}
+
+}  // namespace weft::train

@@ -1,0 +1,182 @@
+#include "weft/train/data/stream.h"
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/io/foreign_files.h"
+#include "weft/train/data/hash.h"
+#include "weft/train/data/ordered_tasks.h"
+#include "weft/train/data/permutation.h"
+#include "weft/train/data/token_file.h"
+#include "weft/train/text/cuts.h"
+
+namespace weft::train {
+namespace {
+
+constexpr int64_t kBlocksInWindow = 512;
+constexpr int64_t kHashedBytes = 2 << 20;
+constexpr auto kContext = static_cast<int64_t>(kCutContext);
+
+struct File {
+  nn::Path path;
+  bool is_text;
+  /// After a byte-order mark.
+  int64_t begin;
+  int64_t end;
+  int64_t first_block;
+};
+
+/// Reads one block. It owns the lines that start in it, or the text from its first cut to a later block's.
+class BlockReader {
+ public:
+  BlockReader(const File& file, const DocumentEncoder& encoder, int64_t block_bytes)
+      : file_(&file), encoder_(&encoder), block_bytes_(block_bytes), stream_(file.path, std::ios::binary) {}
+
+  Documents read(int64_t block) {
+    const std::optional<int64_t> begin = first_cut(block);
+    if (!begin) return {};
+    std::optional<int64_t> end;
+    while (!end) end = first_cut(++block);
+    try {
+      return encode(*begin, *end, 1);
+    } catch (const UserError&) {
+      // Only a message needs the line, which takes a pass over the file to find.
+      return encode(*begin, *end, line_at(*begin));
+    }
+  }
+
+ private:
+  std::string bytes(int64_t begin, int64_t end) {
+    begin = std::clamp(begin, file_->begin, file_->end);
+    std::string result(std::clamp(end, begin, file_->end) - begin, '\0');
+    if (!stream_.seekg(begin).read(result.data(), std::ssize(result)))
+      throw FileError("cannot read " + file_->path.string() + ": it has changed since the run began");
+    return result;
+  }
+
+  std::string text(int64_t begin, int64_t end) {
+    std::string result;
+    nn::TextFilter::append_lines(bytes(begin, end), result);
+    return result;
+  }
+
+  std::optional<int64_t> first_cut(int64_t block) {
+    const int64_t from = file_->begin + block * block_bytes_;
+    if (block == 0 || from >= file_->end) return std::min(from, file_->end);
+    const int64_t start = std::max(from - kContext - 4, file_->begin);
+    const std::string near = bytes(start, from + block_bytes_ + kContext + 4);
+    const int64_t stop = std::min(from + block_bytes_, file_->end);
+    for (int64_t cut = from; cut < stop; ++cut) {
+      if (file_->is_text) {
+        const auto found = find_cut(encoder_->tokenizer(), near, cut - start, stop - start);
+        if (!found) break;
+        cut = start + static_cast<int64_t>(*found);
+      }
+      const char before = near[cut - start - 1];
+      if (before == '\r' && near[cut - start] == '\n') continue;
+      if (file_->is_text ? holds_with_plain_lines(cut) : before == '\n' || before == '\r') return cut;
+    }
+    return std::nullopt;
+  }
+
+  /// Tokens are made after line ends have become "\n".
+  bool holds_with_plain_lines(int64_t cut) {
+    const std::string before = text(cut - 3 * kContext, cut);
+    return find_cut(encoder_->tokenizer(), before + text(cut, cut + 3 * kContext), before.size(),
+                    before.size() + 1)
+        .has_value();
+  }
+
+  int64_t line_at(int64_t position) {
+    constexpr int64_t kStep = 1 << 20;
+    int64_t line = 1;
+    for (int64_t at = file_->begin; at < position; at += kStep) {
+      line += std::ranges::count(text(at, std::min(at + kStep, position)), '\n');
+      if (bytes(at - 1, at + 1) == "\r\n" && at > file_->begin) --line;
+    }
+    return line;
+  }
+
+  Documents encode(int64_t begin, int64_t end, int64_t line) {
+    if (!file_->is_text) return encoder_->encode(split_lines(text(begin, end), line), file_->path);
+    const TextPart part{.line = line,
+                        .context = std::string(context_of(text(begin - 3 * kContext, begin))),
+                        .text = text(begin, end),
+                        .is_last = end == file_->end};
+    Documents documents = encoder_->encode(part, file_->path);
+    if (!part.is_last) documents.ids.push_back(token_after(end));
+    return documents;
+  }
+
+  /// The next block's first token, which is the target of this one's last.
+  int32_t token_after(int64_t cut) {
+    const std::string before = text(cut - 3 * kContext, cut);
+    const std::string after = text(cut, cut + 3 * kContext);
+    return encode_after(encoder_->tokenizer(), context_of(before), start_of(after), file_->path.string())
+        .at(0);
+  }
+
+  const File* file_;
+  const DocumentEncoder* encoder_;
+  int64_t block_bytes_;
+  std::ifstream stream_;
+};
+
+struct Blocks {
+  std::vector<File> files;
+  std::shared_ptr<const DocumentEncoder> encoder;
+  int64_t block_bytes;
+  int64_t count = 0;
+
+  [[nodiscard]] int64_t windows() const { return ceil_div(count, kBlocksInWindow); }
+
+  [[nodiscard]] Corpus read(int64_t window, uint64_t key) const {
+    Corpus corpus;
+    OrderedTasks<Documents> tasks([&](Documents documents) { corpus.add_documents(std::move(documents)); });
+    for (int64_t index = window; index < count; index += windows()) {
+      const int64_t block = permuted(index, count, key);
+      const File& file = std::ranges::upper_bound(files, block, {}, &File::first_block)[-1];
+      tasks.add([this, &file, block] {
+        return BlockReader(file, *encoder, block_bytes).read(block - file.first_block);
+      });
+    }
+    tasks.finish();
+    return corpus;
+  }
+};
+
+}  // namespace
+
+std::optional<CorpusStream> stream_files(std::span<const nn::Path> files,
+                                         std::shared_ptr<const DocumentEncoder> encoder,
+                                         int64_t block_bytes) {
+  Blocks blocks{.encoder = std::move(encoder), .block_bytes = block_bytes};
+  uint64_t fingerprint = 0;
+  for (const nn::Path& path : files) {
+    InputFile input(path);
+    const std::string start(input.peek());
+    nn::refuse_foreign_file(start, path);
+    if (!input.is_plain() || TokenFile::starts(start) || nn::TextFilter::is_utf16(start)) return std::nullopt;
+    const TextFile::Form form = TextFile(input).form();
+    if (form == TextFile::Form::json_objects || start.find('\0') != std::string::npos) return std::nullopt;
+
+    const SharedBytes content = input.map();
+    fingerprint = sampled_hash(content.bytes, kHashedBytes / files.size(), fingerprint);
+    const File& file = blocks.files.emplace_back(File{.path = path,
+                                                      .is_text = form == TextFile::Form::text,
+                                                      .begin = start.starts_with("\xEF\xBB\xBF") ? 3 : 0,
+                                                      .end = std::ssize(content.bytes),
+                                                      .first_block = blocks.count});
+    blocks.count += std::max<int64_t>(ceil_div(file.end - file.begin, block_bytes), 1);
+  }
+  const auto kept = std::make_shared<const Blocks>(std::move(blocks));
+  return CorpusStream{.windows = kept->windows(),
+                      .read = [kept](int64_t window, uint64_t key) { return kept->read(window, key); },
+                      .fingerprint = fingerprint};
+}
+
+}  // namespace weft::train

@@ -1,0 +1,149 @@
+#include "weft/train/data/text_file.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/io/json.h"
+#include "weft/train/text/cuts.h"
+
+namespace weft::train {
+namespace {
+
+constexpr size_t kPartBytes = 256 << 10;
+
+bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n'; }
+bool is_filled(char byte) { return !is_blank(byte); }
+bool is_line_end(char byte) { return byte == '\n'; }
+
+bool is_row(std::string_view line, const nn::Path& file) {
+  if (!nn::Json::is_valid(line)) return false;
+  const nn::Json row = nn::Json::parse(line, file.string());
+  return row["text"].present() || row["input_ids"].present() || row["messages"].present() ||
+         row["completion"].present();
+}
+
+}  // namespace
+
+std::vector<Row> split_lines(std::string_view text, int64_t line) {
+  std::vector<Row> rows;
+  for (; !text.empty(); ++line) {
+    const std::string_view row = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(row.size() + 1, text.size()));
+    if (!std::ranges::all_of(row, is_blank)) rows.push_back({line, std::string(row)});
+  }
+  return rows;
+}
+
+TextFile::TextFile(InputFile& input) : input_(&input), filter_(input.path()), form_(find_form()) {}
+
+bool TextFile::fill() {
+  if (is_at_end_) return false;
+  const std::string block = input_->read();
+  is_at_end_ = block.empty();
+  filter_.push(block, buffer_);
+  return true;
+}
+
+size_t TextFile::find(size_t from, bool (*is_wanted)(char)) {
+  while (true) {
+    while (from < buffer_.size() && !is_wanted(buffer_[from])) ++from;
+    if (from < buffer_.size() || !fill()) return std::min(from, buffer_.size());
+  }
+}
+
+std::string TextFile::take(size_t size) {
+  std::string front = buffer_.substr(0, size);
+  buffer_.erase(0, size);
+  line_ += std::ranges::count(front, '\n');
+  return front;
+}
+
+TextFile::Form TextFile::find_form() {
+  const std::string extension = input_->extension();
+  const bool is_named_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  const size_t first = find(0, is_filled);
+  if (buffer_[first] == '[' && is_named_json) return Form::json_objects;
+  if (buffer_[first] != '{') return is_named_json ? Form::json_lines : Form::text;
+  const size_t second = find(first + 1, is_filled);
+  const size_t line_end = find(first, is_line_end);
+  if (is_named_json) return second > line_end ? Form::json_objects : Form::json_lines;
+  return is_row(std::string_view(buffer_).substr(0, line_end), input_->path()) ? Form::json_lines
+                                                                               : Form::text;
+}
+
+TextPart TextFile::next_part(const Tokenizer& tokenizer) {
+  std::optional<size_t> cut;
+  for (size_t from = kPartBytes; !cut; from += kPartBytes) {
+    while (buffer_.size() < from + kPartBytes + kCutContext && fill()) continue;
+    // A file that is no text has no cuts either, and is refused at its first part.
+    if (from >= buffer_.size() || buffer_.find('\0', from - kPartBytes) < from) break;
+    cut = find_cut(tokenizer, buffer_, from, from + kPartBytes);
+  }
+  TextPart part{
+      .line = line_, .context = context_, .text = take(cut.value_or(buffer_.size())), .is_last = !cut};
+  context_ = context_of(part.text);
+  return part;
+}
+
+std::vector<Row> TextFile::next_rows() {
+  std::vector<Row> rows;
+  if (form_ == Form::json_objects) {
+    for (size_t size = 0; size < kPartBytes; size += rows.back().text.size()) {
+      std::optional<Row> row = next_object();
+      if (!row) break;
+      rows.push_back(*std::move(row));
+    }
+    return rows;
+  }
+  while (rows.empty() && (!is_at_end_ || !buffer_.empty())) {
+    const int64_t line = line_;
+    rows = split_lines(take(find(kPartBytes, is_line_end) + 1), line);
+  }
+  return rows;
+}
+
+/// Finds only where the object ends. The JSON parser judges the rest.
+std::optional<Row> TextFile::next_object() {
+  size_t at = 0;
+  for (;; ++at) {
+    at = find(at, is_filled);
+    if (at == buffer_.size() && is_in_list_) refuse(at, "the list of rows has no end");
+    if (at == buffer_.size()) {
+      take(at);
+      return std::nullopt;
+    }
+    if (buffer_[at] == (is_in_list_ ? ']' : '[')) {
+      is_in_list_ = !is_in_list_;
+    } else if (buffer_[at] != ',') {
+      break;
+    }
+  }
+  if (buffer_[at] != '{')
+    refuse(at, "a row needs to be an object, not " + nn::Json::quote(buffer_.substr(at, 20)));
+  take(at);
+  const auto matters = [](char byte) { return byte == '{' || byte == '}' || byte == '"' || byte == '\\'; };
+  bool is_in_string = false;
+  int64_t depth = 1;
+  for (at = 1; depth > 0; ++at) {
+    at = find(at, matters);
+    if (at == buffer_.size()) break;
+    if (buffer_[at] == '"') {
+      is_in_string = !is_in_string;
+    } else if (buffer_[at] == '\\') {
+      ++at;
+    } else if (!is_in_string) {
+      depth += buffer_[at] == '{' ? 1 : -1;
+    }
+  }
+  return Row{line_, take(at)};
+}
+
+void TextFile::refuse(size_t at, const std::string& problem) const {
+  const int64_t line = line_ + std::count(buffer_.data(), buffer_.data() + at, '\n');
+  throw FileError(absl::StrCat(input_->path().string(), ":", line, ": ", problem));
+}
+
+}  // namespace weft::train

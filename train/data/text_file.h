@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/nn/io/text_filter.h"
+#include "weft/train/data/input_file.h"
+#include "weft/train/text/tokenizer.h"
+
+namespace weft::train {
+
+/// The JSON text of one document.
+struct Row {
+  int64_t line;
+  std::string text;
+};
+
+/// A stretch of a file that is one document.
+struct TextPart {
+  int64_t line = 1;
+  /// What comes before it, for `encode_after`. It is empty at the start.
+  std::string context;
+  std::string text;
+  bool is_last = false;
+};
+
+/// The lines of `text` that are not blank. The first is number `line`.
+std::vector<Row> split_lines(std::string_view text, int64_t line);
+
+/// Splits text or JSON, as it is read, into parts that can be encoded apart.
+class TextFile {
+ public:
+  enum class Form : uint8_t {
+    text,
+    /// A row on each line.
+    json_lines,
+    /// Rows in one list, or one after another, on any number of lines.
+    json_objects,
+  };
+
+  /// Reads enough to tell the form. `input` must outlive this.
+  explicit TextFile(InputFile& input);
+
+  [[nodiscard]] Form form() const { return form_; }
+
+  /// Of text, until one `is_last`.
+  TextPart next_part(const Tokenizer& tokenizer);
+  /// Of JSON, until there are none.
+  std::vector<Row> next_rows();
+
+ private:
+  /// Appends to the buffer. False at the end of the file.
+  bool fill();
+  /// Fills the buffer until it has such a character from `from` on. Without one, gives its size.
+  size_t find(size_t from, bool (*is_wanted)(char));
+  /// Removes the front of the buffer.
+  std::string take(size_t size);
+  Form find_form();
+  std::optional<Row> next_object();
+  [[noreturn]] void refuse(size_t at, const std::string& problem) const;
+
+  InputFile* input_;
+  nn::TextFilter filter_;
+  bool is_at_end_ = false;
+  std::string buffer_;
+  /// Of the buffer's front.
+  int64_t line_ = 1;
+  std::string context_;
+  bool is_in_list_ = false;
+  Form form_;
+};
+
+}  // namespace weft::train

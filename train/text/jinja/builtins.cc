@@ -1,0 +1,287 @@
+#include "weft/train/text/jinja/builtins.h"
+
+#include <absl/strings/numbers.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ctime>
+
+#include "weft/dsl/error.h"
+#include "weft/jit/runtime/environment.h"
+#include "weft/train/text/jinja/json.h"
+#include "weft/train/text/utf8.h"
+
+namespace weft::train::jinja {
+namespace {
+
+using Kind = Value::Kind;
+
+/// As in Jinja's sandbox.
+constexpr int64_t kMaxRange = 100'000;
+
+[[noreturn]] void refuse(const std::string& kind, const std::string& name) {
+  throw ValueError("Weft does not support the " + kind + " `" + name + "`");
+}
+
+bool is_space(std::string_view character) {
+  return utf8::is_space(character) || (character >= "\x1C" && character <= "\x1F");
+}
+
+/// `name` is upper, lower, capitalize or title.
+std::string change_case(const std::string& name, std::string_view text) {
+  std::string result;
+  for (bool starts = true; !text.empty(); text.remove_prefix(utf8::first(text).size())) {
+    const auto code = static_cast<int32_t>(utf8::decode(utf8::first(text)));
+    const bool raises = name == "upper" || (name != "lower" && starts);
+    result += utf8::encode(raises ? utf8proc_toupper(code) : utf8proc_tolower(code));
+    starts = name == "title" && utf8proc_toupper(code) == utf8proc_tolower(code);
+  }
+  return result;
+}
+
+/// At most `cuts` times, unless that is negative.
+List split(std::string_view text, const Value& separator, int64_t cuts) {
+  List parts;
+  if (separator.is(Kind::none)) {
+    while (!(text = strip(text, true, false)).empty()) {
+      size_t size = cuts-- == 0 ? text.size() : 0;
+      while (size < text.size() && !is_space(utf8::first(text.substr(size))))
+        size += utf8::first(text.substr(size)).size();
+      parts.emplace_back(std::string(text.substr(0, size)));
+      text.remove_prefix(size);
+    }
+    return parts;
+  }
+  if (separator.string().empty()) throw ValueError("a separator is empty");
+  for (size_t at = 0;
+       std::ssize(parts) != cuts && (at = text.find(separator.string())) != std::string_view::npos;) {
+    parts.emplace_back(std::string(text.substr(0, at)));
+    text.remove_prefix(at + separator.string().size());
+  }
+  parts.emplace_back(std::string(text));
+  return parts;
+}
+
+std::string join(const List& items, const std::string& separator) {
+  std::string text;
+  for (const Value& item : items) {
+    text += (&item == &items.front() ? "" : separator) + item.text();
+    if (text.size() > kMaxWeight) throw ValueError("a joined text grows beyond 256 MiB");
+  }
+  return text;
+}
+
+/// `path` is as "function.name".
+Value follow(Value value, const Value& path) {
+  if (!path.is(Kind::string)) return value.at(path);
+  for (const Value& key : split(path.string(), std::string("."), -1)) value = value.at(key);
+  return value;
+}
+
+Arguments after(size_t count, const Arguments& arguments) {
+  const List& all = arguments.positional;
+  return {List(all.begin() + std::min(count, all.size()), all.end()), arguments.named};
+}
+
+Value to_json(const Value& value, const Arguments& arguments) {
+  JsonStyle style{.ensure_ascii = arguments.get(0, "ensure_ascii").is_true(),
+                  .sort_keys = arguments.get(3, "sort_keys").is_true()};
+  if (const Value indent = arguments.get(1, "indent"); !indent.is(Kind::none)) {
+    style.indent = std::clamp<int64_t>(indent.integer(), 0, 1024);
+    style.item_separator = ",";
+  }
+  if (const Value separators = arguments.get(2, "separators"); !separators.is(Kind::none)) {
+    style.item_separator = separators.at(int64_t{0}).string();
+    style.key_separator = separators.at(int64_t{1}).string();
+  }
+  return to_json(value, style);
+}
+
+/// select, reject, selectattr and rejectattr.
+List select(const std::string& name, const List& items, const Arguments& arguments) {
+  const size_t test = name.ends_with("attr") ? 1 : 0;
+  List kept;
+  for (const Value& item : items) {
+    const Value tested = test == 1 ? follow(item, arguments.get(0, "")) : item;
+    const bool passes = arguments.positional.size() > test ? apply_test(arguments.positional[test].string(),
+                                                                        tested, after(test + 1, arguments))
+                                                           : tested.is_true();
+    if (passes == name.starts_with("select")) kept.push_back(item);
+  }
+  return kept;
+}
+
+List map(List items, const Arguments& arguments) {
+  const Value* attribute = find(arguments.named, "attribute");
+  const Value* fallback = find(arguments.named, "default");
+  for (Value& item : items) {
+    item = attribute != nullptr ? follow(item, *attribute)
+                                : apply_filter(arguments.get(0, "").string(), item, after(1, arguments));
+    if (fallback != nullptr && item.is(Kind::undefined)) item = *fallback;
+  }
+  return items;
+}
+
+Value to_integer(const Value& value, const Value& fallback) {
+  double number = value.is_number() ? value.real() : NAN;
+  if (value.is(Kind::string) && !absl::SimpleAtod(value.string(), &number)) return fallback;
+  return std::abs(number) < 0x1p63 ? Value(static_cast<int64_t>(number)) : fallback;
+}
+
+int64_t length(const Value& value) {
+  if (value.is(Kind::list)) return std::ssize(value.list());
+  if (!value.is(Kind::string)) return std::ssize(value.elements());
+  return std::ssize(value.string()) - std::ranges::count_if(value.string(), utf8::is_continuation);
+}
+
+Value call_string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
+  const Value first = arguments.get(0, "sep");
+  if (name == "strip" || name == "lstrip" || name == "rstrip")
+    return std::string(strip(text, name != "rstrip", name != "lstrip", first));
+  if (name == "upper" || name == "lower" || name == "capitalize" || name == "title")
+    return change_case(name, text);
+  if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
+  if (name == "join") return join(first.elements(), text);
+  if (name == "replace")
+    return join(split(text, first.string(), arguments.get(2, "count", int64_t{-1}).integer()),
+                arguments.get(1, "new").string());
+  if ((name != "startswith" && name != "endswith") || arguments.positional.size() != 1)
+    refuse("method", name);
+  return std::ranges::any_of(first.is(Kind::list) ? first.list() : List{first}, [&](const Value& edge) {
+    return name == "startswith" ? text.starts_with(edge.string()) : text.ends_with(edge.string());
+  });
+}
+
+List range(const Arguments& arguments) {
+  const bool has_start = arguments.positional.size() > 1;
+  const auto bounded = [](const Value& value) {
+    return std::clamp<int64_t>(value.integer(), INT32_MIN, INT32_MAX);
+  };
+  const int64_t stop = bounded(arguments.get(has_start ? 1 : 0, ""));
+  const int64_t step = bounded(arguments.get(2, "", int64_t{1}));
+  List numbers;
+  for (int64_t at = has_start ? bounded(arguments.get(0, "")) : 0; step > 0 ? at < stop : at > stop;
+       at += step) {
+    if (std::ssize(numbers) == kMaxRange) throw ValueError("a range has more than 100000 numbers");
+    numbers.emplace_back(at);
+  }
+  return numbers;
+}
+
+std::string format_date(const std::string& format) {
+  // Taken once, so that all rows of a run have the same date.
+  static const std::time_t start = std::time(nullptr);
+  std::time_t now = 0;
+  if (!absl::SimpleAtoi(jit::environment("SOURCE_DATE_EPOCH"), &now)) now = start;
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::array<char, 256> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format.c_str(), &local)};
+}
+
+}  // namespace
+
+Value Arguments::get(size_t index, std::string_view name, const Value& fallback) const {
+  if (index < positional.size()) return positional[index];
+  const Value* found = find(named, name);
+  return found == nullptr ? fallback : *found;
+}
+
+std::string_view strip(std::string_view text, bool left, bool right, const Value& characters) {
+  const auto goes = [&](std::string_view character) {
+    if (character.empty()) return false;
+    return characters.is(Kind::none) ? is_space(character)
+                                     : characters.string().find(character) != std::string::npos;
+  };
+  while (left && goes(utf8::first(text))) text.remove_prefix(utf8::first(text).size());
+  while (right && goes(utf8::last(text))) text.remove_suffix(utf8::last(text).size());
+  return text;
+}
+
+Value apply_filter(const std::string& name, const Value& value, const Arguments& arguments) {
+  if (name == "length" || name == "count") return length(value);
+  if (name == "string" || name == "safe") return value.text();
+  if (name == "int") return to_integer(value, arguments.get(0, "default", int64_t{0}));
+  if (name == "tojson") return to_json(value, arguments);
+  if (name == "trim") return call_string_method("strip", value.text(), arguments);
+  if (name == "upper" || name == "lower" || name == "capitalize" || name == "title" || name == "replace")
+    return call_string_method(name, value.text(), arguments);
+  if (name == "default" || name == "d") {
+    const bool lacks = arguments.get(1, "boolean").is_true() ? !value.is_true() : value.is(Kind::undefined);
+    return lacks ? arguments.get(0, "default_value", std::string()) : value;
+  }
+  if (name == "items") return value.is(Kind::undefined) ? Value(List()) : call_method(name, value, {});
+  if (name == "list") return value.elements();
+  if (name == "first" || name == "last") return Value(value.elements()).at(int64_t{name == "first" ? 0 : -1});
+  if (name == "reverse") return slice(value, {}, {}, int64_t{-1});
+  if (name == "join") {
+    const Value attribute = arguments.get(1, "attribute");
+    const List items = attribute.is(Kind::none)
+                           ? value.elements()
+                           : map(value.elements(), {.named = {{"attribute", attribute}}});
+    return join(items, arguments.get(0, "d", std::string()).text());
+  }
+  // Jinja's pass over what is false, such as none.
+  const auto items = [&] { return value.is_true() ? value.elements() : List(); };
+  if (name == "map") return map(items(), arguments);
+  if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr")
+    return select(name, items(), arguments);
+  refuse("filter", name);
+}
+
+bool apply_test(const std::string& name, const Value& value, const Arguments& arguments) {
+  constexpr std::array<std::pair<const char*, Kind>, 7> kKinds = {{{"undefined", Kind::undefined},
+                                                                   {"none", Kind::none},
+                                                                   {"boolean", Kind::boolean},
+                                                                   {"integer", Kind::integer},
+                                                                   {"float", Kind::real},
+                                                                   {"string", Kind::string},
+                                                                   {"mapping", Kind::dict}}};
+  for (const auto& [test, kind] : kKinds) {
+    if (name == test) return value.is(kind);
+  }
+  if (name == "defined") return !value.is(Kind::undefined);
+  if (name == "number") return value.is_number();
+  if (name == "true" || name == "false")
+    return value.is(Kind::boolean) && value.is_true() == (name == "true");
+  if (name == "iterable" || name == "sequence")
+    return !value.is_number() && !value.is(Kind::none) && !value.is(Kind::space);
+  if (name == "even" || name == "odd") return (value.integer() % 2 == 0) == (name == "even");
+  if (name == "equalto" || name == "eq" || name == "==") return value == arguments.get(0, "");
+  if (name == "ne" || name == "!=") return value != arguments.get(0, "");
+  if (name == "in") return apply_operator(name, value, arguments.get(0, "")).is_true();
+  refuse("test", name);
+}
+
+Value call_method(const std::string& name, const Value& value, const Arguments& arguments) {
+  if (value.is(Kind::string)) return call_string_method(name, value.string(), arguments);
+  if (!value.is(Kind::dict) && !value.is(Kind::list)) value.refuse("a value with the method `" + name + "`");
+  if (name == "get") {
+    const Value* member = find(value.dict(), arguments.get(0, "").text());
+    return member == nullptr ? arguments.get(1, "") : *member;
+  }
+  if (name != "items" && name != "keys" && name != "values") refuse("method", name);
+  List all;
+  for (const auto& [key, member] : value.dict())
+    all.push_back(name == "items" ? Value(List{key, member}) : name == "keys" ? Value(key) : member);
+  return all;
+}
+
+bool is_function(const std::string& name) {
+  return name == "namespace" || name == "dict" || name == "range" || name == "strftime_now" ||
+         name == "raise_exception";
+}
+
+Value call_function(const std::string& name, const Arguments& arguments) {
+  if (name == "range") return range(arguments);
+  if (name == "strftime_now") return format_date(arguments.get(0, "format").string());
+  if (name == "raise_exception") throw ValueError(arguments.get(0, "message").text());
+  if (!is_function(name)) refuse("function", name);
+  Dict members = arguments.get(0, "", Dict()).dict();
+  for (const auto& [key, member] : arguments.named) assign(members, key, member);
+  return name == "dict" ? Value(members) : Value::space(members);
+}
+
+}  // namespace weft::train::jinja

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/nn/io/json.h"
+
+namespace weft::train {
+
+/// Text as token ids: by a Hugging Face tokenizer.json, or without one, each byte as the token of its value.
+///
+/// The files are read at first use, so a model whose tokenizer Weft refuses can still be given ids. Copies
+/// share their state, and threads may use one at once.
+class Tokenizer {
+ public:
+  static constexpr int64_t kByteCount = 256;
+
+  /// For a model with `vocabulary` tokens. `path` is a tokenizer.json, a folder that may have one, or empty.
+  explicit Tokenizer(int64_t vocabulary, const nn::Path& path = {});
+
+  /// `encode_bare` between `before` and `after`. `origin` names the text in an error.
+  [[nodiscard]] std::vector<int32_t> encode(std::string_view text, const std::string& origin) const;
+  [[nodiscard]] std::vector<int32_t> encode_bare(std::string_view text, const std::string& origin) const;
+  /// The tokens that the tokenizer puts around every text, such as a beginning token.
+  [[nodiscard]] std::span<const int32_t> before() const;
+  [[nodiscard]] std::span<const int32_t> after() const;
+
+  /// What `id` decodes to, which need not be whole characters. Nothing, if it is no token's.
+  [[nodiscard]] std::string_view bytes(int32_t id) const;
+  /// Whether `id` is a marker, such as <|im_end|>.
+  [[nodiscard]] bool is_special(int32_t id) const;
+
+  [[nodiscard]] bool is_bytes() const;
+  /// One more than the largest id.
+  [[nodiscard]] int64_t size() const;
+  /// The `eos_token` of `config`.
+  [[nodiscard]] std::optional<int32_t> end_token() const;
+  /// A hash of the vocabulary, without added tokens. It is never 0.
+  [[nodiscard]] uint64_t fingerprint() const;
+
+  /// The folder of its files, or empty.
+  [[nodiscard]] const nn::Path& folder() const;
+  /// The tokenizer_config.json there, or an absent value.
+  [[nodiscard]] const nn::Json& config() const;
+  /// The text of a token that `config` names, such as "bos_token".
+  [[nodiscard]] std::optional<std::string> special_token(const std::string& name) const;
+
+  /// Writes the tokenizer files of a model trained with this one: its own if it has any, else if `used` is
+  /// set, files that describe the byte tokenizer to transformers.
+  void save(const nn::Path& to, bool used) const;
+
+ private:
+  friend class TextDecoder;
+  struct State;
+
+  [[nodiscard]] const State& loaded() const;
+
+  std::shared_ptr<State> state_;
+};
+
+/// Turns ids into valid UTF-8 as they come, with U+FFFD for bytes that are no character.
+class TextDecoder {
+ public:
+  explicit TextDecoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+
+  /// The text that `id` completes.
+  std::string push(int32_t id);
+  /// The text for a last character that was left unfinished.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  bool started_ = false;
+  std::string pending_;
+};
+
+}  // namespace weft::train
