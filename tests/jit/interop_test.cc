@@ -119,6 +119,8 @@ TEST(Dlpack, AnExportKeepsItsMemoryAndComesBackAsTheSameView) {
 }
 
 TEST_P(EveryBackend, AnExportIsReadyOnItsConsumersStream) {
+  if (GetParam() == Backend::sm_90a || GetParam() == Backend::sm_80)
+    GTEST_SKIP() << "DLPack has no such device";
   const Stream consumer(device());
   const Tensor values = Tensor::from_floats(std::vector<float>(1 << 20, 3), {1 << 20}, f32, device());
   DLManagedTensor* managed = to_dlpack(values, consumer);
