@@ -2,21 +2,21 @@
 """Makes a folder like qwen3_moe/: a small random model, a batch, and what transformers computes on them.
 
     pip install torch transformers
-    tests/data/make_reference.py tests/data/qwen3_moe
-    tests/data/make_reference.py tests/data/qwen3_moe_odd --vocabulary 37 --hidden 22 --head-size 6 \\
-        --experts 5 --top-k 3 --expert-width 9 --untied --plain-weights --padding-token 3
+    tests/data/make_reference.py tests/data/qwen3_moe tests/data/llama
 
-config.json, model.safetensors   the model, as save_pretrained writes it
+config.json, model.safetensors   the model, as save_pretrained writes it (llama's in several files)
 batch.jsonl                      six documents; labels line up with input_ids, and -100 is ignored
 expected.json                    the count of targets, their mean loss, and five steps of AdamW
 gradients.safetensors            that loss's gradients, under the model's names
 
-The draw depends on the seed and on the libraries' versions. The tests take every value from the folder.
+The draw depends on the libraries' versions. The tests take every value from the folder.
 """
 
 import argparse
 import copy
+import itertools
 import json
+import math
 import tempfile
 from pathlib import Path
 
@@ -25,31 +25,110 @@ import transformers
 
 IGNORED = -100
 Document = dict[str, list[int]]
+Fields = dict[str, object]
+
+COMMON: Fields = {
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "eos_token_id": 1,
+    "pad_token_id": None,
+}
+# The families share their sizes, and so most of their kernels.
+SMALL: Fields = {"vocab_size": 32, "hidden_size": 32, "head_dim": 8, "intermediate_size": 16}
+SMALL_MOE: Fields = SMALL | {"num_local_experts": 4, "num_experts_per_tok": 2}
+GLM: Fields = SMALL | {"model_type": "glm4_moe", "moe_intermediate_size": 16, "num_experts_per_tok": 2}
+
+# Each folder's config.
+MODELS: dict[str, Fields] = {
+    "qwen3_moe": {
+        "vocab_size": 101,
+        "hidden_size": 64,
+        "head_dim": 16,
+        "num_experts": 8,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "norm_topk_prob": True,
+        "tie_word_embeddings": True,
+    },
+    "qwen3_moe_odd": {
+        "model_type": "qwen3_moe",
+        "vocab_size": 37,
+        "hidden_size": 22,
+        "head_dim": 6,
+        "num_experts": 5,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 9,
+        "pad_token_id": 3,
+    },
+    "qwen3_moe_mixed": SMALL_MOE
+    | {
+        "model_type": "qwen3_moe",
+        "moe_intermediate_size": 16,
+        "mlp_only_layers": [1],
+        "use_sliding_window": True,
+        "sliding_window": 11,
+        "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0},
+    },
+    "olmoe": SMALL_MOE | {"attention_bias": True},
+    "mixtral": SMALL_MOE | {"sliding_window": 11},
+    "granitemoe": SMALL_MOE
+    | {
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.2,
+        "residual_multiplier": 0.4,
+        "logits_scaling": 0.75,
+        "tie_word_embeddings": True,
+    },
+    "glm4_moe": GLM
+    | {
+        "n_routed_experts": 8,
+        "n_group": 4,
+        "topk_group": 2,
+        "routed_scaling_factor": 2.5,
+        "attention_bias": True,
+        "use_qk_norm": True,
+    },
+    "glm4_moe_plain": GLM | {"n_routed_experts": 4, "n_shared_experts": 2, "norm_topk_prob": False},
+    "llama": SMALL
+    | {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": {
+            "rope_type": "llama3",
+            "rope_theta": 100.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 32,
+        },
+    },
+    "qwen3": SMALL
+    | {
+        "use_sliding_window": True,
+        "sliding_window": 11,
+        "max_window_layers": 1,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 100.0,
+            "factor": 4.0,
+            "original_max_position_embeddings": 64,
+        },
+    },
+}
 
 
-def draw_model(options: argparse.Namespace) -> transformers.Qwen3MoeForCausalLM:
+def draw_model(name: str) -> transformers.PreTrainedModel:
     """Weights are far larger than a new model's, so that every part moves the loss."""
-    config = transformers.Qwen3MoeConfig(
-        vocab_size=options.vocabulary,
-        hidden_size=options.hidden,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        head_dim=options.head_size,
-        num_experts=options.experts,
-        num_experts_per_tok=options.top_k,
-        moe_intermediate_size=options.expert_width,
-        norm_topk_prob=not options.plain_weights,
-        tie_word_embeddings=not options.untied,
-        max_position_embeddings=256,
-        eos_token_id=1,
-        pad_token_id=options.padding_token,
-        attn_implementation="eager",
-        experts_implementation="eager",
+    config = transformers.AutoConfig.for_model(**({"model_type": name} | COMMON | MODELS[name]))
+    model: transformers.PreTrainedModel = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager", experts_implementation="eager"
     )
-    model = transformers.Qwen3MoeForCausalLM(config)
-    for weight in model.parameters():
-        if weight.dim() == 1:
+    for key, weight in model.state_dict().items():
+        if key.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.2)
+        elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
         else:
             torch.nn.init.normal_(weight, std=weight.size(-1) ** -0.5)
@@ -101,29 +180,22 @@ def train(model: torch.nn.Module, documents: list[Document], noise: float = 0) -
     return steps
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    sizes = {"vocabulary": 101, "hidden": 64, "head-size": 16, "experts": 8, "top-k": 2, "expert-width": 32}
-    for name, default in (sizes | {"seed": 0, "padding-token": None}).items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--untied", action="store_true", help="give the head its own weights")
-    parser.add_argument("--plain-weights", action="store_true", help="do not renormalize routing weights")
-    return parser.parse_args()
+def draw(name: str) -> tuple[transformers.PreTrainedModel, list[Document], list[dict[str, float]]]:
+    """The first draw in which rounding flips no choice of experts."""
+    for seed in itertools.count():
+        torch.manual_seed(seed)
+        model = draw_model(name)
+        documents = draw_documents(model.config.vocab_size)
+        steps = train(model, documents)
+        pairs = zip(steps, train(model, documents, noise=2e-6), strict=True)
+        if all(math.isclose(step["grad_norm"], shaken["grad_norm"], rel_tol=1e-5) for step, shaken in pairs):
+            break
+    return model, documents, steps
 
 
-def main() -> None:
-    options = parse_options()
-    torch.manual_seed(options.seed)
-    model = draw_model(options)
-    documents = draw_documents(options.vocabulary)
-    steps = train(model, documents)
-    for step, shaken in zip(steps, train(model, documents, noise=2e-6), strict=True):
-        if abs(shaken["grad_norm"] - step["grad_norm"]) > 1e-5 * step["grad_norm"]:
-            raise SystemExit("rounding flips a choice of experts in this draw: try another --seed")
-
-    folder = options.folder
-    model.save_pretrained(folder)
+def make(folder: Path) -> None:
+    model, documents, steps = draw(folder.name)
+    model.save_pretrained(folder, max_shard_size="20KB" if folder.name == "llama" else "5GB")
     (folder / "generation_config.json").unlink(missing_ok=True)
     (folder / "batch.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in documents))
     expected = {
@@ -140,6 +212,13 @@ def main() -> None:
             weight.copy_(weight.grad)
         model.save_pretrained(scratch)
         Path(scratch, "model.safetensors").replace(folder / "gradients.safetensors")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path, help=f"each named one of {', '.join(MODELS)}")
+    for folder in parser.parse_args().folders:
+        make(folder)
 
 
 if __name__ == "__main__":

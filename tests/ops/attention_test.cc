@@ -1,6 +1,8 @@
 #include "weft/ops/attention/attention.h"
 
+#include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/reference.h"
@@ -19,7 +21,7 @@ struct HostAttention {
   double scale;
   Array out = 0 * q, dq = 0 * q, dk = 0 * k, dv = 0 * v;
 
-  /// Token t's document starts at `first`.
+  /// Token t sees those from `first` on.
   void add_query(int64_t first, int64_t t, int64_t head) {
     const int64_t shared = head / (q.size(1) / k.size(1));
     const int64_t size = q.size(2);
@@ -51,6 +53,7 @@ struct AttentionCase {
   DType dtype;
   int64_t heads, kv_heads, head_size;
   std::vector<int64_t> boundaries;
+  int64_t window = 0;
 };
 
 void expect_attention(const AttentionCase& c, Device device) {
@@ -65,13 +68,14 @@ void expect_attention(const AttentionCase& c, Device device) {
   const Tensor dout = randn(in.q.shape(), Seed{2}, device, c.dtype);
   const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
   const ops::PackedLayout layout(c.boundaries, device);
-  const ops::AttentionResult result = ops::attention(in, layout, scale);
-  ops::attention_backward(dout, in, result, layout, scale, gradients);
+  const ops::AttentionResult result = ops::attention(in, layout, scale, c.window);
+  ops::attention_backward(dout, in, result, layout, scale, gradients, c.window);
 
   HostAttention host{in.q, in.k, in.v, dout, result.out, scale};
   for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
     for (int64_t t = c.boundaries[d]; t < c.boundaries[d + 1]; ++t) {
-      for (int64_t head = 0; head < c.heads; ++head) host.add_query(c.boundaries[d], t, head);
+      const int64_t first = std::max(c.boundaries[d], c.window > 0 ? t + 1 - c.window : 0);
+      for (int64_t head = 0; head < c.heads; ++head) host.add_query(first, t, head);
     }
   }
 
@@ -96,6 +100,25 @@ TEST_P(EveryBackend, AttentionTakesNarrowAndOddHeads) {
 }
 
 TEST_P(EveryBackend, AttentionTakesF32) { expect_attention({f32, 4, 2, 32, {0, 150, 150, 171}}, device()); }
+
+// The last tile's first step is hidden from most of its rows, and the steps before it from all.
+TEST_P(EveryBackend, AttentionKeepsToAWindow) { expect_attention({bf16, 2, 1, 64, {0, 9, 320}, 37}, device()); }
+
+TEST(Attention, AWindowMayBeShorterOrLongerThanAnyTile) {
+  for (const int64_t window : {2, 32, 33, 500}) expect_attention({f32, 2, 1, 8, {0, 70}, window}, Device::interpreter());
+}
+
+TEST_P(EveryBackend, TheLastTokenAloneAttendsToAllKeys) {
+  for (const auto& [dtype, heads, size, keys] : {std::tuple{bf16, 6, 64, 131}, std::tuple{f32, 34, 10, 19}}) {
+    const Tensor q = randn({keys, heads, size}, Seed{1}, device(), dtype);
+    const Tensor k = randn({keys, 2, size}, Seed{2}, device(), dtype);
+    const Tensor v = randn({keys, 2, size}, Seed{3}, device(), dtype);
+    HostAttention host{q, k, v, q, q, 0.25};
+    for (int64_t head = 0; head < heads; ++head) host.add_query(0, keys - 1, head);
+    EXPECT_THAT(ops::attention_of_last({q.slice(0, keys - 1, keys), k, v}, 0.25),
+                IsClose(host.out.to(Device::interpreter()).slice(0, keys - 1, keys), tolerance(dtype, keys + size, /*roundings=*/2)));
+  }
+}
 
 TEST(Attention, TakesNoTokens) { expect_attention({f32, 2, 1, 16, {0, 0}}, Device::interpreter()); }
 
