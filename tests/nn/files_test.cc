@@ -1,11 +1,11 @@
-// Text, safetensors and config files.
+// Text, JSON and safetensors files.
 #include "weft/nn/io/files.h"
 
 #include <cstring>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/json.h"
 #include "weft/nn/io/safetensors.h"
-#include "weft/nn/models/decoder_config.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 #include "weft/tests/support/tensors.h"
@@ -14,8 +14,6 @@ namespace weft::test {
 namespace {
 
 using nn::Json;
-using testing::AllOf;
-using testing::ElementsAre;
 using testing::HasSubstr;
 using namespace std::string_literals;
 
@@ -109,67 +107,6 @@ TEST(Safetensors, RefusesADamagedFile) {
   EXPECT_THAT(refusal_of_bytes(""), HasSubstr("not a safetensors file"));
   EXPECT_THAT(refusal_of_bytes(std::string(64, '\xFF')), HasSubstr("not a safetensors file"));
   EXPECT_THAT(refusal_of_bytes("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("git lfs pull"));
-}
-
-Json reference_config() { return Json::read(test_data("qwen3_moe/config.json")); }
-
-nn::DecoderConfig decoder_config(const Json& json) {
-  return dynamic_cast<const nn::DecoderConfig&>(*nn::read_config(json));
-}
-
-TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
-  const Json modern =
-      reference_config().with("rope_parameters", R"({"rope_theta": 1e6, "rope_type": "default"})");
-  const Json older = modern.with("rope_parameters", "null")
-                         .with("rope_theta", "1000000")
-                         .with("num_local_experts", "null")
-                         .with("num_experts", "8.0");
-  for (const Json& json : {modern, older}) {
-    const nn::DecoderConfig config = decoder_config(json);
-    EXPECT_NEAR(config.rope.frequencies[1], 0.17783, 1e-5);
-    EXPECT_EQ(config.experts, 8);
-  }
-}
-
-TEST(Config, ReadsSpecialTokensAndDerivesTheHeadSize) {
-  const nn::DecoderConfig config = decoder_config(reference_config()
-                                                      .with("eos_token_id", "[7, 9]")
-                                                      .with("pad_token_id", "-1")
-                                                      .with("head_dim", "null")
-                                                      .with("hidden_size", "96"));
-  EXPECT_THAT(config.end_tokens, ElementsAre(7, 9));
-  EXPECT_EQ(config.padding_token, 100);
-  EXPECT_EQ(config.head_size, 24);
-}
-
-TEST(Config, RefusesByNameWhatItCannotApply) {
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {"model_type", R"("gpt2")"},
-      {"attention_dropout", "0.1"},
-      {"hidden_act", R"("gelu")"},
-      {"layer_types", R"(["full_attention", "sliding_attention"])"},
-      {"decoder_sparse_step", "0"},
-      {"router_jitter_noise", "0.01"},
-      {"partial_rotary_factor", "0.5"},
-      {"quantization_config", R"({"quant_method": "awq"})"},
-      {"rope_scaling", R"({"type": "longrope", "factor": 4})"},
-      {"rope_scaling", R"({"factor": 4})"},
-      {"rope_parameters", R"({"rope_type": "dynamic", "factor": 2})"},
-      {"rope_theta", "500"},
-      {"num_experts", "4"},
-      {"num_experts_per_tok", "9"},
-      {"num_key_value_heads", "3"},
-      {"head_dim", "15"},
-      {"hidden_size", "null"},
-      {"hidden_size", "1e12"},
-      {"vocab_size", R"("101")"},
-      {"eos_token_id", "101"},
-      {"rms_norm_eps", "-1"}};
-  for (const auto& [field, value] : cases) {
-    const Json json = reference_config().with(field, value);
-    EXPECT_THAT(message_of<FileError>([&] { nn::read_config(json); }),
-                AllOf(HasSubstr("config.json"), HasSubstr(field)));
-  }
 }
 
 }  // namespace

@@ -102,10 +102,13 @@ TEST_P(EveryBackend, AttentionTakesNarrowAndOddHeads) {
 TEST_P(EveryBackend, AttentionTakesF32) { expect_attention({f32, 4, 2, 32, {0, 150, 150, 171}}, device()); }
 
 // The last tile's first step is hidden from most of its rows, and the steps before it from all.
-TEST_P(EveryBackend, AttentionKeepsToAWindow) { expect_attention({bf16, 2, 1, 64, {0, 9, 320}, 37}, device()); }
+TEST_P(EveryBackend, AttentionKeepsToAWindow) {
+  expect_attention({bf16, 2, 1, 64, {0, 9, 320}, 37}, device());
+}
 
 TEST(Attention, AWindowMayBeShorterOrLongerThanAnyTile) {
-  for (const int64_t window : {2, 32, 33, 500}) expect_attention({f32, 2, 1, 8, {0, 70}, window}, Device::interpreter());
+  for (const int64_t window : {2, 32, 33, 500})
+    expect_attention({f32, 2, 1, 8, {0, 70}, window}, Device::interpreter());
 }
 
 TEST_P(EveryBackend, TheLastTokenAloneAttendsToAllKeys) {
@@ -116,7 +119,8 @@ TEST_P(EveryBackend, TheLastTokenAloneAttendsToAllKeys) {
     HostAttention host{q, k, v, q, q, 0.25};
     for (int64_t head = 0; head < heads; ++head) host.add_query(0, keys - 1, head);
     EXPECT_THAT(ops::attention_of_last({q.slice(0, keys - 1, keys), k, v}, 0.25),
-                IsClose(host.out.to(Device::interpreter()).slice(0, keys - 1, keys), tolerance(dtype, keys + size, /*roundings=*/2)));
+                IsClose(host.out.to(Device::interpreter()).slice(0, keys - 1, keys),
+                        tolerance(dtype, keys + size, /*roundings=*/2)));
   }
 }
 

@@ -1,0 +1,290 @@
+// Each family against what transformers computed (see tests/data/make_reference.py), and what all of them
+// offer: recomputation, generation with a cache, and weights that come and go a part at a time.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <memory>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/autograd/tape.h"
+#include "weft/nn/io/safetensors_folder.h"
+#include "weft/nn/models/pretrained.h"
+#include "weft/nn/recompute.h"
+#include "weft/tests/support/backends.h"
+#include "weft/tests/support/files.h"
+#include "weft/tests/support/matchers.h"
+#include "weft/tests/support/named_arrays.h"
+#include "weft/tests/support/tensors.h"
+
+namespace weft::test {
+namespace {
+
+using nn::Json;
+using testing::AllOf;
+using testing::HasSubstr;
+using Model = std::unique_ptr<nn::LanguageModel>;
+
+constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral", "granitemoe",
+                               "glm4_moe",        "glm4_moe_plain", "llama",   "qwen3"};
+
+nn::Placement on_cpu() { return {Device::cpu(), f32}; }
+
+Json config_of(const char* family) { return Json::read(test_data(family) / "config.json"); }
+
+Model load(const nn::Path& folder, const nn::Placement& placement, const Json& json = {}) {
+  const auto config = nn::read_config(json.present() ? json : Json::read(folder / "config.json"));
+  Model model = config->build(placement);
+  nn::fill_parameters(*model, nn::checkpoint_weights(*config, config->weights(), folder));
+  return model;
+}
+
+struct Documents {
+  Documents() = default;
+  explicit Documents(const char* family) {
+    const std::string text = nn::read_text(test_data(family) / "batch.jsonl");
+    for (size_t at = 0; at < text.size(); at = text.find('\n', at) + 1) {
+      const Json row = Json::parse(text.substr(at, text.find('\n', at) - at), family);
+      const std::vector<int64_t> own = row["input_ids"].integers();
+      const std::vector<int64_t> targets = row["labels"].present() ? row["labels"].integers(-100) : own;
+      ids.insert(ids.end(), own.begin(), own.end());
+      labels.insert(labels.end(), targets.begin() + 1, targets.end());
+      labels.push_back(-100);
+      boundaries.push_back(std::ssize(ids));
+    }
+  }
+
+  /// The mean loss. Its gradients stay in the model.
+  double differentiate(nn::LanguageModel& model, nn::UnitRunner&& runner = {},
+                       const nn::RouterStatistics& routers = {}) const {
+    const Device device = model.device();
+    const auto upload = [&](const auto& values) {
+      return Tensor::from_integers(values, {std::ssize(values)}, i32, device);
+    };
+    const auto targets =
+        static_cast<float>(std::max<int64_t>(std::ssize(labels) - std::ranges::count(labels, -100), 1));
+    nn::Tape tape;
+    const nn::Variable hidden =
+        model.hidden_states({.ids = upload(ids), .layout = {boundaries, device}, .routers = routers}, runner)
+            .hidden;
+    const Tensor sum = model.head_cross_entropy(hidden, upload(labels), scalar(1 / targets, device), {});
+    tape.backward();
+    return sum.to_floats()[0] / targets;
+  }
+
+  std::vector<int64_t> ids;
+  std::vector<int64_t> labels;
+  std::vector<int64_t> boundaries{0};
+};
+
+void expect_agreement(const char* family, const nn::Placement& placement, double loss_error, double error,
+                      double scale_error = 1) {
+  SCOPED_TRACE(family);
+  const Model model = load(test_data(family), placement);
+  const double loss = Json::read(test_data(family) / "expected.json")["loss"].number();
+  EXPECT_NEAR(Documents(family).differentiate(*model) / loss, 1, loss_error);
+  Arrays expected = read_arrays(test_data(family) / "gradients.safetensors");
+  // The file has a buffer's value, since it has no gradient.
+  std::erase_if(expected, [](const auto& named) { return named.first.ends_with("e_score_correction_bias"); });
+  expect_each_close(take_gradients(*model), expected, error, scale_error);
+}
+
+/// The logits after each of three stretches of a text, and then after single tokens.
+void expect_the_cache_to_change_nothing(const char* family, const nn::Placement& placement, double error) {
+  SCOPED_TRACE(family);
+  const Model model = load(test_data(family), placement);
+  const Documents documents(family);
+  const std::vector<int32_t> text(documents.ids.begin(), documents.ids.end());
+  const nn::LanguageModel::Continuation cached = model->start_text();
+  const nn::LanguageModel::Continuation plain = model->nn::LanguageModel::start_text();
+  for (size_t read = 0; const size_t count : {13, 2, 1, 1, 17, 1}) {
+    const std::span<const int32_t> ids = std::span(text).subspan(read, count);
+    EXPECT_THAT(cached(ids), IsClose(plain(ids), error)) << "after " << read << " tokens";
+    read += count;
+  }
+}
+
+bool is_gpu(Backend backend) { return backend == Backend::cuda || backend == Backend::cuda_portable; }
+
+TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInF32) {
+  if (!is_gpu(GetParam()) && GetParam() != Backend::cpu)
+    GTEST_SKIP() << "the operators' own tests cover this";
+  for (const char* family : kFamilies) {
+    expect_agreement(family, {device(), f32}, kF32Error, kF32Error);
+    expect_the_cache_to_change_nothing(family, {device(), f32}, kF32Error);
+  }
+}
+
+// The bounds allow for choices of experts that rounding flips: see ModelAgreesWithTransformersInBf16. Where
+// every token takes every expert, none can flip, and only rounding is left.
+TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInBf16) {
+  if (!is_gpu(GetParam())) GTEST_SKIP() << "bf16 is for GPUs";
+  for (const char* family : kFamilies) {
+    const double changed = 0.25;
+    expect_agreement(family, {device(), bf16}, /*loss_error=*/0.01, std::sqrt(changed), changed);
+
+    SCOPED_TRACE(family);
+    Json json = config_of(family);
+    json = json.with("num_experts_per_tok", std::to_string(nn::read_config(json)->experts))
+               .with("topk_group", json["n_group"].dump());
+    const Model half = load(test_data(family), {device(), bf16}, json);
+    const TemporaryFolder rounded;
+    nn::save_pretrained(*half, rounded.path());
+    const Model exact = load(rounded.path(), {device(), f32});
+    for (const Model* model : {&half, &exact}) Documents(family).differentiate(**model);
+    expect_each_close(take_gradients(*half), take_gradients(*exact), kBf16Error);
+  }
+  expect_the_cache_to_change_nothing("qwen3", {device(), bf16}, 2 * kBf16Error);
+}
+
+TEST(Families, TakeNoTokens) {
+  for (const char* family : kFamilies) {
+    const Model model = load(test_data(family), on_cpu());
+    EXPECT_EQ(Documents().differentiate(*model), 0) << family;
+    for (const auto& [name, gradient] : take_gradients(*model))
+      EXPECT_EQ(inner(gradient, gradient), 0) << name;
+  }
+}
+
+/// What a step with the routers' losses gives, and the most memory that it takes.
+std::pair<Arrays, size_t> step_with_router_losses(const char* family, Device device, bool recompute) {
+  const Model model = load(test_data(family), {device, f32});
+  const Documents documents(family);
+  const nn::RouterStatistics routers{
+      .rows = Tensor::from_integers(std::array{0L, std::ssize(documents.ids)}, {2}, i32, device),
+      .balance = {scalar(0.01, device), scalar(0, device)},
+      .z = {scalar(0.001, device), scalar(0, device)},
+      .loads = Tensor::zeros({model->config().routers, model->config().experts}, i64, device)};
+  const size_t before = device.memory_use().allocated;
+  device.reset_peak_memory();
+  nn::UnitRunner plain;
+  const double loss = recompute ? documents.differentiate(*model, nn::Recompute(plain), routers)
+                                : documents.differentiate(*model, {}, routers);
+  const size_t peak = device.memory_use().peak_allocated - before;
+  Arrays results = take_gradients(*model);
+  results.insert({{"loss", {{}, {loss}}},
+                  {"balance", routers.balance.total},
+                  {"z", routers.z.total},
+                  {"loads", routers.loads}});
+  return {results, peak};
+}
+
+TEST_P(EveryBackend, RecomputationChangesNoBitAndCountsNothingTwice) {
+  if (!is_gpu(GetParam()) && GetParam() != Backend::cpu) GTEST_SKIP() << "it adds no kernel";
+  for (const char* family : {"olmoe", "granitemoe", "glm4_moe"}) {
+    SCOPED_TRACE(family);
+    const auto [kept, kept_peak] = step_with_router_losses(family, device(), /*recompute=*/false);
+    const auto [recomputed, recomputed_peak] = step_with_router_losses(family, device(), /*recompute=*/true);
+    expect_each_close(recomputed, kept, 0);
+    EXPECT_LT(recomputed_peak, kept_peak);
+  }
+}
+
+TEST(Weights, AnyRangeIsThatRangeOfTheWhole) {
+  const auto config = nn::read_config(config_of("mixtral").with("pad_token_id", "1"));
+  const std::vector<nn::Weight> weights = config->weights();
+  for (const nn::WeightSource& source :
+       {nn::random_weights(weights, 3), nn::checkpoint_weights(*config, weights, test_data("mixtral"))}) {
+    for (const nn::Weight& weight : weights) {
+      const int64_t size = element_count(weight.shape);
+      const Tensor whole = Tensor::empty({size}, f32, Device::cpu());
+      source(weight.name, whole, 0);
+      const int64_t begin = std::min<int64_t>(size / 3, 41);  // Inside the padding token's row.
+      const Tensor part = Tensor::empty({size - begin - 7}, f32, Device::cpu());
+      source(weight.name, part, begin);
+      EXPECT_THAT(part, IsExactly(whole.slice(0, begin, size - 7))) << weight.name;
+      EXPECT_THAT(message_of<ShapeError>([&] { source(weight.name, whole, 1); }), HasSubstr(weight.name));
+    }
+  }
+}
+
+TEST(Pretrained, SavesEachFamilyUnderTheNamesThatItCameWith) {
+  for (const char* family : kFamilies) {
+    const TemporaryFolder folder;
+    nn::save_pretrained(*load(test_data(family), on_cpu()), folder.path());
+    const nn::SafetensorsFolder original(test_data(family));
+    const nn::SafetensorsFolder saved(folder.path());
+    EXPECT_EQ(saved.files().size(), original.files().size()) << family;
+    for (const auto& [name, file] : original.files()) {
+      EXPECT_EQ(saved.entry(name).shape, file->entry(name).shape) << name;
+      EXPECT_TRUE(std::ranges::equal(saved.entry(name).bytes, file->entry(name).bytes)) << name;
+    }
+    EXPECT_EQ(Json::read(folder / "config.json"), config_of(family));
+  }
+}
+
+TEST(Pretrained, ShardsReplaceOneFileAndEveryRankAsksInOneOrder) {
+  const Model model = load(test_data("glm4_moe"), {Device::cpu(), bf16});
+  const TemporaryFolder folder;
+  nn::save_pretrained(*load(test_data("llama"), on_cpu()), folder.path());
+  std::map<bool, std::vector<std::string>> asked;
+  for (const bool writes : {true, false}) {
+    const auto provide = [&](const nn::Weight& weight) {
+      asked[writes].push_back(weight.name);
+      return nn::parameters_of(*model)(weight);
+    };
+    nn::save_pretrained(model->config(), model->config().weights(bf16), provide, writes ? folder.path() : "",
+                        {.dtype = bf16, .shard_bytes = 20000, .writes = writes});
+  }
+  EXPECT_EQ(asked[true], asked[false]);
+  EXPECT_EQ(asked[true].size(), model->config().weights().size());
+  EXPECT_TRUE(std::filesystem::exists(folder / "model-00003-of-00003.safetensors"));
+  EXPECT_EQ(
+      nn::SafetensorsFolder(folder.path()).entry("model.layers.1.mlp.gate.e_score_correction_bias").dtype,
+      f32);
+  expect_each_close(weights_of(*load(folder.path(), on_cpu())), weights_of(*model), 0);
+}
+
+using Tensors = std::vector<nn::NamedTensor>;
+
+/// A family's weights, after they were saved in their last spellings and `edit` has changed the file.
+Arrays reloaded(const char* family, const std::function<void(Tensors&)>& edit) {
+  const Model model = load(test_data(family), on_cpu());
+  std::vector<nn::Weight> weights = model->config().weights();
+  for (nn::Weight& weight : weights) std::ranges::reverse(weight.spellings);
+  Tensors tensors = nn::checkpoint_tensors(weights, nn::parameters_of(*model));
+  edit(tensors);
+  const TemporaryFolder folder;
+  nn::write_safetensors(folder / "model.safetensors", tensors);
+  return weights_of(*load(folder.path(), on_cpu(), config_of(family)));
+}
+
+/// Adds the first tensor, the embedding, under one more name.
+auto adding(const std::string& name) {
+  return [name](Tensors& tensors) { tensors.push_back({name, tensors[0].tensor}); };
+}
+
+TEST(Pretrained, OtherSpellingsAndTensorsThatChangeNothingGiveTheSameWeights) {
+  const auto has_fused_experts = [](const Tensors& tensors) {
+    EXPECT_EQ(std::ranges::count(tensors, "model.layers.1.mlp.experts.gate_up_proj", &nn::NamedTensor::name),
+              1);
+  };
+  const std::vector<std::pair<const char*, std::function<void(Tensors&)>>> cases = {
+      {"mixtral", has_fused_experts},
+      {"olmoe", has_fused_experts},
+      {"granitemoe", adding("model.embed_tokens.weight")},
+      {"granitemoe", adding("model.layers.0.self_attn.rotary_emb.inv_freq")},
+      {"glm4_moe", adding("model.layers.2.eh_proj.weight")}};
+  for (const auto& [family, edit] : cases)
+    expect_each_close(reloaded(family, edit), weights_of(*load(test_data(family), on_cpu())), 0);
+}
+
+TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
+  const auto refusal = [](const char* family, const std::function<void(Tensors&)>& edit) {
+    return message_of<FileError>([&] { reloaded(family, edit); });
+  };
+  EXPECT_THAT(refusal("mixtral", [](Tensors& tensors) { tensors.erase(tensors.end() - 3); }),
+              HasSubstr("no tensor model.layers.1.block_sparse_moe.experts.0.w2.weight"));
+  EXPECT_THAT(
+      refusal("llama", [](Tensors& tensors) { tensors[0].tensor = tensors[0].tensor.slice(0, 0, 31); }),
+      AllOf(HasSubstr("model.embed_tokens.weight is f32 [31, 32]"), HasSubstr("[32, 32]")));
+  EXPECT_THAT(refusal("glm4_moe", adding("model.layers.3.eh_proj.weight")),
+              HasSubstr("model.layers.3.eh_proj"));
+  const auto untie = [](Tensors& tensors) {
+    tensors.push_back({"model.embed_tokens.weight", tensors[0].tensor.transposed()});
+  };
+  EXPECT_THAT(refusal("granitemoe", untie), HasSubstr("tie_word_embeddings"));
+}
+
+}  // namespace
+}  // namespace weft::test
