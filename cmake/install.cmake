@@ -34,8 +34,12 @@ weft_install_headers(optim adam clip master muon optimizer schedule state tensor
 weft_install_headers(train evaluate generate model_source trainer)
 weft_install_headers(train/data batch corpus packing reader)
 weft_install_headers(train/text chat tokenizer)
+weft_install_headers(distributed checkpoint communicator error job losses mesh model_plan piece regions scope sharded_model
+  transport)
+weft_install_headers(train evaluate generate model_source router_step trainer)
+weft_install_headers(train/data batch corpus packing reader tokenizer)
 
-foreach(name IN ITEMS dsl jit ops nn optim train)
+foreach(name IN ITEMS dsl jit ops nn optim distributed train)
   # A static library hands on even its private dependencies, but these have nothing to link.
   get_target_property(links weft_${name} INTERFACE_LINK_LIBRARIES)
   list(FILTER links EXCLUDE REGEX "nlohmann_json|CLI11")

@@ -1,4 +1,5 @@
-# Defines weft::dsl, weft::jit, weft::ops, weft::nn, weft::optim and weft::train. Each brings those before it.
+# Defines weft::dsl, weft::jit, weft::ops, weft::nn, weft::optim, weft::distributed and weft::train. Each
+# brings those before it.
 
 include(CMakeFindDependencyMacro)
 find_dependency(absl)

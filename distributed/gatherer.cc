@@ -24,12 +24,11 @@ Tensor padded(const Tensor& tensor, int64_t elements) {
 
 class Gatherer::Runner final : public nn::UnitRunner {
  public:
-  Runner(std::shared_ptr<Gatherer> gatherer, nn::UnitRunner& inner)
-      : gatherer_(std::move(gatherer)), inner_(&inner) {}
+  explicit Runner(std::shared_ptr<Gatherer> gatherer) : gatherer_(std::move(gatherer)) {}
 
   Variables run(const nn::Unit& unit, const Variables& inputs, const Body& body) override {
     const Members members = gatherer_->members_of(unit);
-    if (members.empty()) return inner_->run(unit, inputs, body);
+    if (members.empty()) return body(inputs);
     if (std::exchange(is_running_, true)) throw ValueError("a sharded unit cannot run inside another");
     gatherer_->hold(members);
     prefetch_what_follows(members);
@@ -43,7 +42,7 @@ class Gatherer::Runner final : public nn::UnitRunner {
         if (is_last) gatherer->finish_reducing();
       });
     }
-    Variables outputs = inner_->run(unit, inputs, body);
+    Variables outputs = body(inputs);
     if (is_recorded) {
       nn::Tape::record([gatherer = gatherer_, members, next = previous_] {
         gatherer->hold(members);
@@ -68,7 +67,6 @@ class Gatherer::Runner final : public nn::UnitRunner {
   }
 
   std::shared_ptr<Gatherer> gatherer_;
-  nn::UnitRunner* inner_;
   size_t position_ = 0;
   /// The last unit that was put on the tape.
   Members previous_;
@@ -84,11 +82,11 @@ void Gatherer::add(const std::string& name, const nn::Parameter& slice, const nn
   members_.emplace(slice.id(), Member{name, slice, shard, group});
 }
 
-std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass(nn::UnitRunner& inner) {
+std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass() {
   // What an unfinished pass left may be from before an update.
   release();
   std::exchange(gathering_, {}).wait();
-  return std::make_unique<Runner>(shared_from_this(), inner);
+  return std::make_unique<Runner>(shared_from_this());
 }
 
 Gatherer::Members Gatherer::members_of(const nn::Unit& unit) const {

@@ -22,7 +22,7 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
            const Communicator& group);
 
   /// See `ShardedModel::gathering`.
-  std::unique_ptr<nn::UnitRunner> begin_pass(nn::UnitRunner& inner);
+  std::unique_ptr<nn::UnitRunner> begin_pass();
 
  private:
   class Runner;

@@ -8,6 +8,7 @@
 
 #include "weft/distributed/scope.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/recompute.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/sum.h"
@@ -50,22 +51,21 @@ ops::PackedLayout rows_as_documents(const Check& check, const Tensor& tokens) {
 class Pass {
  public:
   Pass(const ShardedBackbone& model, const ForwardOptions& options)
-      : model_(&model),
-        options_(&options),
-        scope_(model.mesh().world()),
-        runner_(model.gathering(options.runner != nullptr ? *options.runner : plain_)) {}
+      : model_(&model), options_(&options), scope_(model.mesh().world()), gathering_(model.gathering()) {}
 
   /// Runs the backbone, and then `head` with its output, inside the head's unit.
   void run(const Tensor& tokens, const ops::PackedLayout& layout, bool indexer_warmup,
            const std::function<void(const nn::BackboneOutput&)>& head) {
     nn::Backbone& backbone = model_->backbone();
+    nn::Recompute recompute(*gathering_);
+    nn::UnitRunner& runner = options_->recompute ? recompute : *gathering_;
     const nn::BackboneOutput output = backbone.hidden_states({.ids = flat(tokens),
                                                               .layout = layout,
                                                               .valid = flat(options_->valid),
                                                               .indexer_warmup = indexer_warmup,
                                                               .routers = options_->routers},
-                                                             *runner_);
-    runner_->run(backbone.head_unit(), {output.hidden, output.indexer_loss}, [&](const auto& inputs) {
+                                                             runner);
+    runner.run(backbone.head_unit(), {output.hidden, output.indexer_loss}, [&](const auto& inputs) {
       head({inputs[0], inputs[1]});
       return nn::UnitRunner::Variables();
     });
@@ -114,8 +114,7 @@ class Pass {
   const ShardedBackbone* model_;
   const ForwardOptions* options_;
   CollectiveScope scope_;
-  nn::UnitRunner plain_;
-  std::unique_ptr<nn::UnitRunner> runner_;
+  std::unique_ptr<nn::UnitRunner> gathering_;
 };
 
 Loss causal_loss(Check& check, const ShardedBackbone& model, const Tensor& tokens, const Tensor& labels,

@@ -38,8 +38,8 @@ struct ForwardOptions {
   /// A loss gives its gradients as soon as it is computed, so this is needed beforehand.
   std::optional<double> window_total;
   nn::RouterStatistics routers;
-  /// Runs each unit once it is gathered, as `nn::Recompute` does. By default units are just called.
-  nn::UnitRunner* runner = nullptr;
+  /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
+  bool recompute = false;
 };
 
 struct CausalOptions {

@@ -97,9 +97,7 @@ std::vector<nn::Parameter> ShardedModel::trainable_parameters() const {
   return found;
 }
 
-std::unique_ptr<nn::UnitRunner> ShardedModel::gathering(nn::UnitRunner& inner) const {
-  return gatherer_->begin_pass(inner);
-}
+std::unique_ptr<nn::UnitRunner> ShardedModel::gathering() const { return gatherer_->begin_pass(); }
 
 void ShardedModel::finish_gradients() const {
   if (mesh_.world().size() == 1) return;

@@ -49,9 +49,9 @@ class ShardedModel {
   [[nodiscard]] const Shard& shard(nn::ParameterId id) const;
   [[nodiscard]] std::vector<nn::Parameter> trainable_parameters() const;
 
-  /// A runner for one forward pass, which gathers each unit around `inner`'s running of it. Under a tape it
-  /// records steps that gather the unit again, and sum its gradients into the shards'.
-  [[nodiscard]] std::unique_ptr<nn::UnitRunner> gathering(nn::UnitRunner& inner) const;
+  /// A runner for one forward pass, which gathers each unit while it runs. Under a tape it records steps that
+  /// gather the unit again, and sum its gradients into the shards'.
+  [[nodiscard]] std::unique_ptr<nn::UnitRunner> gathering() const;
 
   /// Call it once between a step's last backward and its update. Sums the gradients over the ranks that
   /// hold copies, such as replicas.

@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 weft_library(train)
-target_link_libraries(weft_train PUBLIC weft::optim PRIVATE CLI11::CLI11)
+target_link_libraries(weft_train PUBLIC weft::distributed PRIVATE CLI11::CLI11)
 target_link_libraries(weft_train PRIVATE absl::flat_hash_map nlohmann_json::nlohmann_json Threads::Threads ${WEFT_XXHASH})
 foreach(library IN ITEMS pcre2-8 utf8proc z zstd)
   find_library(WEFT_LIBRARY_${library} ${library} REQUIRED)

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "weft/nn/models/language_model.h"
+#include "weft/distributed/sharded_model.h"
 #include "weft/train/data/packing.h"
 
 namespace weft::train {
@@ -13,7 +13,8 @@ struct Evaluation {
   int64_t targets = 0;
 };
 
-/// Over every row, `micro_batch` of them at a time.
-Evaluation evaluate(nn::LanguageModel& model, const PackedRows& rows, int64_t micro_batch);
+/// Over every row, `micro_batch` of them at a time on each data rank. Takes a plain backbone too. Every rank
+/// calls this with the same arguments, and gets the same result.
+Evaluation evaluate(const distributed::ShardedBackbone& model, const PackedRows& rows, int64_t micro_batch);
 
 }  // namespace weft::train

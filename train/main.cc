@@ -1,12 +1,40 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <optional>
+#include <streambuf>
 #include <string>
 #include <vector>
 
+#include "weft/distributed/job.h"
 #include "weft/train/cli/commands.h"
 
+namespace {
+
+class Discard : public std::streambuf {
+  int overflow(int /*character*/) override { return 0; }
+};
+
+/// In one write, so that the lines of several ranks do not mix.
+void report(const std::string& message) { std::cerr << "weft: " + message + "\n"; }
+
+}  // namespace
+
 int main(int argc, char** argv) {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  return weft::train::run_program(words, {std::cout, std::cerr, isatty(STDERR_FILENO) == 1});
+  std::optional<weft::distributed::Job> job;
+  try {
+    job.emplace(report);
+  } catch (const weft::Error& error) {
+    report(error.what());
+    return dynamic_cast<const weft::UserError*>(&error) != nullptr ? 2 : 1;
+  }
+  Discard discard;
+  std::ostream nowhere(&discard);
+  const bool speaks = job->world().rank() == 0;
+  return weft::train::run_program(std::vector<std::string>(argv + 1, argv + argc),
+                                  {.results = speaks ? std::cout : nowhere,
+                                   .notes = speaks ? std::cerr : nowhere,
+                                   .is_terminal = isatty(STDERR_FILENO) == 1,
+                                   .world = job->world(),
+                                   .job = &*job});
 }

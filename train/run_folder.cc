@@ -48,7 +48,7 @@ void RunFolder::log(const StepMetrics& metrics) {
   add("tokens_per_s", json_number(metrics.tokens_per_second()));
   add("seconds", json_number(metrics.seconds));
   add("peak_memory_bytes", std::to_string(metrics.peak_memory_bytes));
-  if (metrics.result.balance_loss) add("aux_loss", json_number(*metrics.result.balance_loss));
+  if (metrics.result.routers.balance_loss) add("aux_loss", json_number(*metrics.result.routers.balance_loss));
   if (metrics.held_out_loss) add("eval_loss", json_number(*metrics.held_out_loss));
   line += "}\n";
 

@@ -3,16 +3,19 @@
 //     const auto model = ModelSource::open("moe-tiny").load({Device::cpu(), f32});
 //     Trainer trainer(*model, {});
 //     const StepResult result = trainer.step(batch, 3e-3).wait();
+//
+// With a sharded model every rank makes the same calls with the same batches, and gets the same results.
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <utility>
 #include <vector>
 
-#include "weft/nn/models/language_model.h"
+#include "weft/distributed/sharded_model.h"
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
+#include "weft/train/router_step.h"
 
 namespace weft::train {
 
@@ -22,23 +25,26 @@ struct TrainerOptions {
   optim::Rule rule = optim::with_masters(optim::adamw(kUsualAdam));
   /// The largest global norm of the gradients; 0 clips nothing.
   float clip = 1;
-  /// The config's by default.
-  std::optional<double> balance_weight;
+  RouterOptions routers;
   float label_smoothing = 0;
-  /// The most rows that go through the model at once; 0 for all.
+  /// The most rows that go through the model at once on one rank; 0 for all.
   int64_t micro_batch = 0;
-  /// Whether a step that runs out of memory starts again with half the micro-batch, and keeps that.
+  /// Whether a step that runs out of memory starts again with half the micro-batch, and keeps that. Only a
+  /// process alone can.
   bool shrink_micro_batch = false;
+  /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
+  bool recompute = false;
 };
 
 struct StepResult {
   /// The mean cross entropy alone, before the update.
   double loss = 0;
-  /// Before clipping. If it is not finite, the step changed no weight.
+  /// Before clipping.
   double gradient_norm = 0;
-  /// The mean over layers and tokens, not weighted. It is absent if its weight is 0.
-  std::optional<double> balance_loss;
+  /// The loss or the norm was not finite, so the step changed no weight.
+  bool skipped = false;
   int64_t targets = 0;
+  RouterReport routers;
 };
 
 /// A step that the device may still be running.
@@ -49,31 +55,34 @@ class PendingStep {
 
  private:
   friend class Trainer;
+  PendingStep(Tensor totals, int64_t targets, RouterStep routers)
+      : totals_(std::move(totals)), targets_(targets), routers_(std::move(routers)) {}
 
   Tensor totals_;
-  int64_t targets_ = 0;
-  /// The tokens times the layers; 0 without a balance loss.
-  int64_t routed_tokens_ = 0;
+  int64_t targets_;
+  RouterStep routers_;
 };
 
 class Trainer {
  public:
-  /// The model must outlive the trainer.
-  Trainer(nn::LanguageModel& model, const TrainerOptions& options);
+  /// Takes a plain backbone too. The backbone must outlive the trainer.
+  Trainer(distributed::ShardedBackbone model, const TrainerOptions& options);
 
-  /// Puts forward, backward and the update on the current stream. Does not wait for the device.
+  /// Puts forward, backward and the update on the current stream. Does not wait for the device. The batch's
+  /// rows are dealt to the data ranks in turn.
   PendingStep step(const Batch& batch, double learning_rate);
 
-  /// Forward and backward alone. Replaces each parameter's gradient by that of the batch's loss.
+  /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.
   PendingStep compute_gradients(const Batch& batch);
 
   [[nodiscard]] int64_t micro_batch() const { return options_.micro_batch; }
+  [[nodiscard]] const distributed::ShardedBackbone& sharded() const { return model_; }
   [[nodiscard]] optim::Optimizer& optimizer() { return optimizer_; }
 
  private:
   PendingStep accumulate(const Batch& batch, int64_t rows_at_once);
 
-  nn::LanguageModel* model_;
+  distributed::ShardedBackbone model_;
   TrainerOptions options_;
   std::vector<nn::Parameter> parameters_;
   optim::Optimizer optimizer_;

@@ -72,7 +72,7 @@ struct Reference {
 /// The recipe of the reference's five steps.
 TrainerOptions plain_options() {
   return {.rule = optim::with_masters(optim::adamw({.beta2 = 0.95F, .weight_decay = 0})),
-          .balance_weight = 0};
+          .routers = {.balance_weight = 0}};
 }
 
 Arrays arrays_of(const std::vector<nn::NamedTensor>& tensors) {
@@ -163,7 +163,7 @@ TEST_P(EveryBackend, Bf16GradientsAreWithinRoundingWhereNoChoiceCanFlip) {
     out.upload(Array(nn::parameters_of(*model)({name})).to(Device::cpu()).to_bytes());
   });
   const Batch batch = whole(reference.rows());
-  const TrainerOptions options{.balance_weight = 0.5};
+  const TrainerOptions options{.routers = {.balance_weight = 0.5}};
   expect_each_close(differentiate(model, batch, options).gradients,
                     differentiate(exact, batch, options).gradients, kBf16Error);
 }
@@ -174,10 +174,12 @@ TEST_P(EveryBackend, MicroBatchesChangeNoResult) {
   const Batch batch = whole(reference.rows(/*seq=*/50));
   ASSERT_EQ(batch.row_count(), 4);
   const Model model = reference.source.load({device(), f32});
-  const Differentiated at_once = differentiate(model, batch, {.balance_weight = 0.5});
-  const Differentiated in_parts = differentiate(model, batch, {.balance_weight = 0.5, .micro_batch = 3});
+  const Differentiated at_once = differentiate(model, batch, {.routers = {.balance_weight = 0.5}});
+  const Differentiated in_parts =
+      differentiate(model, batch, {.routers = {.balance_weight = 0.5}, .micro_batch = 3});
   EXPECT_NEAR(in_parts.result.loss / at_once.result.loss, 1, kF32Error);
-  EXPECT_NEAR(in_parts.result.balance_loss.value() / at_once.result.balance_loss.value(), 1, kF32Error);
+  EXPECT_NEAR(in_parts.result.routers.balance_loss.value() / at_once.result.routers.balance_loss.value(), 1,
+              kF32Error);
   expect_each_close(in_parts.gradients, at_once.gradients, kF32Error);
 }
 
@@ -239,9 +241,10 @@ TEST(Model, AZeroTiedTableGivesTheLossOfItsVocabularyAndABalanceOfOne) {
   const Reference reference;
   const Model model = reference.source.load(on_cpu());
   ops::fill(model->head_weight().value(), 0);
-  const StepResult result = differentiate(model, whole(reference.rows()), {.balance_weight = 0.5}).result;
+  const StepResult result =
+      differentiate(model, whole(reference.rows()), {.routers = {.balance_weight = 0.5}}).result;
   EXPECT_NEAR(result.loss, std::log(101), 1e-4);
-  EXPECT_NEAR(result.balance_loss.value(), 1, 1e-5);
+  EXPECT_NEAR(result.routers.balance_loss.value(), 1, 1e-5);
 }
 
 TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
@@ -250,13 +253,13 @@ TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
   // With no target the balance loss is alone. Scaling the last router changes none of the choices.
   Batch batch = whole(reference.rows());
   std::ranges::fill(batch.labels, train::kIgnored);
-  const TrainerOptions options{.balance_weight = 0.25};
+  const TrainerOptions options{.routers = {.balance_weight = 0.25}};
   const Tensor router = nn::parameters_of(*model)({"blocks.1.mixture.router"});
   const Array weights = router;
   const Differentiated at_one = differentiate(model, batch, options);
   const auto balance_at = [&](double factor) {
     router.upload((factor * weights).to(Device::cpu()).to_bytes());
-    return differentiate(model, batch, options).result.balance_loss.value();
+    return differentiate(model, batch, options).result.routers.balance_loss.value();
   };
   const double slope = (balance_at(1.02) - balance_at(0.98)) / 0.04;
   EXPECT_EQ(at_one.result.loss, 0);

@@ -106,6 +106,13 @@ void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_
   add_number(command, "--seed", model.seed, kWhole, "Of all that is drawn at random");
 }
 
+void add_mesh(CLI::App& command, distributed::MeshShape& mesh) {
+  add_number(command, "--tp", mesh.tensors, kSize, "Under mpirun: ranks that divide each layer");
+  add_number(command, "--ep", mesh.experts, kSize, "Ranks that divide the experts");
+  add_number(command, "--replicas", mesh.replicas, kSize,
+             "Copies of the model; the ranks left over shard each");
+}
+
 void add_data(CLI::App& command, DataArguments& data) {
   add_files(command, "--data", data.files, "Files or folders of text, JSON Lines, or what tokenize wrote")
       ->required();
@@ -141,6 +148,7 @@ CLI::App* add_train(CLI::App& app, TrainArguments& train) {
   command.footer("Example: weft train --model moe-tiny --data book.txt --out runs/book");
   add_model(command, train.model, "The most tokens in a row");
   add_data(command, train.data);
+  add_mesh(command, train.model.mesh);
   const auto store_out = [&train](const std::string& text) {
     if (text.empty()) throw ValueError("--out is empty, needs a folder's name");
     train.out = text;
@@ -153,8 +161,13 @@ CLI::App* add_train(CLI::App& app, TrainArguments& train) {
   add_number(command, "--micro-batch", train.data.micro_batch, kSize,
              "Rows in the model at once (the most that fit)");
   add_optimizer(command, train);
-  add_number(command, "--aux-loss", train.trainer.balance_weight, kWeight,
+  add_number(command, "--aux-loss", train.trainer.routers.balance_weight, kWeight,
              "Weight of the balance loss (the config's)");
+  add_number(command, "--z-loss", train.trainer.routers.z_weight, kWeight, "Weight of the routers' z-loss");
+  add_number(command, "--bias-rate", train.trainer.routers.bias_rate, kWeight,
+             "How far a selection bias moves in a step");
+  command.add_flag("--recompute", train.trainer.recompute,
+                   "Compute each layer again in backward, to save memory");
   add_number(command, "--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
   CLI::Option* held_out =
       add_files(command, "--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics");
@@ -170,6 +183,7 @@ CLI::App* add_eval(CLI::App& app, EvalArguments& eval) {
   command.footer("Example: weft eval --model runs/book/model --data held-out.txt");
   add_model(command, eval.model, "The most tokens in a row");
   add_data(command, eval.data);
+  add_mesh(command, eval.model.mesh);
   add_number(command, "--micro-batch,--batch", eval.data.micro_batch, kSize,
              "Rows in the model at once (about 8192 tokens)");
   return &command;

@@ -23,6 +23,7 @@ struct ModelArguments {
   std::string dtype;
   std::optional<int64_t> seq;
   uint64_t seed = 0;
+  distributed::MeshShape mesh;
 };
 
 struct DataArguments {

@@ -29,7 +29,13 @@ void describe(const Device& device, std::ostream& out) {
                          gibibytes(static_cast<double>(info.memory_bytes)));
 }
 
+bool runs_on_ranks(const Arguments& arguments) {
+  return std::holds_alternative<TrainArguments>(arguments) ||
+         std::holds_alternative<EvalArguments>(arguments) || std::holds_alternative<Help>(arguments);
+}
+
 int fail(const Console& console, const std::string& message, int status) {
+  if (console.world.size() > 1) console.job->fail(message, status);
   console.notes << "weft: " << message << '\n';
   return status;
 }
@@ -40,7 +46,10 @@ int run_program(std::span<const std::string> words, const Console& console) {
   try {
     // Another caller's problem is not this run's.
     tune::cache_problem();
-    std::visit([&](const auto& arguments) { run(arguments, console); }, parse_arguments(words));
+    const Arguments arguments = parse_arguments(words);
+    if (console.world.size() > 1 && !runs_on_ranks(arguments))
+      throw ValueError("only train and eval run on several ranks: start this command without mpirun");
+    std::visit([&](const auto& given) { run(given, console); }, arguments);
     if (const std::string problem = tune::cache_problem(); !problem.empty()) {
       console.notes << "warning: " << problem << "; WEFT_CACHE_DIR can name another folder\n";
     }
@@ -57,10 +66,10 @@ int run_program(std::span<const std::string> words, const Console& console) {
 void run(const EvalArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
-  const auto model = setup.load_for_inference();
+  const LoadedModel loaded = setup.load_for_inference();
   const int64_t micro_batch =
       arguments.data.micro_batch.value_or(std::max<int64_t>(kEvalTokensAtOnce / setup.seq(), 1));
-  const Evaluation evaluation = evaluate(*model, rows, micro_batch);
+  const Evaluation evaluation = evaluate(loaded.sharded, rows, micro_batch);
   if (!std::isfinite(evaluation.loss))
     throw ValueError("the loss is not finite: the weights may hold a NaN or an infinity");
   console.results << absl::StrFormat(R"({"loss": %s, "perplexity": %s, "tokens": %d})",
@@ -73,7 +82,7 @@ void run(const GenerateArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   if (arguments.prompt.empty()) throw ValueError("--prompt is empty: the model needs some text to continue");
   const std::vector<int32_t> prompt = setup.encode(arguments.prompt, "--prompt");
-  const auto model = setup.load_for_inference();
+  const LoadedModel loaded = setup.load_for_inference();
   GenerationOptions options = arguments.generation;
   options.context = arguments.model.seq.value_or(setup.source().longest_context());
   options.end_tokens = setup.source().end_tokens();
@@ -85,7 +94,7 @@ void run(const GenerateArguments& arguments, const Console& console) {
   const auto print = [&](int32_t id) { console.results << decoder.push(id) << std::flush; };
   const std::vector<int32_t> typed = setup.tokenizer().encode_bare(arguments.prompt, "--prompt");
   std::ranges::for_each(typed, print);
-  generate(*model, prompt, options, print);
+  generate(*loaded.model, prompt, options, print);
   console.results << decoder.finish() << '\n';
 }
 

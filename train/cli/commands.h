@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "weft/distributed/job.h"
 #include "weft/train/cli/arguments.h"
 
 namespace weft::train {
@@ -14,6 +15,10 @@ struct Console {
   std::ostream& notes;
   /// Whether a line of `notes` can be redrawn.
   bool is_terminal = false;
+  /// The ranks that run the command. On all but the first, the two streams lead nowhere.
+  distributed::Communicator world;
+  /// Of those ranks. It may be null for a process alone.
+  const distributed::Job* job = nullptr;
 };
 
 /// The whole `weft` program. Gives its exit status: 2 for a user's mistake, and 1 for any other failure.

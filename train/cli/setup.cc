@@ -3,7 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <ostream>
+#include <utility>
 
+#include "weft/distributed/model_plan.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/train/cli/data_options.h"
@@ -13,23 +15,31 @@ namespace weft::train {
 Setup::Setup(const ModelArguments& arguments, const Console& console)
     : notes_(&console.notes),
       seed_(arguments.seed),
+      mesh_(console.world, arguments.mesh),
       source_(ModelSource::open(arguments.name)),
       tokenizer_(open_tokenizer(arguments, &source_)),
-      placement_(place(arguments)) {
+      placement_(place(arguments, console.job)) {
   source_.set_seq(arguments.seq.value_or(seq()));
 }
 
-nn::Placement Setup::place(const ModelArguments& arguments) {
+nn::Placement Setup::place(const ModelArguments& arguments, const distributed::Job* job) {
+  const auto own_gpu = [&] { return job != nullptr ? job->gpu() : Device::cuda(); };
   const auto find_device = [&] {
+    if (arguments.device == "cuda") return own_gpu();
     if (arguments.device != "auto") return Device::parse(arguments.device);
     try {
-      return Device::cuda();
+      return own_gpu();
     } catch (const DeviceError& error) {
       why_no_gpu_ = error.what();
       return Device::cpu();
     }
   };
   const Device device = find_device();
+  const int64_t gpus = mesh_.world().sum(device.is_cuda() ? 1 : 0, "the ranks' devices");
+  if (gpus != 0 && gpus != mesh_.world().size()) {
+    throw DeviceError(absl::StrCat("only ", gpus, " of ", mesh_.world().size(),
+                                   " ranks have a GPU; --device cuda says why, and --device cpu uses none"));
+  }
   const bool half = arguments.dtype.empty() ? device.is_cuda() : arguments.dtype == "bf16";
   return {device, half ? bf16 : f32};
 }
@@ -62,9 +72,13 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
   return tokenizer_.encode(text, origin);
 }
 
-std::unique_ptr<nn::LanguageModel> Setup::load() const {
-  auto model = source_.load(placement_, seed_);
+LoadedModel Setup::load() const {
   const nn::ModelConfig& config = *source_.config;
+  std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
+  const distributed::ShardedBackbone sharded(
+      *model, mesh_,
+      {.source = source_.weights(seed_), .plan = distributed::plan_model(*model, mesh_.shape())});
+  distributed::connect_layers(*model, mesh_);
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
@@ -74,19 +88,26 @@ std::unique_ptr<nn::LanguageModel> Setup::load() const {
     *notes_ << "warning: --seq " << seq() << " is above the model's max_position_embeddings, "
             << config.max_positions << '\n';
   }
-  return model;
+  return {std::move(model), sharded};
 }
 
-std::unique_ptr<nn::LanguageModel> Setup::load_for_inference() const {
-  auto model = load();
+LoadedModel Setup::load_for_inference() const {
+  LoadedModel loaded = load();
   if (source_.folder.empty())
     *notes_ << "warning: the weights are random; a trained model is a folder, such as DIR/model\n";
-  return model;
+  return loaded;
 }
 
-void Setup::save(nn::LanguageModel& model, const nn::Path& folder) const {
-  nn::save_pretrained(model, folder);
-  tokenizer_.save(folder, uses_text_);
+void Setup::save(const LoadedModel& loaded, const nn::Path& folder) const {
+  const auto gather = [&](const nn::Parameter& parameter) {
+    const distributed::Shard& shard = loaded.sharded.shard(parameter.id());
+    return loaded.sharded.whole(shard, shard.parameter.value());
+  };
+  const nn::ModelConfig& config = *source_.config;
+  const bool writes = mesh_.rank() == 0;
+  nn::save_pretrained(config, config.weights(placement_.dtype), nn::parameters_of(*loaded.model, gather),
+                      folder, {.dtype = placement_.dtype, .writes = writes});
+  if (writes) tokenizer_.save(folder, uses_text_);
 }
 
 }  // namespace weft::train

@@ -13,7 +13,14 @@
 
 namespace weft::train {
 
-/// What every command that runs a model starts with: the model's source, its tokenizer and its device.
+/// This rank's part of a model, which is all of it for a process alone.
+struct LoadedModel {
+  std::unique_ptr<nn::LanguageModel> model;
+  distributed::ShardedBackbone sharded;
+};
+
+/// What every command that runs a model starts with: the model's source, its tokenizer, its mesh and its
+/// device. Every rank makes the same calls.
 ///
 /// Warnings wait until the model is loaded, which commands do after reading their files. So a mistake in
 /// those is the only line that the user sees.
@@ -30,20 +37,22 @@ class Setup {
   ShuffledBatches batches(const DataArguments& data, int64_t batch_rows, uint64_t seed);
   std::vector<int32_t> encode(const std::string& text, const std::string& origin);
 
+  [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
   /// Loads the model, and then gives the warnings.
-  [[nodiscard]] std::unique_ptr<nn::LanguageModel> load() const;
+  [[nodiscard]] LoadedModel load() const;
   /// The same, with one more if the weights are random.
-  [[nodiscard]] std::unique_ptr<nn::LanguageModel> load_for_inference() const;
+  [[nodiscard]] LoadedModel load_for_inference() const;
 
-  /// Writes the model and its tokenizer.
-  void save(nn::LanguageModel& model, const nn::Path& folder) const;
+  /// Rank 0 writes the model and its tokenizer. The others may give any folder.
+  void save(const LoadedModel& loaded, const nn::Path& folder) const;
 
  private:
-  nn::Placement place(const ModelArguments& arguments);
+  nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);
 
   std::ostream* notes_;
   uint64_t seed_;
+  distributed::Mesh mesh_;
   ModelSource source_;
   Tokenizer tokenizer_;
   bool uses_text_ = false;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <ostream>
 
+#include "weft/distributed/together.h"
 #include "weft/dsl/error.h"
 #include "weft/optim/schedule.h"
 #include "weft/train/cli/commands.h"
@@ -31,12 +32,12 @@ optim::Schedule make_schedule(const TrainArguments& arguments, double peak) {
 }
 
 struct Run {
-  nn::LanguageModel& model;
   Trainer trainer;
   ShuffledBatches batches;
   optim::Schedule schedule;
   const std::optional<PackedRows>& held_out;
-  RunFolder& folder;
+  /// Rank 0 alone has it.
+  std::optional<RunFolder>& folder;
 };
 
 /// Gives the last step's metrics. Stops early at a gradient that is not finite.
@@ -50,13 +51,13 @@ StepMetrics run_steps(Run& run, const TrainArguments& arguments, const Console& 
     batch = run.batches.next();  // While the device works.
     metrics.result = pending.wait();
     metrics.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    metrics.peak_memory_bytes = run.model.device().memory_use().peak_allocated;
+    metrics.peak_memory_bytes = run.trainer.sharded().device().memory_use().peak_allocated;
 
     const bool is_last = step == arguments.steps || !std::isfinite(metrics.result.gradient_norm);
     if (run.held_out && (is_last || step % arguments.evaluate_every.value_or(arguments.steps) == 0)) {
-      metrics.held_out_loss = evaluate(run.model, *run.held_out, run.trainer.micro_batch()).loss;
+      metrics.held_out_loss = evaluate(run.trainer.sharded(), *run.held_out, run.trainer.micro_batch()).loss;
     }
-    run.folder.log(metrics);
+    if (run.folder) run.folder->log(metrics);
     progress.update(metrics);
     if (is_last) return metrics;
   }
@@ -72,11 +73,14 @@ void run(const TrainArguments& arguments, const Console& console) {
   std::optional<PackedRows> held_out;
   if (!arguments.held_out_files.empty())
     held_out = setup.read(arguments.held_out_files, arguments.data.token_type);
-  require_room("the weights, their gradients and AdamW's state", state_bytes(config, placement.dtype),
+  require_room("the weights, their gradients and AdamW's state",
+               state_bytes(config, placement.dtype) * setup.mesh().shape().replicas / console.world.size(),
                placement.device);
-  RunFolder folder(arguments.out, arguments.overwrite);
+  std::optional<RunFolder> folder;
+  distributed::on_first_rank(console.world, "the run's folder",
+                             [&] { folder.emplace(arguments.out, arguments.overwrite); });
   placement.device.reset_peak_memory();
-  const auto model = setup.load();
+  const LoadedModel loaded = setup.load();
 
   const Recipe& recipe = setup.source().recipe;
   const int64_t batch = std::min(arguments.batch.value_or(recipe.batch), rows.size());
@@ -90,8 +94,7 @@ void run(const TrainArguments& arguments, const Console& console) {
       config.parameter_count() / 1e6, to_string(placement.dtype), placement.device.info().id,
       placement.device.info().name, rows.size(), setup.seq(), batch, options.micro_batch);
 
-  Run run{.model = *model,
-          .trainer = Trainer(*model, options),
+  Run run{.trainer = Trainer(loaded.sharded, options),
           .batches = ShuffledBatches(rows, batch, arguments.model.seed),
           .schedule = make_schedule(arguments, arguments.learning_rate.value_or(recipe.learning_rate)),
           .held_out = held_out,
@@ -103,7 +106,9 @@ void run(const TrainArguments& arguments, const Console& console) {
     throw OutOfMemoryError(absl::StrCat(error.what(), "; a smaller --micro-batch or --seq needs less"));
   }
 
-  const nn::Path saved = folder.save_model([&](const nn::Path& to) { setup.save(*model, to); });
+  if (!folder) setup.save(loaded, {});
+  const nn::Path saved = folder ? folder->save_model([&](const nn::Path& to) { setup.save(loaded, to); })
+                                : arguments.out / "model";
   if (!std::isfinite(last.result.gradient_norm)) {
     throw Error(absl::StrCat("the gradient of step ", last.step,
                              " is not finite, so the run stops; a lower --lr may help. ", saved.string(),

@@ -85,7 +85,7 @@ void run(const TuneArguments& arguments, const Console& console) {
   const nn::Placement& placement = setup.placement();
   require_room("the weights, their gradients and AdamW's state", state_bytes(config, placement.dtype),
                placement.device);
-  const auto model = setup.load();
+  const LoadedModel loaded = setup.load();
   const int64_t rows = arguments.micro_batch.value_or(
       largest_micro_batch(config, placement, setup.source().recipe.batch, setup.seq()));
   const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
@@ -99,7 +99,7 @@ void run(const TuneArguments& arguments, const Console& console) {
                              ++tuned;
                            }});
   static_cast<void>(
-      Trainer(*model, {})
+      Trainer(loaded.sharded, {})
           .compute_gradients(random_batch(rows, setup.seq(), config.vocabulary, arguments.model.seed))
           .wait());
   require_stored();
