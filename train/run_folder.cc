@@ -1,81 +1,96 @@
 #include "weft/train/run_folder.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
-#include <sys/file.h>
-#include <unistd.h>
 
-#include <cerrno>
-#include <cmath>
+#include <random>
 #include <utility>
 
-#include "weft/dsl/error.h"
+#include "weft/distributed/together.h"
+#include "weft/nn/io/folders.h"
 
 namespace weft::train {
+namespace {
 
 namespace fs = std::filesystem;
+using distributed::on_first_rank;
 
-std::string json_number(double value) {
-  return std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null";
+constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kModel = "model";
+
+void refuse_another_run(const nn::Path& path, const RunFolderOptions& options) {
+  if (options.overwrite || options.has_checkpoint) return;
+  std::error_code ignored;
+  const bool has_model = fs::exists(path / kModel, ignored);
+  if (options.resume && has_model) {
+    throw FileError(path.string() +
+                    " holds a model but no checkpoint to resume: choose another --out, or give --overwrite");
+  }
+  if (!options.resume && (has_model || RunLog::has_steps(path) || fs::exists(path / kCheckpoints, ignored))) {
+    throw FileError(path.string() +
+                    " holds another run: choose another --out, or give --resume or --overwrite");
+  }
 }
 
-RunFolder::RunFolder(nn::Path path, bool overwrite) : path_(std::move(path)) {
-  nn::create_folder(path_);
-  std::error_code error;
-  // A run that failed before its first step leaves an empty file, which is nothing to protect.
-  const bool has_metrics = fs::file_size(metrics_path(), error) > 0 && !error;
-  if (!overwrite && (has_metrics || fs::exists(path_ / "model", error))) {
-    throw FileError(path_.string() + " holds another run: choose another --out, or give --overwrite");
+/// Hosts may each have a folder of their own under one name. Only a new file tells those from a shared one.
+void check_shared(const nn::Path& path, const distributed::Communicator& world) {
+  if (world.size() == 1) return;
+  const nn::Path probe =
+      path / world.broadcast(absl::StrCat(".probe-", std::random_device()()), "a file's name");
+  on_first_rank(world, "testing the run's folder", [&] { nn::write_text(probe, ""); });
+  std::error_code ignored;
+  const int64_t first_blind =
+      world.minimum(fs::exists(probe, ignored) ? world.size() : world.rank(), "seeing --out");
+  if (world.rank() == 0) fs::remove(probe, ignored);
+  if (first_blind < world.size()) {
+    throw FileError(absl::StrCat("rank ", first_blind, " does not see the ", path.string(),
+                                 " of rank 0: --out needs to be on a file system that all ranks share"));
   }
-  std::FILE* file = std::fopen(metrics_path().c_str(), "ae");
-  if (file == nullptr) nn::throw_file_error("write", metrics_path());
-  metrics_.reset(file, [](std::FILE* opened) { std::fclose(opened); });
-  // A file system without locks gives another error, and is no reason to stop.
-  if (flock(fileno(file), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw FileError(path_.string() + " is in use by a run that has not ended: choose another --out");
-  }
+}
+
+}  // namespace
+
+RunFolder::RunFolder(nn::Path path, distributed::Communicator world, const RunFolderOptions& options)
+    : path_(std::move(path)), world_(std::move(world)) {
+  on_first_rank(world_, "opening the run's folder", [&] {
+    nn::create_folder(path_);
+    refuse_another_run(path_, options);
+    log_.emplace(path_);
+  });
+  check_shared(path_, world_);
+  if (options.keep > 0) checkpoints_.emplace(path_ / kCheckpoints, world_, options.keep);
+}
+
+std::optional<distributed::Checkpoint> RunFolder::newest_checkpoint(const nn::Path& path,
+                                                                    const distributed::Communicator& world,
+                                                                    std::vector<std::string>* passed_over) {
+  return distributed::CheckpointFolder(path / kCheckpoints, world).newest(passed_over);
 }
 
 void RunFolder::log(const StepMetrics& metrics) {
-  std::string line = absl::StrCat(R"({"step": )", metrics.step);
-  const auto add = [&](const char* key, const std::string& value) {
-    absl::StrAppend(&line, ", \"", key, "\": ", value);
-  };
-  add("loss", json_number(metrics.result.loss));
-  add("grad_norm", json_number(metrics.result.gradient_norm));
-  add("lr", json_number(metrics.learning_rate));
-  add("tokens", std::to_string(metrics.result.targets));
-  add("tokens_per_s", json_number(metrics.tokens_per_second()));
-  add("seconds", json_number(metrics.seconds));
-  add("peak_memory_bytes", std::to_string(metrics.peak_memory_bytes));
-  if (metrics.result.routers.balance_loss) add("aux_loss", json_number(*metrics.result.routers.balance_loss));
-  if (metrics.held_out_loss) add("eval_loss", json_number(*metrics.held_out_loss));
-  line += "}\n";
+  // Another run's checkpoints must be gone before this one's log could be resumed with them.
+  if (metrics.step == 1) distributed::CheckpointFolder(path_ / kCheckpoints, world_).clear();
+  if (log_) log_->add(metrics);
+}
 
-  const bool is_first = !std::exchange(has_logged_, true);
-  if ((is_first && ftruncate(fileno(metrics_.get()), 0) != 0) ||
-      std::fputs(line.c_str(), metrics_.get()) < 0 || std::fflush(metrics_.get()) != 0) {
-    nn::throw_file_error("write", metrics_path());
-  }
+std::optional<nn::Path> RunFolder::save_checkpoint(int64_t step, const distributed::ShardedModel& model,
+                                                   const optim::Optimizer& optimizer,
+                                                   const distributed::CheckpointNotes& notes) {
+  if (!checkpoints_) return std::nullopt;
+  if (log_) log_->sync();
+  return checkpoints_->save(step, model, optimizer, notes);
 }
 
 nn::Path RunFolder::save_model(const std::function<void(const nn::Path&)>& write) const {
-  nn::Path model = path_ / "model";
-  const nn::Path staging = absl::StrCat(model.string(), ".partial-", getpid());
-  const nn::Path replaced = absl::StrCat(model.string(), ".replaced-", getpid());
-  std::error_code ignored;
-  nn::create_folder(staging);
+  nn::Path model = path_ / kModel;
+  on_first_rank(world_, "preparing the model's folder", [&] { nn::stage_folder(model); });
   try {
-    write(staging);
+    write(nn::staging_path(model));
   } catch (const Error&) {
-    fs::remove_all(staging, ignored);
+    std::error_code ignored;
+    if (world_.rank() == 0) fs::remove_all(nn::staging_path(model), ignored);
     throw;
   }
-  if ((std::rename(model.c_str(), replaced.c_str()) != 0 && errno != ENOENT) ||
-      std::rename(staging.c_str(), model.c_str()) != 0) {
-    nn::throw_file_error("move the model in " + staging.string() + " to", model);
-  }
-  fs::remove_all(replaced, ignored);
+  on_first_rank(world_, "finishing the model's folder", [&] { nn::publish_folder(model); });
   return model;
 }
 

@@ -1,54 +1,55 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "weft/nn/io/files.h"
-#include "weft/train/trainer.h"
+#include "weft/distributed/checkpoint.h"
+#include "weft/train/run_log.h"
 
 namespace weft::train {
 
-/// One line of metrics.jsonl.
-struct StepMetrics {
-  /// From 1.
-  int64_t step = 0;
-  StepResult result;
-  double learning_rate = 0;
-  /// By the wall clock, without evaluation.
-  double seconds = 0;
-  size_t peak_memory_bytes = 0;
-  /// After the step's update.
-  std::optional<double> held_out_loss;
-
-  [[nodiscard]] double tokens_per_second() const { return static_cast<double>(result.targets) / seconds; }
+struct RunFolderOptions {
+  bool overwrite = false;
+  bool resume = false;
+  /// Whether `resume` found a checkpoint.
+  bool has_checkpoint = false;
+  /// The most checkpoints; 0 for none.
+  int64_t keep = 2;
 };
 
-/// A number as JSON, which has only null for a NaN or an infinity.
-std::string json_number(double value);
-
-/// The folder that a run writes: metrics.jsonl and model/. One run at a time holds it.
+/// The folder that a run writes: its log, checkpoints/ and model/. One run at a time holds it. Every rank
+/// makes the same calls.
 class RunFolder {
  public:
-  /// Creates it. One that holds another run is refused unless `overwrite` is set, and even then that
-  /// run's metrics stay until this one has some, and its model until this one has saved its own.
-  RunFolder(nn::Path path, bool overwrite);
+  /// Creates it, and checks that every rank sees it. One that holds another run is refused unless that is
+  /// overwritten or resumed. Even then the other's log and checkpoints stay until this run has made a step,
+  /// and its model until this run has saved its own.
+  RunFolder(nn::Path path, distributed::Communicator world, const RunFolderOptions& options);
 
-  /// The line is in the file when this returns.
+  /// As `CheckpointFolder::newest`, for the run in `path`.
+  static std::optional<distributed::Checkpoint> newest_checkpoint(
+      const nn::Path& path, const distributed::Communicator& world = {},
+      std::vector<std::string>* passed_over = nullptr);
+
   void log(const StepMetrics& metrics);
+
+  /// Gives its path, or none if no checkpoints are kept.
+  std::optional<nn::Path> save_checkpoint(int64_t step, const distributed::ShardedModel& model,
+                                          const optim::Optimizer& optimizer,
+                                          const distributed::CheckpointNotes& notes);
 
   /// Has `write` fill an empty folder, which then becomes model/. Gives that path.
   nn::Path save_model(const std::function<void(const nn::Path&)>& write) const;
 
  private:
-  [[nodiscard]] nn::Path metrics_path() const { return path_ / "metrics.jsonl"; }
-
   nn::Path path_;
-  std::shared_ptr<std::FILE> metrics_;
-  bool has_logged_ = false;
+  distributed::Communicator world_;
+  /// On rank 0.
+  std::optional<RunLog> log_;
+  std::optional<distributed::CheckpointFolder> checkpoints_;
 };
 
 }  // namespace weft::train

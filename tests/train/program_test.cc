@@ -8,7 +8,7 @@
 #include "weft/tests/jit/environment.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
-#include "weft/train/cli/commands.h"
+#include "weft/tests/train/program.h"
 #include "weft/train/cli/progress.h"
 #include "weft/train/model_source.h"
 #include "weft/train/run_folder.h"
@@ -20,69 +20,6 @@ namespace fs = std::filesystem;
 using nn::Json;
 using testing::AllOf;
 using testing::HasSubstr;
-using Words = std::vector<std::string>;
-
-struct Outcome {
-  int status;
-  std::string results;
-  std::string notes;
-};
-
-Outcome weft(const Words& words) {
-  std::ostringstream results;
-  std::ostringstream notes;
-  const int status = train::run_program(words, {results, notes});
-  return {status, results.str(), notes.str()};
-}
-
-std::string succeed(const Outcome& outcome) {
-  EXPECT_EQ(outcome.status, 0) << outcome.notes;
-  return outcome.results;
-}
-
-void expect_mistake(const Outcome& outcome, const std::string& cause) {
-  EXPECT_EQ(outcome.status, 2) << outcome.notes;
-  EXPECT_EQ(outcome.results, "");
-  EXPECT_THAT(outcome.notes, AllOf(testing::StartsWith("weft: "), HasSubstr(cause)));
-  EXPECT_EQ(std::ranges::count(outcome.notes, '\n'), 1) << outcome.notes;
-}
-
-class Program : public testing::Test {
- protected:
-  /// Runs a command on the reference model and its batch. Later flags override those.
-  [[nodiscard]] Outcome run(const std::string& command, const Words& more = {}) const {
-    Words words{command, "--model", model_, "--device", "cpu"};
-    if (command != "generate" && std::ranges::count(more, "--data") == 0)
-      words.insert(words.end(), {"--data", data_});
-    if (command == "train") words.insert(words.end(), {"--out", out_, "--steps", "2"});
-    words.insert(words.end(), more.begin(), more.end());
-    return weft(words);
-  }
-
-  [[nodiscard]] std::vector<double> logged(const std::string& key) const {
-    std::istringstream lines(nn::read_text(out_ / "metrics.jsonl"));
-    std::vector<double> values;
-    for (std::string line; std::getline(lines, line);)
-      values.push_back(Json::parse(line, "metrics")[key].number_or(-1));
-    return values;
-  }
-
-  [[nodiscard]] std::string file(const std::string& name, const std::string& content) const {
-    nn::write_text(folder_ / name, content);
-    return folder_ / name;
-  }
-
-  /// The reference's sizes, with room for bytes and no weights.
-  [[nodiscard]] std::string byte_model() const {
-    return file("config.json", Json::read(model_ / "config.json").with("vocab_size", "256").dump());
-  }
-
-  TemporaryFolder folder_;
-  fs::path model_ = test_data("qwen3_moe");
-  fs::path data_ = model_ / "batch.jsonl";
-  fs::path out_ = folder_ / "run";
-  Json expected_ = Json::read(model_ / "expected.json");
-};
 
 TEST_F(Program, EvalPrintsLossPerplexityAndTokens) {
   const Json result = Json::parse(succeed(run("eval")), "output");
@@ -168,14 +105,16 @@ TEST_F(Program, NeverOverwritesARunUnasked) {
   expect_mistake(run("train", {"--overwrite", "--data", folder_ / "absent.txt"}), "absent.txt");
   EXPECT_EQ(nn::read_text(out_ / "metrics.jsonl"), metrics);
   {
-    const train::RunFolder running(out_, /*overwrite=*/true);
+    const train::RunFolder running(out_, {}, {.overwrite = true});
     expect_mistake(run("train", {"--overwrite"}), "in use");
   }
   // A run may go on from the model that it replaces.
   const double first_loss = logged("loss")[0];
   succeed(run("train", {"--overwrite", "--steps", "1", "--model", out_ / "model"}));
   EXPECT_THAT(logged("loss"), testing::ElementsAre(testing::Lt(first_loss)));
-  EXPECT_EQ(std::distance(fs::directory_iterator(out_), {}), 2);
+  for (const char* own : {"checkpoints", "tensorboard"}) {
+    EXPECT_EQ(std::distance(fs::directory_iterator(out_ / own), {}), 1) << own;
+  }
 }
 
 TEST_F(Program, ARunThatNeverStartedLeavesItsFolderFree) {
@@ -183,19 +122,6 @@ TEST_F(Program, ARunThatNeverStartedLeavesItsFolderFree) {
   fs::copy(model_ / "config.json", folder_ / "no-weights");
   expect_mistake(run("train", {"--model", folder_ / "no-weights"}), "model.safetensors");
   succeed(run("train"));
-}
-
-TEST_F(Program, AGradientThatIsNotFiniteStopsTheRunAndSparesTheWeights) {
-  const Outcome outcome =
-      run("train", {"--steps", "50", "--lr", "1e30", "--warmup", "0", "--weight-decay", "0"});
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.notes, HasSubstr("is not finite"));
-  EXPECT_EQ(logged("grad_norm").back(), -1);
-  const nn::SafetensorsFile saved(out_ / "model/model.safetensors");
-  for (const auto& [name, entry] : saved.entries()) {
-    const std::vector<float> values = saved.load(name, Device::cpu()).to_floats();
-    EXPECT_TRUE(std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) << name;
-  }
 }
 
 TEST_F(Program, AModelWithItsOwnTokenizerTakesIdsAndKeepsItsFiles) {
@@ -231,6 +157,7 @@ TEST_F(Program, AMistakeIsOneLineAndStatusTwo) {
       {{"--betas", "0.9"}, "--betas is '0.9'"},
       {{"--betas", "0.9,1"}, "--betas is '1'"},
       {{"--eval-every", "5"}, "--eval-data"},
+      {{"--save-every", "1", "--keep", "0"}, "--keep"},
       {{"--colour"}, "--colour"}};
   for (const auto& [flags, cause] : cases) expect_mistake(run("train", flags), cause);
   EXPECT_FALSE(fs::exists(out_));

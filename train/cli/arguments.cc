@@ -121,8 +121,10 @@ void add_data(CLI::App& command, DataArguments& data) {
 
 void add_optimizer(CLI::App& command, TrainArguments& train) {
   optim::AdamOptions& rule = train.adam;
+  add_choice(command, "--optimizer", train.optimizer, "adamw|adam|muon",
+             "muon takes the layers' matrices, and leaves the rest to AdamW");
   add_number(command, "--lr", train.learning_rate, kWeight,
-             "AdamW's peak learning rate (3e-3 for moe-tiny, else 3e-4)");
+             "The peak rate (3e-4; 3e-3 for the tiny presets; 0.02 for muon)");
   add_choice(command, "--schedule", train.schedule, "constant|cosine|linear",
              "After warm-up; the last two end at a tenth");
   add_number(command, "--warmup", train.warmup, kWhole, "Steps in which the rate rises to its peak");
@@ -145,7 +147,14 @@ void add_optimizer(CLI::App& command, TrainArguments& train) {
 CLI::App* add_train(CLI::App& app, TrainArguments& train) {
   CLI::App& command =
       *app.add_subcommand("train", "Train a model, and write DIR/metrics.jsonl and DIR/model");
-  command.footer("Example: weft train --model moe-tiny --data book.txt --out runs/book");
+  command.footer(R"(Examples:
+  weft train --model moe-tiny --data book.txt --out runs/book
+  weft train --model models/olmoe --data chat.jsonl --eval-data held-out.jsonl --lr 2e-5 --out runs/chat
+  mpirun -n 8 weft train --model moe-1.3b --data corpus.tokens --ep 4 --save-every 500 --out runs/big
+  weft train --resume --out runs/book --steps 600
+  tensorboard --logdir runs
+
+Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
   add_model(command, train.model, "The most tokens in a row");
   add_data(command, train.data);
   add_mesh(command, train.model.mesh);
@@ -156,6 +165,11 @@ CLI::App* add_train(CLI::App& app, TrainArguments& train) {
   add_text(command, "--out", "The run's folder", store_out)->type_name("DIR")->required();
   command.add_flag_callback(
       "--overwrite", [&train] { train.overwrite = true; }, "Replace a run that DIR holds");
+  command.add_flag("--resume", train.resume,
+                   "Go on from DIR's newest checkpoint, with its flags, if there is one");
+  add_number(command, "--save-every", train.save_every, kCount,
+             "Steps between checkpoints (every half hour)");
+  add_number(command, "--keep", train.keep, kWhole, "The most checkpoints to keep; 0 saves none");
   add_number(command, "--steps", train.steps, kCount, "Updates of the weights");
   add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for moe-tiny, else 8)");
   add_number(command, "--micro-batch", train.data.micro_batch, kSize,
@@ -175,6 +189,18 @@ CLI::App* add_train(CLI::App& app, TrainArguments& train) {
              "Steps between evaluations (only after the last)")
       ->needs(held_out);
   return &command;
+}
+
+Flags stated_flags(const CLI::App& command) {
+  Flags flags;
+  for (const CLI::Option* option : command.parse_order()) {
+    std::vector<std::string>& values = flags[option->get_name()] = option->reduced_results();
+    if (!option->get_type_name().starts_with("FILE")) continue;
+    for (std::string& value : values) {
+      if (!value.empty()) value = std::filesystem::absolute(value);
+    }
+  }
+  return flags;
 }
 
 CLI::App* add_eval(CLI::App& app, EvalArguments& eval) {
@@ -268,8 +294,15 @@ Arguments parse_arguments(std::span<const std::string> words) {
   } catch (const CLI::CallForVersion& version) {
     return Help{absl::StrCat(version.what(), "\n")};
   } catch (const CLI::ParseError& error) {
-    throw ValueError(absl::StrCat(error.what(), " (see --help)"));
+    // A checkpoint may have what is missing. A word that is no flag at all stays a mistake.
+    const bool lacks_a_flag = error.get_name() == "RequiredError" || error.get_name() == "RequiresError";
+    if (!lacks_a_flag || !train.resume || train.out.empty())
+      throw ValueError(absl::StrCat(error.what(), " (see --help)"));
+    if (const std::vector<std::string> extras = app.remaining(/*recurse=*/true); !extras.empty()) {
+      throw ValueError(absl::StrCat("unknown argument '", extras.front(), "' (see --help)"));
+    }
   }
+  train.stated = stated_flags(*train_command);
   if (train_command->parsed()) return train;
   if (eval_command->parsed()) return eval;
   if (generate_command->parsed()) return generate;

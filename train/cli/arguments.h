@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,13 +34,21 @@ struct DataArguments {
   std::optional<int64_t> micro_batch;
 };
 
+/// Each flag's values, as in {"--data": {"/a.txt", "/b.txt"}}.
+using Flags = std::map<std::string, std::vector<std::string>>;
+
 struct TrainArguments {
   ModelArguments model;
   DataArguments data;
   nn::Path out;
   bool overwrite = false;
+  /// With this, flags that are needed may be missing: see `Start`.
+  bool resume = false;
+  std::optional<int64_t> save_every;
+  int64_t keep = 2;
   int64_t steps = 300;
   std::optional<int64_t> batch;
+  std::string optimizer = "adamw";
   std::optional<double> learning_rate;
   std::string schedule = "cosine";
   int64_t warmup = 20;
@@ -47,6 +56,8 @@ struct TrainArguments {
   TrainerOptions trainer;
   std::vector<nn::Path> held_out_files;
   std::optional<int64_t> evaluate_every;
+  /// What the command line gave, with the paths of files made absolute.
+  Flags stated;
 };
 
 struct EvalArguments {

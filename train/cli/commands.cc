@@ -13,7 +13,7 @@
 #include "weft/train/cli/setup.h"
 #include "weft/train/evaluate.h"
 #include "weft/train/memory.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/metrics.h"
 
 namespace weft::train {
 namespace {

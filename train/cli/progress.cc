@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <ostream>
+#include <utility>
 
 namespace weft::train {
 
@@ -15,12 +16,15 @@ void Progress::update(const StepMetrics& metrics) {
   seconds_ += metrics.seconds;
   targets_ += metrics.result.targets;
   ++steps_done_;
-  const bool stays = metrics.step == steps_ || metrics.held_out_loss.has_value();
-  if (metrics.step > 1 && !stays && seconds_ < (console_->is_terminal ? 0.5 : 5)) return;
+  const bool stays = metrics.step == steps_ || metrics.held_out_loss.has_value() || metrics.result.skipped;
+  const bool is_first = std::exchange(is_first_, false);
+  if (!is_first && !stays && seconds_ < (console_->is_terminal ? 0.5 : 5)) return;
 
   std::string line = absl::StrFormat("step %d/%d  loss %.4f", metrics.step, steps_, metrics.result.loss);
   if (metrics.held_out_loss) absl::StrAppendFormat(&line, "  held-out %.4f", *metrics.held_out_loss);
-  if (metrics.step == 1) {
+  if (metrics.result.skipped) {
+    absl::StrAppendFormat(&line, "  gradient norm %g  skipped: not finite", metrics.result.gradient_norm);
+  } else if (is_first) {
     // It says nothing about the speed of the others.
     absl::StrAppendFormat(&line, "  %.1f s, with compiling", seconds_);
   } else {

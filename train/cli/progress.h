@@ -4,7 +4,7 @@
 #include <string>
 
 #include "weft/train/cli/commands.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/metrics.h"
 
 namespace weft::train {
 
@@ -18,6 +18,7 @@ class Progress {
   /// Ends the line, so that an error starts on its own.
   ~Progress();
 
+  /// Also reports a step that was skipped.
   void update(const StepMetrics& metrics);
 
  private:
@@ -27,6 +28,7 @@ class Progress {
   double seconds_ = 0;
   int64_t targets_ = 0;
   int64_t steps_done_ = 0;
+  bool is_first_ = true;
   bool line_is_open_ = false;
 };
 

@@ -1,120 +1,117 @@
-// `weft train`. The loop is in `run_steps`.
+// `weft train`, before and after its loop.
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
 #include <optional>
 #include <ostream>
 
-#include "weft/distributed/together.h"
 #include "weft/dsl/error.h"
-#include "weft/optim/schedule.h"
-#include "weft/train/cli/commands.h"
-#include "weft/train/cli/progress.h"
+#include "weft/train/cli/optimizer_flags.h"
+#include "weft/train/cli/resume.h"
 #include "weft/train/cli/setup.h"
-#include "weft/train/evaluate.h"
+#include "weft/train/cli/stop_signals.h"
+#include "weft/train/cli/train_loop.h"
 #include "weft/train/memory.h"
-#include "weft/train/run_folder.h"
 
 namespace weft::train {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-optim::Schedule make_schedule(const TrainArguments& arguments, double peak) {
-  // The peak is the last step of the warm-up, or else the first step.
-  const int64_t falling = std::max<int64_t>(arguments.steps - std::max<int64_t>(arguments.warmup, 1), 1);
-  if (arguments.schedule == "constant") return optim::with_warmup(arguments.warmup, optim::constant(peak));
-  const auto decay = arguments.schedule == "cosine" ? optim::cosine : optim::linear;
-  return optim::with_warmup(arguments.warmup, decay(peak, peak / 10, falling));
+/// The stated flags, and those that a resumed run must not work out anew.
+Flags settled_flags(const TrainArguments& arguments, const Setup& setup, int64_t batch) {
+  Flags flags = arguments.stated;
+  flags["--batch"] = {absl::StrCat(batch)};
+  flags["--seq"] = {absl::StrCat(setup.seq())};
+  flags["--seed"] = {absl::StrCat(arguments.model.seed)};
+  flags["--dtype"] = {to_string(setup.placement().dtype)};
+  flags["--optimizer"] = {arguments.optimizer};
+  std::error_code ignored;
+  if (!setup.source().folder.empty() || std::filesystem::is_regular_file(arguments.model.name, ignored)) {
+    flags["--model"] = {std::filesystem::absolute(arguments.model.name)};
+  }
+  return flags;
 }
 
-struct Run {
-  Trainer trainer;
-  ShuffledBatches batches;
-  optim::Schedule schedule;
-  const std::optional<PackedRows>& held_out;
-  /// Rank 0 alone has it.
-  std::optional<RunFolder>& folder;
-};
+std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch) {
+  return absl::StrCat(micro_batch > 1 ? absl::StrCat("a --micro-batch below ", micro_batch, ", ") : "",
+                      arguments.trainer.recompute ? "" : "--recompute, ",
+                      "a shorter --seq or more ranks would need less");
+}
 
-/// Gives the last step's metrics. Stops early at a gradient that is not finite.
-StepMetrics run_steps(Run& run, const TrainArguments& arguments, const Console& console) {
-  Progress progress(console, arguments.steps);
-  Batch batch = run.batches.next();
-  for (int64_t step = 1;; ++step) {
-    const Clock::time_point start = Clock::now();
-    StepMetrics metrics{.step = step, .learning_rate = run.schedule(step - 1)};
-    const PendingStep pending = run.trainer.step(batch, metrics.learning_rate);
-    batch = run.batches.next();  // While the device works.
-    metrics.result = pending.wait();
-    metrics.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    metrics.peak_memory_bytes = run.trainer.sharded().device().memory_use().peak_allocated;
-
-    const bool is_last = step == arguments.steps || !std::isfinite(metrics.result.gradient_norm);
-    if (run.held_out && (is_last || step % arguments.evaluate_every.value_or(arguments.steps) == 0)) {
-      metrics.held_out_loss = evaluate(run.trainer.sharded(), *run.held_out, run.trainer.micro_batch()).loss;
-    }
-    if (run.folder) run.folder->log(metrics);
-    progress.update(metrics);
-    if (is_last) return metrics;
-  }
+void save_model(const Run& run, const Setup& setup, const LoadedModel& loaded, const Console& console) {
+  const nn::Path saved = run.folder.save_model([&](const nn::Path& to) { setup.save(loaded, to); });
+  console.notes << "Saved the model in " << saved.string() << '\n';
 }
 
 }  // namespace
 
-void run(const TrainArguments& arguments, const Console& console) {
+void run(const TrainArguments& given, const Console& console) {
+  const Start start = Start::find(given, console.world);
+  const TrainArguments& arguments = start.arguments;
+  if (arguments.save_every && arguments.keep == 0) throw ValueError("--save-every needs a --keep above 0");
   Setup setup(arguments.model, console);
   const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
-  const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
+  const Recipe& recipe = setup.source().recipe;
+
+  const int64_t asked_batch = arguments.batch.value_or(recipe.batch);
+  ShuffledBatches batches = setup.batches(arguments.data, asked_batch, arguments.model.seed);
   std::optional<PackedRows> held_out;
   if (!arguments.held_out_files.empty())
     held_out = setup.read(arguments.held_out_files, arguments.data.token_type);
+  const distributed::CheckpointNotes notes =
+      notes_of_run(settled_flags(arguments, setup, asked_batch), config.source, batches.fingerprint());
+  start.check_same_run(notes);
   require_room("the weights, their gradients and AdamW's state",
                state_bytes(config, placement.dtype) * setup.mesh().shape().replicas / console.world.size(),
                placement.device);
-  std::optional<RunFolder> folder;
-  distributed::on_first_rank(console.world, "the run's folder",
-                             [&] { folder.emplace(arguments.out, arguments.overwrite); });
+  RunFolder folder(arguments.out, console.world,
+                   {.overwrite = arguments.overwrite,
+                    .resume = arguments.resume,
+                    .has_checkpoint = start.checkpoint.has_value(),
+                    .keep = arguments.keep});
   placement.device.reset_peak_memory();
   const LoadedModel loaded = setup.load();
 
-  const Recipe& recipe = setup.source().recipe;
-  const int64_t batch = std::min(arguments.batch.value_or(recipe.batch), rows.size());
+  const int64_t batch = std::min(asked_batch, batches.rows());
   TrainerOptions options = arguments.trainer;
-  options.rule = optim::with_masters(optim::adamw(arguments.adam));
+  options.rule = make_rule(arguments, loaded.sharded);
   options.micro_batch = std::min(
       batch, arguments.data.micro_batch.value_or(largest_micro_batch(config, placement, batch, setup.seq())));
   options.shrink_micro_batch = !arguments.data.micro_batch;
+  Trainer trainer(loaded.sharded, options);
+  if (start.checkpoint) start.checkpoint->restore(loaded.sharded, trainer.optimizer());
+
+  const StopSignals signals;
   console.notes << absl::StrFormat(
       "Training %.1fM parameters in %s on %s (%s): %d rows of up to %d tokens, %d a step, %d at once\n",
       config.parameter_count() / 1e6, to_string(placement.dtype), placement.device.info().id,
-      placement.device.info().name, rows.size(), setup.seq(), batch, options.micro_batch);
-
-  Run run{.trainer = Trainer(loaded.sharded, options),
-          .batches = ShuffledBatches(rows, batch, arguments.model.seed),
-          .schedule = make_schedule(arguments, arguments.learning_rate.value_or(recipe.learning_rate)),
-          .held_out = held_out,
-          .folder = folder};
-  StepMetrics last;
+      placement.device.info().name, batches.rows(), setup.seq(), batch, options.micro_batch);
+  start.announce(notes, console.notes);
+  Run run{arguments, trainer, batches,           held_out, make_schedule(arguments, recipe),
+          folder,    notes,   start.steps_done()};
   try {
-    last = run_steps(run, arguments, console);
+    run_steps(run, console);
   } catch (const OutOfMemoryError& error) {
-    throw OutOfMemoryError(absl::StrCat(error.what(), "; a smaller --micro-batch or --seq needs less"));
+    throw OutOfMemoryError(absl::StrCat(error.what(), "; ", memory_advice(arguments, trainer.micro_batch())));
   }
 
-  if (!folder) setup.save(loaded, {});
-  const nn::Path saved = folder ? folder->save_model([&](const nn::Path& to) { setup.save(loaded, to); })
-                                : arguments.out / "model";
-  if (!std::isfinite(last.result.gradient_norm)) {
-    throw Error(absl::StrCat("the gradient of step ", last.step,
-                             " is not finite, so the run stops; a lower --lr may help. ", saved.string(),
-                             " has the weights from before that step"));
+  if (run.steps_done < arguments.steps) {
+    console.notes << "Stopping after step " << run.steps_done << '\n';
+    if (!run.save_checkpoint()) return save_model(run, setup, loaded, console);
+    console.notes << "Saved a checkpoint. To go on: weft train --resume --out " << arguments.out.string()
+                  << '\n';
+    return;
   }
-  console.notes << "Saved the model in " << saved.string() << '\n';
+  // The checkpoint comes first, so that a run that is killed between the two can be resumed.
+  try {
+    if (run.steps_done > start.steps_done()) run.save_checkpoint();
+  } catch (const FileError&) {
+    // The model is far smaller, and may still fit.
+    save_model(run, setup, loaded, console);
+    throw;
+  }
+  save_model(run, setup, loaded, console);
 }
 
 }  // namespace weft::train

@@ -14,7 +14,7 @@
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/memory.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/metrics.h"
 
 namespace weft::train {
 namespace {

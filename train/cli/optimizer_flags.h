@@ -1,0 +1,16 @@
+// What the flags of `weft train` ask of the optimizer.
+#pragma once
+
+#include "weft/distributed/sharded_model.h"
+#include "weft/optim/optimizer.h"
+#include "weft/optim/schedule.h"
+#include "weft/train/cli/arguments.h"
+#include "weft/train/model_source.h"
+
+namespace weft::train {
+
+optim::Rule make_rule(const TrainArguments& arguments, const distributed::ShardedBackbone& model);
+
+optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe);
+
+}  // namespace weft::train
