@@ -18,7 +18,7 @@ TEXTS = [
     "  two spaces first,\ttabs\t\t and      a run \n\n\n of lines \r\n last ",
     "def area(r):\n    if r <= 0:\n        return None  # no circle\n    return 3.14159 * r**2\n",
     "Grüße, e\u0301 and é, a\u0323\u0307 and a\u0307\u0323, ﬁ ½ ² ٣٤ Ⅷ \u212b",
-    "Привет, мир! 你好，世界。こんにちは 한국어 \u1112\u1161\u11ab مرحبا नमस्ते",
+    "Привет, мир! 你好，世界。こんにちは 한국어 \u1112\u1161\u11ab가\u11a7 مرحبا नमस्ते",
     "👩‍👩‍👧 🇯🇵 👍🏽 \u00a0\u0085\u180e\u2028\u3000 \ufeff\x01\x7f ▁low",
     "<|start|>user\nthe<|end|> <|end|>the  <mask>  the <|en word words <think>aaaaaaaaaaa",
 ]
@@ -127,13 +127,13 @@ TEMPLATES = {
 {%- endfor %}
 {%- for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
 {%- for m in messages %}
-    {{- '<|start|>' + m.role + '\\n' }}
+    {{- '<|start|>' + m.role + '\\n\\n' }}
     {%- if m.role == 'assistant' and loop.previtem.content == seen.question %}<think></think>{% endif %}
     {{- m.content }}
     {%- for call in m.tool_calls %}{{ call.function.arguments | tojson }}{% endfor %}
     {{- '<|end|>\\n' }}
 {%- endfor %}
-{%- if add_generation_prompt %}{{ '<|start|>assistant\\n' }}{% endif %}""",
+{%- if add_generation_prompt %}{{ '<|start|>assistant\\n\\n' }}{% endif %}""",
     "no header": """{{ bos_token }}{% for m in messages %}
   {% if m['role'] == 'assistant' %}{{ ' ' + m['content'] | trim + eos_token }}{% else %}
 {{ '[ASK] ' ~ m['content'] ~ ' [/ASK]' }}{% endif %}

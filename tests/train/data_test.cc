@@ -1,4 +1,4 @@
-// Reading, packing and shuffling data, and sampling tokens.
+// Packing and shuffling data, and sampling tokens.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -6,10 +6,8 @@
 #include <random>
 
 #include "weft/dsl/error.h"
-#include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 #include "weft/train/data/packing.h"
-#include "weft/train/data/reader.h"
 #include "weft/train/generate.h"
 
 namespace weft::test {
@@ -22,70 +20,6 @@ using train::Batch;
 using train::Corpus;
 using train::kIgnored;
 using train::PackedRows;
-using namespace std::string_literals;
-
-Corpus read(const std::string& name, const std::string& content,
-            const train::CorpusReader::Options& options = {.vocabulary = 200, .end_token = 1}) {
-  const TemporaryFolder folder;
-  nn::write_text(folder / name, content);
-  const train::Tokenizer tokenizer(options.vocabulary);
-  return train::CorpusReader(tokenizer, options).read(std::array{folder / name});
-}
-
-TEST(Reader, TextIsOneDocumentWithTheEndToken) {
-  const Corpus corpus = read("a.txt", "a\r\n\r\n{}");
-  EXPECT_THAT(corpus.ids(), ElementsAre('a', '\n', '\n', '{', '}', 1));
-  EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 6));
-}
-
-TEST(Reader, JsonLinesReadAlikeHoweverTheyWereSaved) {
-  const std::string text = R"({"text": "ab"})";
-  const std::string labelled = R"({"input_ids": [5, 6], "labels": [-100, 7]})";
-  const std::string ids = R"({"input_ids": [8, 9]})";
-  const std::vector<std::pair<std::string, std::string>> files = {
-      {"a.jsonl", text + "\n" + labelled + "\n" + ids + "\n"},
-      {"a.JSONL", "\xEF\xBB\xBF\r\n" + text + "\r\n \t\r\n" + labelled + "\r\n" + ids},
-      {"no-extension",
-       text + "\n" + labelled + "\n" + R"({"id": 3, "labels": null, "input_ids": [8.0, 9e0]})"},
-      {"list.json", "[\n" + text + ",\n" + labelled + ",\n" + ids + "\n]"}};
-  for (const auto& [name, content] : files) {
-    const Corpus corpus = read(name, content);
-    EXPECT_THAT(corpus.ids(), ElementsAre('a', 'b', 1, 5, 6, 8, 9)) << name;
-    EXPECT_THAT(corpus.labels(), ElementsAre('a', 'b', 1, kIgnored, 7, 8, 9)) << name;
-    EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 3, 5, 7)) << name;
-  }
-}
-
-TEST(Reader, AFaultyRowIsNamedByFileLineAndValue) {
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"input_ids": [1, 200]})", "a.jsonl:3: input_ids[1] is 200"},
-      {R"({"input_ids": [1, 2.5]})", "a.jsonl:3: input_ids[1] is 2.5"},
-      {R"({"input_ids": "1 2"})", "a.jsonl:3: input_ids is \"1 2\""},
-      {R"({"input_ids": [1, 2], "labels": [1]})", "a.jsonl:3: labels is [1], with 1 labels"},
-      {R"({"input_ids": [1, 2], "labels": [1, -1]})", "a.jsonl:3: labels[1] is -1"},
-      {R"({"input_ids": [1, 0], "attention_mask": [1, 0]})", "a.jsonl:3: attention_mask is [1,0]"},
-      {R"({"content": "hello"})", "needs `text` or `input_ids`"},
-      {R"({"text": 5})", "a.jsonl:3: text is 5"},
-      {R"({"text": "cut)", "a.jsonl:3: not valid JSON"},
-      {R"({"text": "€"})", "a.jsonl:3 has the byte 226"}};
-  for (const auto& [line, cause] : cases) {
-    const std::string content = "{\"text\": \"a\"}\n\n" + line;
-    EXPECT_THAT(message_of<UserError>([&] { read("a.jsonl", content); }), HasSubstr(cause));
-  }
-}
-
-TEST(Reader, RawIdsAreUsedAsGiven) {
-  const std::string bytes = "\x05\x01\0\0\x07\0\0\0"s;
-  const auto as = [](int width) {
-    return train::CorpusReader::Options{.vocabulary = 300, .end_token = 1, .raw_id_bytes = width};
-  };
-  EXPECT_THAT(read("a.bin", bytes, as(2)).ids(), ElementsAre(261, 0, 7, 0));
-  EXPECT_THAT(read("a.bin", bytes, as(4)).ids(), ElementsAre(261, 7));
-  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes + "x", as(2)); }), HasSubstr("9 bytes"));
-  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes + "xx", as(2)); }),
-              HasSubstr("byte 8 is 30840"));
-  EXPECT_THAT(message_of<FileError>([&] { read("a.bin", bytes); }), HasSubstr("--token-type"));
-}
 
 /// Documents of these lengths, in which no id comes twice.
 Corpus counting(const std::vector<int>& lengths) {

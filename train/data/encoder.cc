@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "weft/dsl/error.h"
+#include "weft/train/data/hash.h"
 #include "weft/train/text/cuts.h"
 #include "weft/train/text/utf8.h"
 
@@ -32,6 +33,11 @@ std::optional<int32_t> DocumentEncoder::end_token() const {
   return own && *own < vocabulary_ ? own : std::nullopt;
 }
 
+std::optional<uint64_t> DocumentEncoder::dateless_fingerprint() const {
+  const std::scoped_lock lock(reading_template_);
+  return template_ && template_->has_date() ? std::optional(input_hash_.load()) : std::nullopt;
+}
+
 void DocumentEncoder::end(std::vector<int32_t>& ids) const {
   const std::span<const int32_t> after = tokenizer_.after();
   append(ids, after);
@@ -41,6 +47,7 @@ void DocumentEncoder::end(std::vector<int32_t>& ids) const {
 
 Documents DocumentEncoder::encode(const TextPart& part, const nn::Path& file) const {
   has_encoded_text_ = true;
+  input_hash_ += hash_of(part.text, part.line);
   const auto origin_at = [&](size_t at) {
     if (at == std::string::npos) return file.string();
     return absl::StrCat(file.string(), ":", part.line + std::count(part.text.data(), &part.text[at], '\n'));
@@ -60,7 +67,10 @@ Documents DocumentEncoder::encode(const TextPart& part, const nn::Path& file) co
 
 Documents DocumentEncoder::encode(std::span<const Row> rows, const nn::Path& file) const {
   Documents documents;
-  for (const Row& row : rows) add_row(row.text, absl::StrCat(file.string(), ":", row.line), documents);
+  for (const Row& row : rows) {
+    input_hash_ += hash_of(row.text, row.line);
+    add_row(row.text, absl::StrCat(file.string(), ":", row.line), documents);
+  }
   return documents;
 }
 

@@ -30,6 +30,8 @@ class DocumentEncoder {
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] std::optional<int32_t> end_token() const;
   [[nodiscard]] bool has_encoded_text() const { return has_encoded_text_; }
+  /// A hash of all input so far, if today's date went into it. One of the ids would change overnight.
+  [[nodiscard]] std::optional<uint64_t> dateless_fingerprint() const;
 
  private:
   void add_row(const std::string& text, const std::string& origin, Documents& documents) const;
@@ -43,6 +45,8 @@ class DocumentEncoder {
   int64_t vocabulary_;
   std::optional<int64_t> end_token_;
   mutable std::atomic<bool> has_encoded_text_ = false;
+  /// A sum, since threads add in any order.
+  mutable std::atomic<uint64_t> input_hash_ = 0;
   mutable std::mutex reading_template_;
   mutable std::optional<ChatTemplate> template_;
 };

@@ -141,7 +141,9 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
     if (!writer) return;
     writer->finish(0);
     writer.reset();
-    corpus.add_part(TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part);
+    Corpus::Part part = TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part;
+    part.fingerprint = encoder_->dateless_fingerprint().value_or(part.fingerprint);
+    corpus.add_part(std::move(part));
   };
   const auto add_ids = [&](Corpus::Part part) {
     end_encoded();

@@ -10,7 +10,9 @@ namespace weft::train {
 namespace {
 
 bool is_in_word(std::string_view character) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(utf8::decode(character)));
+  const auto code = static_cast<int32_t>(utf8::decode(character));
+  if (code == 0x200C || code == 0x200D) return true;  // The joiners.
+  const utf8proc_category_t category = utf8proc_category(code);
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
          category == UTF8PROC_CATEGORY_PC;
 }

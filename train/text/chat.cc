@@ -72,6 +72,13 @@ size_t common_prefix(std::string_view a, std::string_view b) {
   return size;
 }
 
+/// A header may end in a marker, such as <think>, that a turn lacks or has another in place of.
+size_t shared_header(std::string_view turn, std::string_view header) {
+  const std::string_view shared = header.substr(0, common_prefix(turn, header));
+  const size_t bracket = shared.find_last_of("<>");
+  return bracket != std::string_view::npos && shared[bracket] == '<' ? bracket : shared.size();
+}
+
 /// Where each answer from message `first` on lies in the text: in what the template's loop wrote for it,
 /// after `header`. If that cannot be told, it starts at its content.
 std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& messages, size_t first,
@@ -93,7 +100,7 @@ std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& m
       span = turn->second;
       const std::string_view written = text.substr(span.begin, span.end - span.begin);
       const size_t at = header.empty() ? written.rfind(said) : written.find(header);
-      span.begin += at == std::string_view::npos ? common_prefix(written, header) : at + header.size();
+      span.begin += at == std::string_view::npos ? shared_header(written, header) : at + header.size();
     } else if (const size_t at = text.find(said, passed); at != std::string_view::npos) {
       span = {at, at + said.size()};
     }
@@ -114,11 +121,16 @@ class TokenCounter {
     const std::vector<int32_t> own =
         encode_after(*tokenizer_, context_of(text_.substr(0, boundary_)),
                      text_.substr(boundary_, std::max(place, boundary_) - boundary_), "");
-    const int64_t count = counted_ + (std::ranges::mismatch(own, ids_.subspan(counted_)).in1 - own.begin());
-    if (count == counted_ + std::ssize(own) && place > boundary_) {
+    const auto [differs, next] = std::ranges::mismatch(own, ids_.subspan(counted_));
+    int64_t count = next - ids_.begin();
+    if (differs == own.end() && place > boundary_) {
       boundary_ = place;
       counted_ = count;
     }
+    // What follows the place may split the last bytes before it in another way.
+    int64_t bytes = 0;
+    for (const int32_t id : std::span(differs, own.end())) bytes += std::ssize(tokenizer_->bytes(id));
+    while (count < std::ssize(ids_) && (bytes -= std::ssize(tokenizer_->bytes(ids_[count]))) >= 0) ++count;
     return count;
   }
 
@@ -175,6 +187,7 @@ struct ChatTemplate::Parsed {
 
 ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
   const Source source = find_template(tokenizer);
+  has_date_ = source.text.find("strftime_now") != std::string::npos;
   jinja::Dict variables{{"tools", {}}, {"documents", {}}};
   for (const char* name : kSpecialTokens) {
     if (const auto token = tokenizer.special_token(name)) variables.emplace_back(name, *token);

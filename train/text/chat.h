@@ -32,11 +32,15 @@ class ChatTemplate {
   [[nodiscard]] Example example(std::string_view row, const std::string& origin,
                                 std::optional<int32_t> end_token) const;
 
+  /// Whether the ids may depend on the day.
+  [[nodiscard]] bool has_date() const { return has_date_; }
+
  private:
   struct Parsed;
 
   Tokenizer tokenizer_;
   std::shared_ptr<const Parsed> parsed_;
+  bool has_date_ = false;
 };
 
 }  // namespace weft::train

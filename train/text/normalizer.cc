@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include "weft/train/text/pattern.h"
@@ -33,8 +34,13 @@ void append_normal_form(std::string_view text, utf8proc_option_t options, std::s
     end = std::find_if_not(begin, codes.end(), combining_class);
     if (end - begin > 1) std::ranges::stable_sort(begin, end, {}, combining_class);
   }
-  codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
-  for (const int32_t code : codes) result += utf8::encode(code);
+  // U+11A7 joins nothing, but utf8proc 2.8 drops it after a Hangul syllable.
+  for (auto begin = codes.begin(); begin != codes.end();) {
+    const auto end = std::find(begin + 1, codes.end(), 0x11A7);
+    const auto count = utf8proc_normalize_utf32(&*begin, end - begin, options);
+    for (const int32_t code : std::span(begin, count)) result += utf8::encode(code);
+    begin = end;
+  }
 }
 
 /// ASCII is in every normal form, and joins nothing that comes before it.
