@@ -76,15 +76,15 @@ Variable scale(const Variable& x, float factor) {
                       [factor, dx = x.gradient()](const Tensor& dout) { dx.add(ops::scale(dout, factor)); });
 }
 
-Variable swiglu(const Variable& gate_up) {
+Variable swiglu(const Variable& gate_up, float limit) {
   ops::Check("swiglu").floats("gate_up", gate_up.value(), {kAny, kAny});
   const int64_t width = gate_up.value().size(1);
   const std::vector<int64_t> widths{width / 2, width - width / 2};
   const std::vector<Tensor> halves = column_views(gate_up.value(), widths);
-  const Tensor out = ops::swiglu(halves[0], halves[1]);
+  const Tensor out = ops::swiglu(halves[0], halves[1], limit);
   if (!Tape::tracks(gate_up)) return Variable(out);
-  return Tape::record(out, [halves, widths, gradient = gate_up.gradient()](const Tensor& dout) {
-    const ops::SwigluGradients each = ops::swiglu_backward(dout, halves[0], halves[1]);
+  return Tape::record(out, [halves, widths, limit, gradient = gate_up.gradient()](const Tensor& dout) {
+    const ops::SwigluGradients each = ops::swiglu_backward(dout, halves[0], halves[1], {}, limit);
     gradient.add(joined({each.gate, each.up}, widths));
   });
 }

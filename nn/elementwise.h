@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/nn/autograd/variable.h"
+#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 
@@ -17,7 +18,7 @@ Variable add_bias(const Variable& x, const Variable& bias);
 Variable scale(const Variable& x, float factor);
 
 /// gate · σ(gate) · up, where the first half of the columns is the gate.
-Variable swiglu(const Variable& gate_up);
+Variable swiglu(const Variable& gate_up, float limit = ops::kNoSwigluLimit);
 
 /// Views of consecutive columns. The widths add up to x's.
 std::vector<Variable> split_columns(const Variable& x, const std::vector<int64_t>& widths);

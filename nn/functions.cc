@@ -60,8 +60,8 @@ Variable experts(const Variable& x, const Routed& routed, const Variable& gate_u
 }
 
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
-                 const Variable& gate_up, const Variable& down) {
-  const ops::ExpertWeights weights{gate_up.value(), down.value()};
+                 const Variable& gate_up, const Variable& down, float swiglu_limit) {
+  const ops::ExpertWeights weights{gate_up.value(), down.value(), swiglu_limit};
   const ops::FusedExpertsResult result = ops::fused_experts(x.value(), weights, plan, routing.value());
   if (!Tape::tracks(x, routing, gate_up, down)) return Variable(result.out);
 

@@ -10,6 +10,7 @@
 #include "weft/nn/routing.h"
 #include "weft/ops/loss/cross_entropy.h"
 #include "weft/ops/moe/dispatch_plan.h"
+#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 
@@ -31,7 +32,7 @@ Normalized rms_norm(const Variable& x, const Variable& residual, const Variable&
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down);
 /// The same, for choices that are already sorted, and their `routing` weights.
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
-                 const Variable& gate_up, const Variable& down);
+                 const Variable& gate_up, const Variable& down, float swiglu_limit = ops::kNoSwigluLimit);
 
 /// f32 []: the summed cross entropy of the logits hidden · headᵀ. Under a tape, `scale` (f32, of one
 /// element) times that sum is a loss; without one, `scale` may be absent.

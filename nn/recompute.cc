@@ -14,6 +14,7 @@ using Variables = UnitRunner::Variables;
 using Body = UnitRunner::Body;
 
 thread_local bool is_repeating = false;
+thread_local bool is_deferring = false;
 
 Variables repeat(const Body& body, const Variables& inputs) {
   const absl::Cleanup restore = [before = std::exchange(is_repeating, true)] { is_repeating = before; };
@@ -25,6 +26,7 @@ Variables run_without_saving(const Body& body, const Variables& inputs) {
   Variables outputs;
   {
     const Tape::Pause pause;
+    const absl::Cleanup restore = [before = std::exchange(is_deferring, true)] { is_deferring = before; };
     outputs = body(inputs);
   }
   std::vector<Gradient> gradients;
@@ -52,5 +54,7 @@ Variables Recompute::run(const Unit& unit, const Variables& inputs, const Body& 
 }
 
 bool Recompute::repeating() { return is_repeating; }
+
+bool Recompute::deferring() { return is_deferring; }
 
 }  // namespace weft::nn

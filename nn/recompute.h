@@ -16,6 +16,8 @@ class Recompute : public UnitRunner {
 
   /// Whether this thread is computing a layer for the second time, when it must count and draw nothing new.
   static bool repeating();
+  /// Whether it is computing one for the first time, which is training although the tape is paused.
+  static bool deferring();
 
  private:
   UnitRunner* around_;

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/model_weights.h"
 #include "weft/nn/models/config_fields.h"
-#include "weft/nn/models/pretrained.h"
 #include "weft/train/memory.h"
 
 namespace weft::train {
@@ -76,15 +76,21 @@ ModelSource ModelSource::open(const std::string& name) {
 }
 
 nn::WeightSource ModelSource::weights(uint64_t seed) const {
-  return folder.empty() ? nn::random_weights(config->weights(), seed)
-                        : nn::checkpoint_weights(*config, config->weights(), folder);
+  return nn::model_weights(*config, folder, seed);
 }
 
 std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
-  require_room("the model's weights", config->parameter_count() * size_of(placement.dtype), placement.device);
+  double bytes = 0;
+  for (const nn::Weight& weight : config->weights(placement.dtype))
+    bytes += static_cast<double>(element_count(weight.shape)) * size_of(weight.dtype);
+  require_room("the model's weights", bytes, placement.device);
   std::unique_ptr<nn::LanguageModel> model = config->build(placement);
   nn::fill_parameters(*model, weights(seed));
   return model;
+}
+
+void ModelSource::adapt(const nn::Adaptation& wanted) {
+  if (!wanted.empty()) config = nn::adapted_config(*config, folder, wanted);
 }
 
 void ModelSource::set_field(const std::string& name, const std::string& value) {

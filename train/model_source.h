@@ -27,6 +27,10 @@ struct ModelSource {
   [[nodiscard]] std::unique_ptr<nn::LanguageModel> load(const nn::Placement& placement,
                                                         uint64_t seed = 0) const;
 
+  /// Has the experts quantized as they are loaded, or adds new adapters. The targets may also be groups, such
+  /// as "attention"; none gives the attention and the experts.
+  void adapt(const nn::Adaptation& wanted);
+
   /// Gives a field of the config the value that the JSON text `value` spells.
   void set_field(const std::string& name, const std::string& value);
 

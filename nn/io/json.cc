@@ -155,6 +155,13 @@ Json Json::with(std::string_view key, std::string_view value) const {
   return {Node::root(std::move(copy), node_->document->origin), field_};
 }
 
+Json Json::without(std::string_view key) const {
+  if (!present() || !node_->value->is_object()) refuse("needs to be an object");
+  Value copy = *node_->value;
+  copy.erase(std::string(key));
+  return {Node::root(std::move(copy), node_->document->origin), field_};
+}
+
 std::string Json::dump() const { return (present() ? node_->value->dump(2) : "null") + "\n"; }
 
 bool Json::operator==(const Json& other) const {

@@ -53,6 +53,8 @@ class Json {
 
   /// A copy of an object in which `key` has the value that the JSON text `value` spells.
   [[nodiscard]] Json with(std::string_view key, std::string_view value) const;
+  /// A copy of an object that lacks `key`.
+  [[nodiscard]] Json without(std::string_view key) const;
   /// Indented, and ending in a newline.
   [[nodiscard]] std::string dump() const;
 

@@ -13,7 +13,7 @@ void FeedForward::members(const Visitor& visit) {
 }
 
 Variable FeedForward::forward(const Variable& x) const {
-  return down.biased(region.leave(down.product(swiglu(gate_up.forward(region.enter(x))))));
+  return down.biased(region.leave(down.product(swiglu(gate_up.forward(region.enter(x)), swiglu_limit))));
 }
 
 }  // namespace weft::nn

@@ -4,6 +4,7 @@
 
 #include "weft/nn/layers/linear.h"
 #include "weft/nn/layers/region.h"
+#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 
@@ -15,6 +16,7 @@ struct FeedForward : Module {
 
   Linear gate_up;  ///< The gate's rows, then the up rows.
   Linear down;
+  float swiglu_limit = ops::kNoSwigluLimit;
   /// A part has some of the inner width.
   Region region;
 };

@@ -12,9 +12,10 @@ Linear::Linear(int64_t inputs, int64_t outputs, const Placement& placement, bool
 void Linear::members(const Visitor& visit) {
   visit("weight", weight);
   if (bias.value().defined()) visit("bias", bias);
+  visit_adapters(visit, adapters);
 }
 
-Variable Linear::product(const Variable& x) const { return linear(x, weight); }
+Variable Linear::product(const Variable& x) const { return with_updates(adapters, linear(x, weight), x); }
 
 Variable Linear::biased(const Variable& y) const { return bias.value().defined() ? add_bias(y, bias) : y; }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "weft/nn/layers/adapter.h"
 #include "weft/nn/module.h"
 #include "weft/nn/placement.h"
 
@@ -19,6 +21,8 @@ struct Linear : Module {
 
   Parameter weight;  ///< [outputs,inputs]
   Parameter bias;    ///< [outputs], or absent.
+  /// Their updates are part of the product.
+  std::vector<Adapter> adapters;
 };
 
 }  // namespace weft::nn

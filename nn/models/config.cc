@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "weft/nn/models/adapt.h"
+#include "weft/nn/models/adaptation_json.h"
 #include "weft/nn/models/decoder_config.h"
 #include "weft/nn/models/language_model.h"
 
@@ -35,6 +37,12 @@ std::vector<Weight> declared_weights(const ModelConfig& config, DType dtype) {
 
 }  // namespace
 
+std::unique_ptr<LanguageModel> ModelConfig::build(const Placement& placement) const {
+  std::unique_ptr<LanguageModel> model = construct(placement);
+  adapt(*model, adaptation);
+  return model;
+}
+
 bool ModelConfig::ignores(const std::string& tensor) const {
   // Older versions of transformers saved the frequencies, which follow from the config.
   return tensor.ends_with("rotary_emb.inv_freq");
@@ -42,7 +50,10 @@ bool ModelConfig::ignores(const std::string& tensor) const {
 
 std::vector<Weight> ModelConfig::weights(DType dtype) const {
   std::vector<Weight> all = declared_weights(*this, dtype);
-  for (Weight& weight : all) describe(weight);
+  describe_adapted(*this, all);
+  for (Weight& weight : all) {
+    if (weight.spellings.empty()) describe(weight);
+  }
   return all;
 }
 
@@ -53,7 +64,8 @@ double ModelConfig::parameter_count() const {
   return count;
 }
 
-std::shared_ptr<const ModelConfig> read_config(const Json& json) {
+std::shared_ptr<const ModelConfig> read_config(const Json& stored) {
+  const Json json = as_family(stored);
   const Json model_type = json["model_type"];
   std::vector<std::string> known;
   for (const Architecture& architecture : architectures()) {

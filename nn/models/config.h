@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/nn/adaptation.h"
 #include "weft/nn/io/json.h"
 #include "weft/nn/models/weights.h"
 #include "weft/nn/placement.h"
@@ -25,7 +26,9 @@ struct ModelConfig {
   virtual ~ModelConfig() = default;
 
   /// The model, whose parameters have no memory yet: see `fill_parameters`.
-  [[nodiscard]] virtual std::unique_ptr<LanguageModel> build(const Placement& placement) const = 0;
+  [[nodiscard]] std::unique_ptr<LanguageModel> build(const Placement& placement) const;
+  /// The same, before its adaptation.
+  [[nodiscard]] virtual std::unique_ptr<LanguageModel> construct(const Placement& placement) const = 0;
   /// Sets the initializer and the spellings of a weight whose name and shape are given.
   virtual void describe(Weight& weight) const = 0;
   /// Whether a checkpoint's tensor that is no weight can be left out, since it changes no result.
@@ -61,6 +64,8 @@ struct ModelConfig {
   std::vector<int64_t> end_tokens;
   std::optional<int64_t> padding_token;
 
+  Adaptation adaptation;
+
   /// The class that transformers loads it with, or "" if there is none.
   std::string architecture;
   /// The config.json that this was read from. It is saved with the model.
@@ -68,6 +73,6 @@ struct ModelConfig {
 };
 
 /// Reads a Hugging Face config.json. A field that would change the result is applied or refused by name.
-std::shared_ptr<const ModelConfig> read_config(const Json& json);
+std::shared_ptr<const ModelConfig> read_config(const Json& stored);
 
 }  // namespace weft::nn

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "weft/nn/models/adaptation_json.h"
+
 namespace weft::nn {
 namespace {
 
@@ -98,7 +100,7 @@ void read_common_fields(const Json& json, ModelConfig& config) {
   require_default(json["router_jitter_noise"], "0");
   require_default(json["is_causal"], "true");
   require_default(json["per_layer_config"], "{}");
-  require_default(json["quantization_config"], "null");
+  config.adaptation = read_adaptation(json);
 }
 
 void read_experts(const Json& json, const Json& count, const Json& width, ModelConfig& config) {

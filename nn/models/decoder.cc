@@ -36,7 +36,7 @@ MixtureShape mixture_shape(const DecoderConfig& config) {
 
 }  // namespace
 
-std::unique_ptr<LanguageModel> DecoderConfig::build(const Placement& placement) const {
+std::unique_ptr<LanguageModel> DecoderConfig::construct(const Placement& placement) const {
   return std::make_unique<Decoder>(*this, placement);
 }
 
@@ -81,6 +81,25 @@ void Decoder::members(const Visitor& visit) {
     visit("blocks." + std::to_string(layer), blocks[layer]);
   visit("final_norm", final_norm);
   visit("head", head);
+  visit_adapters(visit, head_adapters);
+}
+
+Unit Decoder::head_unit() {
+  return head_adapters.empty() ? Unit(Unit::Kind::head, head)
+                               : Unit(Unit::Kind::head, head, head_adapters.front());
+}
+
+Variable Decoder::logits(const Variable& hidden) {
+  return with_updates(head_adapters, linear(hidden, head), hidden);
+}
+
+Tensor Decoder::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
+                                   const ops::CrossEntropyOptions& options) {
+  if (head_adapters.empty()) return head_loss(hidden, head, labels, scale, options);
+  // One wider product gives the logits with their update, so they still never exist whole.
+  const Adapter& adapter = head_adapters.front();
+  return head_loss(join_columns({hidden, adapter.reduce(hidden)}), join_columns({head, adapter.b}), labels,
+                   scale, options);
 }
 
 BackboneOutput Decoder::hidden_states(const BackboneInput& input, UnitRunner& runner) {

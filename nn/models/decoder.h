@@ -37,10 +37,10 @@ class Decoder : public LanguageModel {
   BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override;
   std::vector<RouterInfo> routers() override;
   Parameter& head_weight() override { return head; }
+  Unit head_unit() override;
+  Variable logits(const Variable& hidden) override;
   Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
-                            const ops::CrossEntropyOptions& options) override {
-    return head_loss(hidden, head, labels, scale, options);
-  }
+                            const ops::CrossEntropyOptions& options) override;
   /// Keeps the text's keys and values.
   [[nodiscard]] Continuation start_text() override;
 
@@ -48,6 +48,8 @@ class Decoder : public LanguageModel {
   std::vector<Block> blocks;
   Parameter final_norm;
   Parameter head;  ///< Tied to `embedding` if the config says so.
+  /// One or none. It leaves a tied embedding as it is.
+  std::vector<Adapter> head_adapters;
 
   /// Whoever leaves only part of the vocabulary in the two tables replaces these.
   std::function<decltype(nn::embedding)> look_up = nn::embedding;

@@ -34,7 +34,7 @@ struct DecoderConfig : ModelConfig {
     bool has_router = true;
   };
 
-  [[nodiscard]] std::unique_ptr<LanguageModel> build(const Placement& placement) const override;
+  [[nodiscard]] std::unique_ptr<LanguageModel> construct(const Placement& placement) const override;
   void describe(Weight& weight) const override;
   [[nodiscard]] bool ignores(const std::string& tensor) const override;
 

@@ -9,6 +9,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/io/safetensors_folder.h"
+#include "weft/nn/models/adaptation_json.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 
@@ -65,7 +66,7 @@ void write_config(const ModelConfig& config, DType dtype, const Path& folder) {
   if (json["torch_dtype"].present()) json = json.with("torch_dtype", name);
   if (!config.architecture.empty())
     json = json.with("architectures", "[" + Json::quote(config.architecture) + "]");
-  write_text(folder / "config.json", json.dump());
+  write_text(folder / "config.json", as_stored(json).dump());
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 
 namespace weft::nn {
@@ -48,6 +49,11 @@ WeightSource random_weights(const std::vector<Weight>& weights, uint64_t seed) {
     table.covering(name, out, offset)
         .initializer(out.reshape({out.elements()}), offset, seed_for(name, seed));
   };
+}
+
+void copy_elements(const Tensor& whole, int64_t offset, const Tensor& out) {
+  ops::copy(whole.reshape({whole.elements()}).slice(0, offset, offset + out.elements()),
+            out.reshape({out.elements()}));
 }
 
 void fill_parameters(Module& model, const WeightSource& source) {

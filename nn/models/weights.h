@@ -49,6 +49,10 @@ using WeightSource = std::function<void(const std::string& name, const Tensor& o
 /// Each value depends on the seed, its parameter's name and its place in it, and on nothing else.
 WeightSource random_weights(const std::vector<Weight>& weights, uint64_t seed);
 
+/// For a source that has made a parameter whole, contiguous and on `out`'s device: fills `out` as a source
+/// does.
+void copy_elements(const Tensor& whole, int64_t offset, const Tensor& out);
+
 /// Gives each parameter that has no memory some, and its values.
 void fill_parameters(Module& model, const WeightSource& source);
 

@@ -21,6 +21,12 @@ void fill_normal_kernel(const Out& out, const Scalar& seed, const Scalar& offset
   }
 }
 
+void fill_uniform_kernel(const Out& out, const Scalar& seed, const Scalar& offset, const Scalar& bound,
+                         int64_t extent) {
+  for (const Scalar first : tiles(out.size(0), extent))
+    out.store({first}, bound * (2 * random_uniform(seed.to(i64), offset.to(i64) + first + iota(extent)) - 1));
+}
+
 }  // namespace
 
 void fill(const Tensor& out, float value) {
@@ -33,6 +39,13 @@ void fill_normal(const Tensor& out, const NormalSequence& sequence) {
   check.floats("out", out, out.shape());
   launch(fill_normal_kernel, check.flat("out", out), sequence.seed, sequence.offset, sequence.mean,
          sequence.deviation, tile_elements(out.device(), /*per_thread=*/4));
+}
+
+void fill_uniform(const Tensor& out, const UniformSequence& sequence) {
+  Check check("fill_uniform");
+  check.floats("out", out, out.shape());
+  launch(fill_uniform_kernel, check.flat("out", out), sequence.seed, sequence.offset, sequence.bound,
+         tile_elements(out.device(), /*per_thread=*/4));
 }
 
 }  // namespace weft::ops

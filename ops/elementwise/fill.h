@@ -21,4 +21,13 @@ struct NormalSequence {
 /// Fills a contiguous float tensor in row-major order.
 void fill_normal(const Tensor& out, const NormalSequence& sequence);
 
+/// As NormalSequence, for numbers that are uniform in ±bound.
+struct UniformSequence {
+  uint64_t seed = 0;
+  float bound = 1;
+  int64_t offset = 0;
+};
+
+void fill_uniform(const Tensor& out, const UniformSequence& sequence);
+
 }  // namespace weft::ops

@@ -20,7 +20,7 @@ using namespace dsl;
 
 /// From the activations' gradient before the routing weights, gives dh [R,2,I] and those weights' gradient.
 void activation_backward(In dactive, In gates, In ups, In choices, In routing, Out dh, Out drouting,
-                         const RowTile& tile) {
+                         float limit, const RowTile& tile) {
   for (Scalar row : tiles(dh.size(0), tile.rows)) {
     const Tile choice = choices.load({row}, {tile.rows}, -1);
     const Tile weight = routing.at({choice}).column();
@@ -30,8 +30,8 @@ void activation_backward(In dactive, In gates, In ups, In choices, In routing, O
       const Tile gate = gates.load(origin, tile.shape());
       const Tile up = ups.load(origin, tile.shape());
       const Tile gradient = dactive.load(origin, tile.shape());
-      products += gradient * swiglu(gate, up);
-      const auto [dgate, dup] = swiglu_gradient(gate, up, weight * gradient);
+      products += gradient * swiglu(gate, up, limit);
+      const auto [dgate, dup] = swiglu_gradient(gate, up, weight * gradient, limit);
       dh.select(1, 0).store(origin, dgate);
       dh.select(1, 1).store(origin, dup);
     }
@@ -69,7 +69,8 @@ PackedExpertsResult packed_experts(const Tensor& x, const PackedExperts& experts
   const Tensor first = project(experts.gate, x, plan.row_tokens);
   const Tensor gate = first.slice(1, 0, inner);
   const Tensor up = experts.up ? project(*experts.up, x, plan.row_tokens) : first.slice(1, inner, 2 * inner);
-  return {combine(project(experts.down, swiglu(gate, up), {}), plan, routing), {plan, routing, gate, up}};
+  return {combine(project(experts.down, swiglu(gate, up, experts.swiglu_limit), {}), plan, routing),
+          {plan, routing, gate, up}};
 }
 
 FusedExpertsGradients packed_experts_backward(const Tensor& dout, const PackedExperts& experts,
@@ -89,6 +90,7 @@ FusedExpertsGradients packed_experts_backward(const Tensor& dout, const PackedEx
   const Tensor drouting = Tensor::empty(cache.routing.shape(), f32, dout.device());
   launch(activation_backward, project_back(experts.down, dout, plan.row_tokens), cache.gate, cache.up,
          plan.row_choices, contiguous(cache.routing).reshape({rows}), dh, drouting.reshape({rows}),
+         experts.swiglu_limit,
          row_tile(dout.device(), std::min<int64_t>(down.inputs(), 256), /*per_thread=*/8));
   if (down.bias.defined()) {
     const Tensor biases = embedding(cast(down.bias, dout.dtype()), plan.row_experts);

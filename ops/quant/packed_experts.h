@@ -20,6 +20,7 @@ struct PackedExperts {
   PackedProjection gate;
   std::optional<PackedProjection> up;  ///< [E,I,H]
   PackedProjection down;               ///< [E,H,I]
+  float swiglu_limit = kNoSwigluLimit;
 };
 
 /// What backward needs of forward.

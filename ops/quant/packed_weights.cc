@@ -56,19 +56,19 @@ size_t PackedWeights::bytes() const {
   return total;
 }
 
-PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype,
-                           Device device) {
+PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype, Device device,
+                           Allocate allocate) {
   PackedWeights w{.scheme = scheme, .shape = shape, .block = block};
   check_sizes(Check(scheme_name(scheme)), "the weight", w);
   const auto [e, n, k] = std::tuple(w.experts(), w.outputs(), w.inputs());
   if (scheme == Scheme::awq) {
-    w.codes = Tensor::empty({e, k, n / kCodesPerWord}, i32, device);
-    w.zeros = Tensor::empty({e, k / block, n / kCodesPerWord}, i32, device);
-    w.scales = Tensor::empty({e, k / block, n}, scale_dtype, device);
+    w.codes = allocate({e, k, n / kCodesPerWord}, i32, device);
+    w.zeros = allocate({e, k / block, n / kCodesPerWord}, i32, device);
+    w.scales = allocate({e, k / block, n}, scale_dtype, device);
     return w;
   }
-  w.codes = Tensor::empty(nf4_shape(w, 2), u8, device);
-  w.scales = Tensor::empty(nf4_shape(w, block), f32, device);
+  w.codes = allocate(nf4_shape(w, 2), u8, device);
+  w.scales = allocate(nf4_shape(w, block), f32, device);
   return w;
 }
 

@@ -43,10 +43,12 @@ struct PackedWeights {
   [[nodiscard]] size_t bytes() const;
 };
 
+using Allocate = Tensor (*)(Shape, DType, Device);
+
 /// With tensors that are not initialized. NF4's are flat, unless the block divides N·K: then they
 /// have a row for each expert. `scale_dtype` is for AWQ.
-PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype,
-                           Device device);
+PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DType scale_dtype, Device device,
+                           Allocate allocate = Tensor::empty);
 
 /// The part [begin, end) of dimension 0, 1 or 2, which shares memory where it can. A cut through a block,
 /// a group or a word is a ShapeError. Of the parts along K, only the first keeps the bias.

@@ -1,23 +1,31 @@
 #!/usr/bin/env python3
-"""Makes packed.safetensors: random weights, and what bitsandbytes and AutoAWQ make of them.
+"""Makes packed.safetensors and qwen3_moe_awq/: what bitsandbytes and AutoAWQ make of random weights.
 
-    pip install torch safetensors bitsandbytes transformers accelerate
+    pip install torch safetensors bitsandbytes transformers peft
     pip install --no-deps autoawq==0.2.7.post3
-    tests/data/make_packed.py tests/data/packed.safetensors
+    tests/data/make_packed.py
 
-nf4.*, nf4_odd.*   weights, codes, scales and decoded values. The odd ones end in a short block and half a byte
+nf4.*, nf4_odd.*   weights, codes, scales and decoded values; the odd ones end in half a byte
 awq.*              one linear layer: weights, qweight, qzeros, scales and decoded values, in groups of 32
+qwen3_moe_awq/     qwen3_moe/ with attention and experts packed by AutoAWQ, and transformers' loss on it.
+                   loss_nf4 is that of qwen3_moe/ with its experts rounded by bitsandbytes
 """
 
 import importlib
 import importlib.util
+import json
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 from bitsandbytes import functional
-from safetensors.torch import save_file
+from make_adapted import load
+from make_reference import differentiate
+from safetensors.torch import load_file, save_file
 
 GROUP = 32
+HERE = Path(__file__).parent
 
 
 def nf4(name: str, weights: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -47,10 +55,48 @@ def awq(weights: torch.Tensor) -> dict[str, torch.Tensor]:
     return {f"awq.{part}": tensor[None].contiguous() for part, tensor in parts.items()}
 
 
+def awq_checkpoint(source: Path, folder: Path) -> None:
+    decoded = load_file(source / "model.safetensors")
+    stored = dict(decoded)
+    for name in [name for name in decoded if name.endswith("_proj.weight")]:
+        parts = awq(stored.pop(name))
+        decoded[name] = parts["awq.decoded"][0].float()
+        stored |= {
+            name.removesuffix("weight") + part: parts[f"awq.{part}"][0]
+            for part in ("qweight", "qzeros", "scales")
+        }
+
+    config = json.loads((source / "config.json").read_text())
+    documents = [json.loads(line) for line in (source / "batch.jsonl").read_text().splitlines()]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "config.json").write_text(json.dumps(config))
+        save_file(decoded, Path(scratch, "model.safetensors"))
+        losses = {"loss": differentiate(load(Path(scratch)), documents)}
+    model = load(source)
+    for weight in model.parameters():
+        if weight.dim() == 3:
+            weight.data = nf4("experts", weight.data)["experts.decoded"]
+    losses["loss_nf4"] = differentiate(model, documents)
+
+    config["quantization_config"] = {
+        "quant_method": "awq",
+        "version": "gemm",
+        "bits": 4,
+        "group_size": GROUP,
+        "zero_point": True,
+        "modules_to_not_convert": ["mlp.gate", "lm_head"],
+    }
+    folder.mkdir(exist_ok=True)
+    save_file(stored, folder / "model.safetensors")
+    (folder / "config.json").write_text(f"{json.dumps(config, indent=1)}\n")
+    (folder / "expected.json").write_text(f"{json.dumps(losses)}\n")
+
+
 def main() -> None:
     torch.manual_seed(0)
     tensors = nf4("nf4", torch.randn(2, 5, 128)) | nf4("nf4_odd", torch.randn(3, 7, 11))
-    save_file(tensors | awq(torch.randn(32, 64)), sys.argv[1])
+    save_file(tensors | awq(torch.randn(32, 64)), HERE / "packed.safetensors")
+    awq_checkpoint(HERE / "qwen3_moe", HERE / "qwen3_moe_awq")
 
 
 if __name__ == "__main__":

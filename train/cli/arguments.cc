@@ -34,6 +34,8 @@ constexpr Range kPositive{"X", "a number above 0", [](double x) { return x >= kL
 constexpr Range kWeight{"X", "a number from 0 up", [](double x) { return x >= 0 && x <= kLargest; }};
 constexpr Range kShare{"X", "a number from 0 to 1", [](double x) { return x >= 0 && x <= 1; }};
 constexpr Range kMass{"X", "a number above 0 and at most 1", [](double x) { return x > 0 && x <= 1; }};
+constexpr Range kRate{"X", "a number from 0 to below 1",
+                      [](double x) { return x >= 0 && static_cast<float>(x) < 1; }};
 constexpr Range kBeta{"X", "two numbers from 0 to below 1, as in 0.9,0.95",
                       [](double x) { return x >= 0 && x < 1 && static_cast<float>(x) < 1; }};
 
@@ -69,15 +71,15 @@ CLI::Option* add_word(CLI::App& command, const std::string& flag, std::string& v
 }
 
 /// `choices` is as in "f32|bf16".
-void add_choice(CLI::App& command, const std::string& flag, std::string& value, const std::string& choices,
-                const std::string& help) {
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, std::string& value,
+                        const std::string& choices, const std::string& help) {
   const auto store = [flag, choices, &value](const std::string& text) {
     const std::vector<std::string> allowed = absl::StrSplit(choices, '|');
     if (std::ranges::count(allowed, text) == 0)
       throw ValueError(absl::StrCat(flag, " is '", text, "', needs one of ", choices));
     value = text;
   };
-  add_text(command, flag, help, store)->type_name(choices)->default_str(value);
+  return add_text(command, flag, help, store)->type_name(choices)->default_str(value);
 }
 
 CLI::Option* add_files(CLI::App& command, const std::string& flag, std::vector<nn::Path>& files,
@@ -104,6 +106,33 @@ void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_
              "Of weights and activations (bf16 on a GPU, else f32)");
   add_number(command, "--seq", model.seq, kSize, seq_help + " (the model's)");
   add_number(command, "--seed", model.seed, kWhole, "Of all that is drawn at random");
+  CLI::Option* experts = add_choice(command, "--experts", model.adaptation.experts, "nf4|awq",
+                                    "Quantize the routed experts to 4 bits, and freeze them");
+  add_number(command, "--block-size", model.adaptation.block, kSize,
+             "Weights that share a scale (64 for nf4, 128 for awq)")
+      ->needs(experts);
+}
+
+void add_lora(CLI::App& command, AdaptationArguments& lora) {
+  CLI::Option* rank = add_number(command, "--lora-rank", lora.lora_rank, kSize,
+                                 "Freeze the model, and train adapters of this rank");
+  add_number(command, "--lora-alpha", lora.lora_alpha, kPositive,
+             "Updates are scaled by this over the rank (the rank)")
+      ->needs(rank);
+  add_word(command, "--lora-targets", lora.lora_targets, "LIST",
+           "attention, experts, mlp, head, or parts such as q,v (attention,experts)")
+      ->needs(rank);
+  add_number(command, "--lora-dropout", lora.lora_dropout, kRate, "Of the adapters' inputs")->needs(rank);
+  command.add_flag("--rslora", lora.rank_stabilized, "Scale by alpha over the square root of the rank")
+      ->needs(rank);
+}
+
+void add_out(CLI::App& command, nn::Path& out, const std::string& help) {
+  const auto store = [&out](const std::string& text) {
+    if (text.empty()) throw ValueError("--out is empty, needs a folder's name");
+    out = text;
+  };
+  add_text(command, "--out", help, store)->type_name("DIR")->required();
 }
 
 void add_mesh(CLI::App& command, distributed::MeshShape& mesh) {
@@ -158,11 +187,7 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
   add_model(command, train.model, "The most tokens in a row");
   add_data(command, train.data);
   add_mesh(command, train.model.mesh);
-  const auto store_out = [&train](const std::string& text) {
-    if (text.empty()) throw ValueError("--out is empty, needs a folder's name");
-    train.out = text;
-  };
-  add_text(command, "--out", "The run's folder", store_out)->type_name("DIR")->required();
+  add_out(command, train.out, "The run's folder");
   command.add_flag_callback(
       "--overwrite", [&train] { train.overwrite = true; }, "Replace a run that DIR holds");
   command.add_flag("--resume", train.resume,
@@ -175,6 +200,7 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
   add_number(command, "--micro-batch", train.data.micro_batch, kSize,
              "Rows in the model at once (the most that fit)");
   add_optimizer(command, train);
+  add_lora(command, train.model.adaptation);
   add_number(command, "--aux-loss", train.trainer.routers.balance_weight, kWeight,
              "Weight of the balance loss (the config's)");
   add_number(command, "--z-loss", train.trainer.routers.z_weight, kWeight, "Weight of the routers' z-loss");
@@ -239,10 +265,39 @@ CLI::App* add_tokenize(CLI::App& app, TokenizeArguments& tokenize) {
   return &command;
 }
 
+CLI::App* add_quantize(CLI::App& app, QuantizeArguments& quantize) {
+  CLI::App& command =
+      *app.add_subcommand("quantize", "Store a model with 4-bit experts, and print their error");
+  command.footer("Example: weft quantize --model Qwen3-30B-A3B --experts nf4 --out Qwen3-30B-A3B-nf4");
+  add_model(command, quantize.model, "");
+  command.remove_option(command.get_option("--seq"));
+  command.get_option("--dtype")->description("Of the other weights (the model's)");
+  command.get_option("--experts")->required();
+  add_out(command, quantize.out, "A new folder");
+  return &command;
+}
+
+CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("export", "Write a run as one model for transformers, or as adapters for PEFT");
+  command.footer("Example: weft export runs/chat --out chat-model");
+  add_word(command, "run", arguments.run, "RUN_DIR",
+           "A run's folder, one of its checkpoints, or a model's folder")
+      ->required();
+  add_out(command, arguments.out, "A new folder");
+  CLI::Option* adapters = command.add_flag("--adapters", arguments.adapters, "Only the adapters, for PEFT");
+  add_choice(command, "--dtype", arguments.dtype, "f32|bf16", "Of the merged weights")->excludes(adapters);
+  add_number(command, "--shard-size", arguments.shard_gigabytes, kPositive, "The most gigabytes in a file")
+      ->excludes(adapters);
+  add_word(command, "--device", arguments.device, "DEVICE", "Where to merge: auto, cpu, cuda or cuda:N");
+  return &command;
+}
+
 CLI::App* add_tune(CLI::App& app, TuneArguments& tune) {
   CLI::App& command = *app.add_subcommand("tune", "Find and store the fastest kernels for training a model");
   command.footer("Example: weft tune --model moe-1.3b --micro-batch 8");
   add_model(command, tune.model, "Tokens in a row");
+  add_lora(command, tune.model.adaptation);
   add_number(command, "--micro-batch,--batch", tune.micro_batch, kSize,
              "Rows in the model at once (as for train)");
   add_number(command, "--budget", tune.budget_seconds, kWeight, "Seconds of timing for each kernel");
@@ -270,18 +325,23 @@ Arguments parse_arguments(std::span<const std::string> words) {
   EvalArguments eval;
   GenerateArguments generate;
   TokenizeArguments tokenize;
+  QuantizeArguments quantize;
+  ExportArguments exporting;
   TuneArguments tune;
   CacheArguments cache;
   const CLI::App* train_command = add_train(app, train);
   const CLI::App* eval_command = add_eval(app, eval);
   const CLI::App* generate_command = add_generate(app, generate);
   const CLI::App* tokenize_command = add_tokenize(app, tokenize);
+  const CLI::App* quantize_command = add_quantize(app, quantize);
+  const CLI::App* export_command = add_export(app, exporting);
   const CLI::App* tune_command = add_tune(app, tune);
   const CLI::App* cache_command = add_cache(app, cache);
   const CLI::App* devices_command =
       app.add_subcommand("devices", "List the devices and the CUDA libraries that Weft finds");
 
-  const std::string commands = "train, eval, generate, tokenize, tune, cache or devices (see weft --help)";
+  const std::string commands =
+      "train, eval, generate, tokenize, quantize, export, tune, cache or devices (see weft --help)";
   const auto is_command = [&](const CLI::App* command) { return command->get_name() == words[0]; };
   if (!words.empty() && !words[0].starts_with('-') &&
       std::as_const(app).get_subcommands(is_command).empty()) {
@@ -307,6 +367,8 @@ Arguments parse_arguments(std::span<const std::string> words) {
   if (eval_command->parsed()) return eval;
   if (generate_command->parsed()) return generate;
   if (tokenize_command->parsed()) return tokenize;
+  if (quantize_command->parsed()) return quantize;
+  if (export_command->parsed()) return exporting;
   if (tune_command->parsed()) return tune;
   if (cache_command->parsed()) return cache;
   if (devices_command->parsed()) return DevicesArguments{};

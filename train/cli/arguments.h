@@ -15,6 +15,18 @@
 
 namespace weft::train {
 
+struct AdaptationArguments {
+  /// "nf4" or "awq" to quantize the experts.
+  std::string experts;
+  std::optional<int64_t> block;
+  std::optional<int64_t> lora_rank;
+  std::optional<double> lora_alpha;
+  double lora_dropout = 0;
+  bool rank_stabilized = false;
+  /// With commas between them.
+  std::string lora_targets;
+};
+
 struct ModelArguments {
   std::string name;
   /// By default the model's own.
@@ -25,6 +37,7 @@ struct ModelArguments {
   std::optional<int64_t> seq;
   uint64_t seed = 0;
   distributed::MeshShape mesh;
+  AdaptationArguments adaptation;
 };
 
 struct DataArguments {
@@ -78,6 +91,21 @@ struct TokenizeArguments {
   std::string out;
 };
 
+struct QuantizeArguments {
+  ModelArguments model;
+  nn::Path out;
+};
+
+struct ExportArguments {
+  /// A run's folder, a checkpoint or a model's folder.
+  std::string run;
+  nn::Path out;
+  bool adapters = false;
+  std::string device = "auto";
+  std::string dtype = "bf16";
+  double shard_gigabytes = 5;
+};
+
 struct DevicesArguments {};
 
 struct TuneArguments {
@@ -98,8 +126,9 @@ struct Help {
   std::string text;
 };
 
-using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments,
-                               TuneArguments, CacheArguments, TokenizeArguments>;
+using Arguments =
+    std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments, TuneArguments,
+                 CacheArguments, TokenizeArguments, QuantizeArguments, ExportArguments>;
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);

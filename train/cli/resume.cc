@@ -143,6 +143,10 @@ CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
   return notes;
 }
 
+nn::Json config_of(const Checkpoint& checkpoint) {
+  return nn::Json::parse(note(checkpoint.notes(), kConfig), checkpoint.path().string());
+}
+
 TrainArguments arguments_of(const Checkpoint& checkpoint) {
   Flags flags = flags_of(checkpoint);
   for (const char* flag : kOfTheMesh) flags.erase(flag);

@@ -32,7 +32,10 @@ struct Start {
 distributed::CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
                                           const std::string& data_fingerprint);
 
-/// Those of the run that wrote it, without its device and mesh.
+/// The config.json of the run that wrote it.
+nn::Json config_of(const distributed::Checkpoint& checkpoint);
+
+/// The arguments of the run that wrote it, without its device and mesh.
 TrainArguments arguments_of(const distributed::Checkpoint& checkpoint);
 
 }  // namespace weft::train

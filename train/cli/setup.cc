@@ -8,6 +8,7 @@
 #include "weft/distributed/model_plan.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/models/pretrained.h"
+#include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/data_options.h"
 
 namespace weft::train {
@@ -19,6 +20,7 @@ Setup::Setup(const ModelArguments& arguments, const Console& console)
       source_(ModelSource::open(arguments.name)),
       tokenizer_(open_tokenizer(arguments, &source_)),
       placement_(place(arguments, console.job)) {
+  source_.adapt(adaptation_of(arguments.adaptation));
   source_.set_seq(arguments.seq.value_or(seq()));
 }
 

@@ -29,8 +29,8 @@ class Setup {
   Setup(const ModelArguments& arguments, const Console& console);
 
   [[nodiscard]] const ModelSource& source() const { return source_; }
-  [[nodiscard]] int64_t seq() const { return source_.recipe.seq; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+  [[nodiscard]] int64_t seq() const { return source_.recipe.seq; }
 
   /// Both throw if the files have no target at all. The second streams large text.
   PackedRows read(std::span<const nn::Path> files, const std::string& token_type);

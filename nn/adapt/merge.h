@@ -1,0 +1,14 @@
+#pragma once
+
+#include "weft/nn/models/config.h"
+#include "weft/nn/models/pretrained.h"
+
+namespace weft::nn {
+
+/// Writes the model that `config` and `source` describe without its adaptation, under its original tensor
+/// names: experts are decoded and adapters added, in f32 on `device`, one weight at a time. A tied head that
+/// has an adapter is no longer tied.
+void save_merged(const ModelConfig& config, const WeightSource& source, Device device, const Path& folder,
+                 const SaveOptions& options);
+
+}  // namespace weft::nn

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "weft/nn/models/config.h"
+
+namespace weft::nn {
+
+/// Told of each stretch of experts as it is quantized: the projection's name, its f32 values, and the result.
+using QuantizationObserver =
+    std::function<void(const std::string& name, const Tensor& values, const ops::PackedWeights& packed)>;
+
+/// The values of a model's parameters, from `folder`, or at random if that is empty. Whatever of the config's
+/// adaptation the folder lacks is made on the way: experts are quantized, one projection at a time and on the
+/// device that asks, and adapters start anew.
+WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64_t seed,
+                           const QuantizationObserver& observe = {});
+
+/// The config of the model in `folder`, which may be empty, with `wanted` added to its own adaptation. The
+/// targets may be any words that `lora_targets` takes. A model that is quantized in another way already, or
+/// has other adapters, is a ValueError.
+std::shared_ptr<const ModelConfig> adapted_config(const ModelConfig& config, const Path& folder,
+                                                  Adaptation wanted);
+
+}  // namespace weft::nn

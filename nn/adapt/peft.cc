@@ -1,0 +1,140 @@
+#include "weft/nn/adapt/peft.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
+
+#include <algorithm>
+#include <map>
+#include <numbers>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/io/safetensors.h"
+#include "weft/nn/models/adapt.h"
+#include "weft/nn/models/decoder_config.h"
+#include "weft/ops/elementwise/copy.h"
+
+namespace weft::nn {
+namespace {
+
+class PeftFolder {
+ public:
+  PeftFolder(const ModelConfig& config, const WeightSource& source)
+      : config_(&config), source_(&source), lora_(config.adaptation.lora.value()) {}
+
+  /// transformers has a module for each piece of a fused matrix.
+  void add_linear(const Origin& origin) {
+    const std::vector<Spelling> spellings = spellings_of(origin);
+    auto piece = spellings[0].begin();
+    for (int64_t row = 0; row < origin.first_row; ++piece) row += piece->shape[0];
+    const std::string module(absl::StripSuffix(piece->name, ".weight"));
+    modules_.push_back(module);
+    add(module, read(origin, ".a", {lora_.rank, origin.whole[1]}),
+        read(origin, ".b", {origin.rows, lora_.rank}));
+  }
+
+  /// It has one parameter for the gate and up rows of all experts. Their adapters become one, of twice the
+  /// rank, whose B is block-diagonal.
+  void add_experts(const std::vector<Origin>& parts, bool is_wrapped) {
+    const Shape& whole = parts[0].whole;
+    const int64_t rank = lora_.rank * std::ssize(parts);
+    const Tensor a = Tensor::empty({whole[0], rank, whole[2]}, f32, Device::cpu());
+    const Tensor b = Tensor::zeros({whole[1], rank, whole[0]}, f32, Device::cpu());
+    int64_t first = 0;
+    for (const Origin& part : parts) {
+      ops::copy(read(part, ".a", {whole[0], lora_.rank, whole[2]}), a.slice(1, first, first + lora_.rank));
+      ops::copy(read(part, ".b", {whole[0], part.rows, lora_.rank}),
+                b.slice(0, part.first_row, part.first_row + part.rows)
+                    .slice(1, first, first + lora_.rank)
+                    .transposed(0, 2)
+                    .transposed(1, 2));
+      first += lora_.rank;
+    }
+    const std::vector<Spelling> spellings = spellings_of(parts[0]);
+    const auto fused =
+        std::ranges::find_if(spellings, [](const Spelling& one) { return one[0].name.ends_with("_proj"); });
+    const std::string& parameter = fused->front().name;
+    parameters_.push_back(parameter);
+    doubles_rank_ = doubles_rank_ || parts.size() > 1;
+    add(parameter.substr(0, parameter.rfind('.')) + (is_wrapped ? ".base_layer" : ""),
+        a.reshape({-1, whole[2]}), b.reshape({whole[1], -1}));
+  }
+
+  void write(const std::string& base, const Path& folder) const {
+    const auto list = [](const std::vector<std::string>& names) {
+      return "[" +
+             absl::StrJoin(names, ",",
+                           [](std::string* text, const std::string& name) { *text += Json::quote(name); }) +
+             "]";
+    };
+    const auto pattern = [&](double value) {
+      return doubles_rank_ ? absl::StrFormat(R"({"gate_up_proj": %.17g})", value) : "{}";
+    };
+    // PEFT has no dropout for experts.
+    const std::string text = absl::StrFormat(
+        R"({"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": %s, "inference_mode": true, "bias": "none",
+            "r": %d, "lora_alpha": %.17g, "lora_dropout": %.17g, "use_rslora": %s, "target_modules": %s, "target_parameters": %s,
+            "rank_pattern": %s, "alpha_pattern": %s})",
+        base.empty() ? "null" : Json::quote(base), lora_.rank, lora_.alpha,
+        parameters_.empty() ? lora_.dropout : 0, lora_.rank_stabilized ? "true" : "false", list(modules_),
+        parameters_.empty() ? "null" : list(parameters_), pattern(2 * static_cast<double>(lora_.rank)),
+        pattern(lora_.alpha * (lora_.rank_stabilized ? std::numbers::sqrt2 : 2)));
+    write_safetensors(folder / "adapter_model.safetensors", tensors_);
+    write_text(folder / "adapter_config.json", Json::parse(text, "PEFT's config").dump());
+  }
+
+ private:
+  [[nodiscard]] std::vector<Spelling> spellings_of(const Origin& origin) const {
+    Weight weight{origin.weight, origin.whole};
+    config_->describe(weight);
+    return weight.spellings;
+  }
+
+  [[nodiscard]] Tensor read(const Origin& origin, const std::string& factor, const Shape& shape) const {
+    Tensor values = Tensor::empty(shape, f32, Device::cpu());
+    (*source_)(origin.module + factor, values, 0);
+    return values;
+  }
+
+  void add(const std::string& module, const Tensor& a, const Tensor& b) {
+    tensors_.push_back({"base_model.model." + module + ".lora_A.weight", a});
+    tensors_.push_back({"base_model.model." + module + ".lora_B.weight", b});
+  }
+
+  const ModelConfig* config_;
+  const WeightSource* source_;
+  LoraOptions lora_;
+  std::vector<NamedTensor> tensors_;
+  std::vector<std::string> modules_;
+  std::vector<std::string> parameters_;
+  bool doubles_rank_ = false;
+};
+
+}  // namespace
+
+void save_peft_adapters(const ModelConfig& config, const WeightSource& source, const Path& folder) {
+  if (!config.adaptation.lora)
+    throw ValueError("the model has no adapters: it was trained without --lora-rank");
+  if (dynamic_cast<const DecoderConfig*>(&config) == nullptr)
+    throw ValueError(
+        "Weft does not know PEFT's names for this architecture: export the merged model instead");
+
+  PeftFolder peft(config, source);
+  std::map<std::string, std::vector<Origin>> experts;
+  for (const Origin& origin : origins(config).adapters) {
+    if (origin.whole.size() == 2) {
+      peft.add_linear(origin);
+    } else {
+      experts[origin.weight].push_back(origin);
+    }
+  }
+  for (const auto& [weight, parts] : experts) {
+    // PEFT wraps the module once for each parameter, so the second's wrapper holds the first's.
+    const std::string down = weight.substr(0, weight.rfind('.')) + ".down";
+    peft.add_experts(parts, weight != down && experts.contains(down));
+  }
+  peft.write(config.adaptation.source, folder);
+}
+
+}  // namespace weft::nn

@@ -1,0 +1,55 @@
+// LoRA (Hu et al., "LoRA: low-rank adaptation of large language models").
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "weft/nn/adaptation.h"
+#include "weft/nn/module.h"
+#include "weft/nn/placement.h"
+#include "weft/ops/matmul/row_groups.h"
+
+namespace weft::nn {
+
+/// The trainable update factor·B·A·dropout(x) of a projection, or of some consecutive outputs of one.
+class Adapter : public Module {
+ public:
+  /// Where its outputs start among the projection's, as a fraction, which holds too if both are cut.
+  struct Start {
+    int64_t before = 0;
+    int64_t of = 1;
+  };
+
+  /// `shape` is that of the weights which it updates: [N,K], or [E,N,K] for experts. Its parameters have
+  /// no memory yet, and their dtype may differ from the projection's.
+  Adapter(std::string name, const Shape& shape, Start start, const LoraOptions& options,
+          const Placement& placement);
+  void members(const Visitor& visit) override;
+
+  /// Adds the update to y, the projection of x, in y's own memory. Experts need the rows' `groups`.
+  [[nodiscard]] Variable add_to(const Variable& y, const Variable& x,
+                                const ops::RowGroups* groups = nullptr) const;
+  /// The update's first half, factor·A·dropout(x), in the adapter's dtype.
+  [[nodiscard]] Variable reduce(const Variable& x, const ops::RowGroups* groups = nullptr) const;
+
+  /// Such as "q" or "down".
+  std::string name;
+  Parameter a;  ///< [r,K] or [E,r,K]
+  Parameter b;  ///< [N,r] or [E,N,r]
+  /// With dropout, a buffer i64 [1]. Backward advances it, so a recomputed layer draws the same mask.
+  Parameter noise;
+
+ private:
+  Start start_;
+  LoraOptions options_;
+};
+
+/// `add_to` of each in turn.
+Variable with_updates(const std::vector<Adapter>& adapters, Variable y, const Variable& x,
+                      const ops::RowGroups* groups = nullptr);
+
+/// Visits each under a name such as "q_adapter".
+void visit_adapters(const Visitor& visit, std::vector<Adapter>& adapters);
+
+}  // namespace weft::nn

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "weft/nn/adaptation.h"
+#include "weft/nn/module.h"
+#include "weft/ops/quant/packed_weights.h"
+
+namespace weft::nn {
+
+/// The tensors of ops::PackedWeights, as frozen parameters.
+struct PackedParameters : Module {
+  /// For weights [E,N,K]. They have no memory yet.
+  PackedParameters(const Quantization& quantization, const Shape& shape, Device device);
+  void members(const Visitor& visit) override;
+
+  /// E·N·K, as the parameters are now; one more if that is odd.
+  [[nodiscard]] int64_t capacity() const;
+  [[nodiscard]] ops::PackedWeights weights(const Shape& shape) const;
+
+  Quantization quantization;
+  Parameter codes;
+  Parameter scales;
+  Parameter zeros;  ///< Absent for NF4.
+};
+
+}  // namespace weft::nn

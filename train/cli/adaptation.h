@@ -1,0 +1,11 @@
+#pragma once
+
+#include "weft/nn/adaptation.h"
+#include "weft/train/cli/arguments.h"
+
+namespace weft::train {
+
+/// What the flags ask , with their defaults filled in.
+nn::Adaptation adaptation_of(const AdaptationArguments& arguments);
+
+}  // namespace weft::train
