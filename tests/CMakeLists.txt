@@ -46,3 +46,8 @@ add_test(NAME gpu COMMAND weft_tests --gtest_brief=1 --gtest_filter=*/cuda:*/cud
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped\nno GPU")
 list(JOIN taken ":" taken)
 add_test(NAME others COMMAND weft_tests --gtest_brief=1 --gtest_filter=-${taken}:*/cuda:*/cuda_portable)
+
+# These start the program as real processes.
+add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/run $<TARGET_FILE:weft> $<TARGET_FILE:weft_tests>)
+add_test(NAME kills COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft>)
+add_test(NAME kills_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft> --ranks 2 --kills 2)

@@ -170,7 +170,7 @@ std::optional<Checkpoint> CheckpointFolder::newest(std::vector<std::string>* pas
   std::vector<std::string> problems;
   for (const absl::string_view name : absl::StrSplit(list, ' ', absl::SkipEmpty())) {
     try {
-      const Checkpoint found(path_ / std::string(name), world_);
+      Checkpoint found(path_ / std::string(name), world_);
       if (passed_over != nullptr) *passed_over = problems;
       return found;
     } catch (const DamagedCheckpointError& error) {

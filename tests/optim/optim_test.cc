@@ -159,16 +159,22 @@ TEST_P(EveryBackend, MuonFollowsPyTorch) {
 
 TEST_P(EveryBackend, MuonOrthogonalizesEachMatrixOfAStackInBf16) {
   // Orthogonal rows of unequal lengths keep their directions, and their lengths follow the polynomial.
-  for (const bool is_tall : {false, true}) {
-    constexpr int64_t kShort = 24;
-    Array given = Array::filled(is_tall ? Shape{2, 72, kShort} : Shape{2, kShort, 72});
+  // The last shape takes a GPU's widest tiles, and would keep the interpreter busy for long.
+  std::vector<Shape> shapes{{2, 21, 67}};
+  if (GetParam() != Backend::interpreter) shapes.push_back({2, 264, 136});
+  for (const Shape& shape : shapes) {
+    const bool is_tall = shape[1] > shape[2];
+    const auto [shorter, longer] = std::minmax(shape[1], shape[2]);
+    Array given = Array::filled(shape);
     Array expected = given;
     for (int64_t matrix = 0; matrix < 2; ++matrix) {
       const auto length = [&](int64_t i) { return static_cast<double>((1 + i % 2) << (4 * matrix)); };
-      for (int64_t i = 0; i < kShort; ++i) {
-        double s = length(i) / (length(0) * std::sqrt(2.5 * kShort));
+      double squares = 0;
+      for (int64_t i = 0; i < shorter; ++i) squares += length(i) * length(i);
+      for (int64_t i = 0; i < shorter; ++i) {
+        double s = length(i) / std::sqrt(squares);
         for (int step = 0; step < 5; ++step) s *= 3.4445 - 4.775 * s * s + 2.0315 * std::pow(s, 4);
-        const int64_t j = (5 * i + matrix) % 72;
+        const int64_t j = (5 * i + matrix) % longer;
         given(matrix, is_tall ? j : i, is_tall ? i : j) = length(i);
         expected(matrix, is_tall ? j : i, is_tall ? i : j) = s;
       }
