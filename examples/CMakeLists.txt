@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
-  target_link_libraries(example_${name} PRIVATE weft::optim)
+  target_link_libraries(example_${name} PRIVATE weft::distributed)
   # The kernels are compiled at run time.
   target_compile_options(example_${name} PRIVATE -O0)
   weft_warnings(example_${name})

@@ -15,3 +15,6 @@ target_link_libraries(vector_add PRIVATE weft::jit)
 
 add_executable(moe_activation ../../examples/moe_activation.cc)
 target_link_libraries(moe_activation PRIVATE weft::train)
+
+add_executable(sharded_training ../../examples/sharded_training.cc)
+target_link_libraries(sharded_training PRIVATE weft::distributed)
