@@ -4,6 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <array>
 #include <list>
 #include <map>
 #include <numeric>
@@ -189,27 +190,21 @@ void Communicator::all_to_all(const Tensor& sent, std::span<const int64_t> sent_
 }
 
 void Communicator::barrier(const std::string& what) const {
-  group_->hosts.gather_bytes({}, {}, "barrier for " + what).wait();
+  group_->hosts.gather_bytes("", "barrier for " + what);
 }
 
 std::vector<int64_t> Communicator::all_gather(std::span<const int64_t> values,
                                               const std::string& what) const {
+  const std::string own(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  const std::string joined = absl::StrJoin(group_->hosts.gather_bytes(own, "exchange of " + what), "");
   std::vector<int64_t> all(values.size() * size());
-  group_->hosts
-      .gather_bytes(std::as_bytes(values), std::as_writable_bytes(std::span(all)), "exchange of " + what)
-      .wait();
+  std::ranges::copy(joined, reinterpret_cast<char*>(all.data()));
   return all;
 }
 
 std::vector<std::string> Communicator::all_gather(const std::string& text, const std::string& what) const {
-  std::vector<std::string> all;
-  for (const int64_t length : all_gather(std::array{std::ssize(text)}, what)) all.emplace_back(length, '\0');
-  const auto swap_with = [&](int rank) {
-    return Transport::Swap{.sent = std::as_bytes(std::span(text)),
-                           .received = std::as_writable_bytes(std::span(all[rank]))};
-  };
-  group_->hosts.exchange(swap_with, "exchange of " + what).wait();
-  return all;
+  return group_->hosts.gather_bytes(text, all_gather(std::array{std::ssize(text)}, what),
+                                    "exchange of " + what);
 }
 
 std::string Communicator::broadcast(const std::string& text, const std::string& what) const {

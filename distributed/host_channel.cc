@@ -48,7 +48,7 @@ std::string HostChannel::describe(const std::string& what) const {
 }
 
 Pending HostChannel::exchange(const std::function<Transport::Swap(int)>& swap_with, const std::string& what,
-                              const Tensor& scratch) {
+                              const std::shared_ptr<const void>& scratch) {
   const Transport::Swap own = swap_with(rank_);
   if (own.sent.data() != own.received.data()) std::ranges::copy(own.sent, own.received.begin());
   if (size() == 1) return {};
@@ -91,13 +91,16 @@ void HostChannel::await(Transport::Exchange& exchange, const std::string& what) 
   }
 }
 
-Pending HostChannel::gather_bytes(std::span<const std::byte> part, std::span<std::byte> whole,
-                                  const std::string& what) {
-  return exchange(
-      [&](int rank) {
-        return Transport::Swap{.sent = part, .received = whole.subspan(rank * part.size(), part.size())};
-      },
-      what);
+std::vector<std::string> HostChannel::gather_bytes(std::string own, std::span<const int64_t> sizes,
+                                                   const std::string& what) {
+  const auto all = std::make_shared<std::vector<std::string>>();
+  for (const int64_t size : sizes) all->emplace_back(size, '\0');
+  all->at(rank_) = std::move(own);
+  const auto bytes = [&](int rank) { return std::as_writable_bytes(std::span(all->at(rank))); };
+  exchange([&](int rank) { return Transport::Swap{.sent = bytes(rank_), .received = bytes(rank)}; }, what,
+           all)
+      .wait();
+  return std::move(*all);
 }
 
 Pending HostChannel::reduce(const std::function<Tensor(int)>& sent_to, const Tensor& out, Reduction reduction,
@@ -106,11 +109,12 @@ Pending HostChannel::reduce(const std::function<Tensor(int)>& sent_to, const Ten
   const auto swap_with = [&](int rank) {
     return Transport::Swap{.sent = bytes_of(sent_to(rank)), .received = bytes_of(parts.select(0, rank))};
   };
-  return Pending([=, arrival = std::make_shared<Pending>(exchange(swap_with, what, parts))] {
-    arrival->wait();
-    launch(combine_kernel, parts, out, reduction == Reduction::sum,
-           ops::tile_elements(out.device(), /*per_thread=*/16));
-  });
+  return Pending(
+      [=, arrival = std::make_shared<Pending>(exchange(swap_with, what, std::make_shared<Tensor>(parts)))] {
+        arrival->wait();
+        launch(combine_kernel, parts, out, reduction == Reduction::sum,
+               ops::tile_elements(out.device(), /*per_thread=*/16));
+      });
 }
 
 Pending HostChannel::all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
@@ -130,7 +134,12 @@ Pending HostChannel::all_reduce(const Tensor& from, const Tensor& to, Reduction 
 }
 
 Pending HostChannel::all_gather(const Tensor& part, const Tensor& whole, const std::string& what) {
-  return gather_bytes(bytes_of(part), bytes_of(whole), what);
+  const Tensor parts = whole.reshape({size(), part.elements()});
+  return exchange(
+      [&](int rank) {
+        return Transport::Swap{.sent = bytes_of(part), .received = bytes_of(parts.select(0, rank))};
+      },
+      what);
 }
 
 Pending HostChannel::reduce_scatter(const Tensor& whole, const Tensor& part, const std::string& what) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <memory>
@@ -28,11 +28,13 @@ class HostChannel final : public Channel {
   /// As in "the all-gather of head among ranks 0, 2".
   [[nodiscard]] std::string describe(const std::string& what) const;
 
-  /// `swap_with(r)` gives the bytes for and from the group's rank r. It leaves `peer` alone.
-  Pending exchange(const std::function<Transport::Swap(int)>& swap_with, const std::string& what,
-                   const Tensor& scratch = {});
-  /// `whole` has `size()` times the bytes of `part`.
-  Pending gather_bytes(std::span<const std::byte> part, std::span<std::byte> whole, const std::string& what);
+  /// Every rank's bytes, of which rank r has `sizes[r]`.
+  std::vector<std::string> gather_bytes(std::string own, std::span<const int64_t> sizes,
+                                        const std::string& what);
+  /// The same, where all have as many.
+  std::vector<std::string> gather_bytes(const std::string& own, const std::string& what) {
+    return gather_bytes(own, std::vector(size(), std::ssize(own)), what);
+  }
 
   Pending all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
                      const std::string& what) override;
@@ -44,9 +46,12 @@ class HostChannel final : public Channel {
  private:
   struct Flight {
     std::unique_ptr<Transport::Exchange> exchange;
-    Tensor scratch;
+    std::shared_ptr<const void> scratch;
   };
 
+  /// `swap_with(r)` gives the bytes for and from the group's rank r. They are the caller's, or in `scratch`.
+  Pending exchange(const std::function<Transport::Swap(int)>& swap_with, const std::string& what,
+                   const std::shared_ptr<const void>& scratch = {});
   void await(Transport::Exchange& exchange, const std::string& what) const;
   /// `out` gets the reduction of what each rank sends this one.
   Pending reduce(const std::function<Tensor(int)>& sent_to, const Tensor& out, Reduction reduction,

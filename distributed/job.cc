@@ -61,7 +61,16 @@ Job::~Job() {
   launch_->session.finalize();
 }
 
-Device Job::gpu() const { return Device::cuda(host_.rank() % std::max(cuda_device_count(), 1)); }
+Device Job::gpu() const {
+  const int count = cuda_device_count();
+  const bool is_assigned = count == 1 && !jit::environment("CUDA_VISIBLE_DEVICES").empty();
+  // NCCL lets two ranks share a GPU only if it takes them for different hosts.
+  if (count > 0 && count < host_.size() && !is_assigned && jit::environment("NCCL_HOSTID").empty()) {
+    throw DeviceError(absl::StrCat("this host has ", host_.size(),
+                                   " ranks, which each need a GPU of their own, and it shows ", count));
+  }
+  return Device::cuda(host_.rank() % std::max(count, 1));
+}
 
 void Job::fail(const std::string& message, int status) const {
   std::vector<std::string> messages{message};

@@ -25,7 +25,8 @@ class Job {
   [[nodiscard]] const Communicator& world() const { return world_; }
   /// The ranks of this host.
   [[nodiscard]] const Communicator& host() const { return host_; }
-  /// The GPU of this rank's number on its host. Ranks take turns if they see fewer GPUs. Throws DeviceError.
+  /// The GPU of this rank's number on its host. Or the only one, if the launcher shows each rank its own.
+  /// Throws a DeviceError if there are too few.
   [[nodiscard]] Device gpu() const;
 
   /// Reports a failure and ends all ranks, within seconds, with an exit status. If all fail together with one

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <condition_variable>
@@ -26,7 +27,7 @@ using Clock = std::chrono::steady_clock;
 struct Nccl {
   using Comm = struct CommTag*;
   struct Id {
-    std::array<std::byte, 128> bytes;
+    std::array<char, 128> bytes;
   };
   static constexpr int kBytes = 1;
   static constexpr int kSum = 0;
@@ -101,14 +102,14 @@ class NcclChannel final : public Channel {
   NcclChannel(HostChannel& hosts, Device device)
       : hosts_(&hosts), stream_(device), watchdog_([this](const std::stop_token& stop) { watch(stop); }) {
     const std::string what = "connection of the GPUs";
-    std::vector<Nccl::Id> ids(hosts.size());
-    Nccl::Id own{};
+    Nccl::Id id{};
     enter(stream_);
-    if (hosts.rank() == 0) nccl_.unique_id(&own);
-    hosts.gather_bytes(own.bytes, std::as_writable_bytes(std::span(ids)), what).wait();
+    if (hosts.rank() == 0) nccl_.unique_id(&id);
+    const std::vector<std::string> ids = hosts.gather_bytes({id.bytes.begin(), id.bytes.end()}, what);
+    std::ranges::copy(ids.front(), id.bytes.begin());
     enqueue(what, [&](StreamHandle /*stream*/) {
       Nccl::Comm comm = nullptr;
-      nccl_.init_rank(&comm, hosts.size(), ids.front(), hosts.rank());
+      nccl_.init_rank(&comm, hosts.size(), id, hosts.rank());
       comm_ = comm;
     }).wait();
   }

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <map>
 
 #include "weft/distributed/aliases.h"
 #include "weft/distributed/gatherer.h"
@@ -104,12 +105,14 @@ void ShardedModel::finish_gradients() const {
   std::vector<nn::Gradient> gradients;
   for (const Shard& shard : shards()) gradients.push_back(shard.parameter.gradient());
   anchor_gradients(mesh_.world(), gradients, "the step");
+  std::map<std::vector<Axis>, Communicator> groups;
   for (const auto& [name, parameter, piece] : shards()) {
     if (!parameter.gradient().value().defined()) continue;
     std::vector<Axis> axes = piece.distribution().copy_axes();
     if (!piece.distribution().partial_gradient) std::erase(axes, Axis::tensor);
     const Tensor sum = parameter.gradient().destination().tensor;
-    mesh_.group(axes).all_reduce(sum, sum, name + "'s gradient");
+    if (!groups.contains(axes)) groups.emplace(axes, mesh_.group(axes));
+    groups.at(axes).all_reduce(sum, sum, name + "'s gradient");
   }
 }
 

@@ -22,6 +22,16 @@ Setup::Setup(const ModelArguments& arguments, const Console& console)
       placement_(place(arguments, console.job)) {
   source_.adapt(adaptation_of(arguments.adaptation));
   source_.set_seq(arguments.seq.value_or(seq()));
+  require_same_on_all_ranks("model config", source_.config->source.dump());
+}
+
+void Setup::require_same_on_all_ranks(const std::string& what, const std::string& content) const {
+  const std::vector<std::string> all = mesh_.world().all_gather(content, "the " + what);
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    if (all[rank] != all.front())
+      throw FileError(
+          absl::StrCat("rank ", rank, "'s ", what, " differs from rank 0's: all need the same files"));
+  }
 }
 
 nn::Placement Setup::place(const ModelArguments& arguments, const distributed::Job* job) {
@@ -55,6 +65,7 @@ PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token
         absl::StrCat(files.front().string(), files.size() > 1 ? " and the files after it have" : " has",
                      " nothing to predict: a document needs two tokens, and a label that is not -100"));
   }
+  require_same_on_all_ranks("data", absl::StrCat(rows.corpus().fingerprint()));
   return rows;
 }
 
@@ -64,6 +75,7 @@ ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, ui
   if (!stream) return {read(data.files, data.token_type), batch_rows, seed};
   ShuffledBatches batches(*std::move(stream), seq(), batch_rows, seed);
   uses_text_ = uses_text_ || reader.has_read_text();
+  require_same_on_all_ranks("data", batches.fingerprint());
   *notes_
       << "The data is large, so it is encoded as the run goes; `weft tokenize` would check all of it first\n";
   return batches;
@@ -81,6 +93,7 @@ LoadedModel Setup::load() const {
       *model, mesh_,
       {.source = source_.weights(seed_), .plan = distributed::plan_model(*model, mesh_.shape())});
   distributed::connect_layers(*model, mesh_);
+  if (mesh_.world().size() > 1) *notes_ << "The mesh is " << to_string(mesh_.shape()) << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary

@@ -50,6 +50,9 @@ class Setup {
  private:
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);
 
+  /// Hosts may have different files under one name, and nothing later would notice.
+  void require_same_on_all_ranks(const std::string& what, const std::string& content) const;
+
   std::ostream* notes_;
   uint64_t seed_;
   distributed::Mesh mesh_;
