@@ -53,18 +53,21 @@ class Pass {
   Pass(const ShardedBackbone& model, const ForwardOptions& options)
       : model_(&model), options_(&options), scope_(model.mesh().world()), gathering_(model.gathering()) {}
 
-  /// Runs the backbone, and then `head` with its output, inside the head's unit.
-  void run(const Tensor& tokens, const ops::PackedLayout& layout, bool indexer_warmup,
+  /// Runs the backbone, and then `head` with its output, inside the head's unit. Only an objective,
+  /// which gives `indexer_warmup`, gets the indexer loss.
+  void run(const Tensor& tokens, const ops::PackedLayout& layout, std::optional<bool> indexer_warmup,
            const std::function<void(const nn::BackboneOutput&)>& head) {
     nn::Backbone& backbone = model_->backbone();
     nn::Recompute recompute(*gathering_);
     nn::UnitRunner& runner = options_->recompute ? recompute : *gathering_;
-    const nn::BackboneOutput output = backbone.hidden_states({.ids = flat(tokens),
-                                                              .layout = layout,
-                                                              .valid = flat(options_->valid),
-                                                              .indexer_warmup = indexer_warmup,
-                                                              .routers = options_->routers},
-                                                             runner);
+    const nn::BackboneOutput output =
+        backbone.hidden_states({.ids = flat(tokens),
+                                .layout = layout,
+                                .valid = flat(options_->valid),
+                                .indexer_warmup = indexer_warmup.value_or(false),
+                                .wants_indexer_loss = indexer_warmup.has_value(),
+                                .routers = options_->routers},
+                               runner);
     runner.run(backbone.head_unit(), {output.hidden, output.indexer_loss}, [&](const auto& inputs) {
       head({inputs[0], inputs[1]});
       return nn::UnitRunner::Variables();
@@ -124,7 +127,7 @@ Loss causal_loss(Check& check, const ShardedBackbone& model, const Tensor& token
   const bool shifts = options.shift && layout.tokens() > 0;
   const Tensor targets = shifts ? ops::shift_labels(flat(labels), layout.positions(), ignored) : flat(labels);
   Pass pass(model, options.forward);
-  pass.run(tokens, layout, /*indexer_warmup=*/false, [&](const nn::BackboneOutput& output) {
+  pass.run(tokens, layout, /*indexer_warmup=*/std::nullopt, [&](const nn::BackboneOutput& output) {
     pass.count(ops::count_other_than(targets, ignored));
     pass.loss.scale = pass.scale(pass.loss.global_count);
     pass.loss.local_sum =

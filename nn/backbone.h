@@ -46,12 +46,13 @@ struct BackboneInput {
   /// boolean [T]: false hides a token from the model. Absent if all are real.
   Tensor valid;
   bool indexer_warmup = false;
+  bool wants_indexer_loss = false;
   RouterStatistics routers;
 };
 
 struct BackboneOutput {
   Variable hidden;  ///< [T,H], after the final norm.
-  /// f32 [documents], or absent if the model has no indexer.
+  /// f32 [documents], or absent if it was not wanted or the model has none.
   Variable indexer_loss;
 };
 
@@ -70,6 +71,7 @@ class Backbone : public Module {
   virtual std::vector<RouterInfo> routers() { return {}; }
   /// The weight that the model's makers give its balance loss.
   [[nodiscard]] virtual double balance_weight() const { return 0; }
+  [[nodiscard]] virtual bool has_indexer_loss() const { return false; }
 
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;

@@ -17,27 +17,40 @@ constexpr const char* kSeqField = "weft_seq";
 
 struct Preset {
   const char* name;
+  const char* family;
   const char* sizes;
   Recipe recipe;
 };
 
-constexpr const char* kPresetCommon = R"(
+constexpr const char* kMoeFamily = R"(
     "model_type": "qwen3_moe", "norm_topk_prob": true, "tie_word_embeddings": true, "rms_norm_eps": 1e-6,
     "rope_theta": 10000.0, "initializer_range": 0.02, "router_aux_loss_coef": 0.01)";
 
 constexpr auto kPresets = std::to_array<Preset>({
     {"moe-tiny",
+     kMoeFamily,
      R"(
         "vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 4, "max_position_embeddings": 1024,
         "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
         "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128)",
      {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
     {"moe-1.3b",
+     kMoeFamily,
      R"(
         "vocab_size": 49152, "hidden_size": 1024, "num_hidden_layers": 24, "max_position_embeddings": 4096,
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 64,
         "num_experts": 32, "num_experts_per_tok": 8, "moe_intermediate_size": 512)",
      {.batch = 8, .seq = 2048, .learning_rate = 3e-4}},
+    {"hybrid-tiny",
+     R"("model_type": "weft_hybrid")",
+     R"(
+        "vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 4, "max_position_embeddings": 1024,
+        "num_attention_heads": 4, "qk_rope_head_dim": 16, "intermediate_size": 256,
+        "sliding_window": 16, "index_topk": 8,
+        "layer_types": ["compressed_sparse_attention", "heavily_compressed_attention",
+                        "compressed_sparse_attention", "heavily_compressed_attention"],
+        "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 16})",
+     {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
 });
 
 }  // namespace
@@ -46,7 +59,7 @@ ModelSource ModelSource::open(const std::string& name) {
   std::string presets;
   for (const Preset& preset : kPresets) {
     if (name == preset.name) {
-      const std::string text = absl::StrCat("{", kPresetCommon, ",", preset.sizes, "}");
+      const std::string text = absl::StrCat("{", preset.family, ",", preset.sizes, "}");
       return {nn::read_config(nn::Json::parse(text, name)), preset.recipe};
     }
     absl::StrAppend(&presets, presets.empty() ? "" : ", ", preset.name);

@@ -7,6 +7,7 @@
 #include "weft/nn/models/adapt.h"
 #include "weft/nn/models/adaptation_json.h"
 #include "weft/nn/models/decoder_config.h"
+#include "weft/nn/models/hybrid_config.h"
 #include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
@@ -20,6 +21,7 @@ struct Architecture {
 std::vector<Architecture> architectures() {
   return {
       {decoder_model_types(), read_decoder_config},
+      {hybrid_model_types(), read_hybrid_config},
   };
 }
 

@@ -72,7 +72,7 @@ void for_each_chunk(const KeyChoice& choice, int64_t slot_bytes,
   for (int64_t first = 0; first < positions.size(0); first += chunk) {
     const int64_t tokens = std::min(chunk, positions.size(0) - first);
     const KeyLists lists{first, Tensor::empty({tokens, slots}, i32, device),
-                         Tensor::empty({tokens}, i32, device)};
+                         Tensor::empty({round_up(tokens, kAlignment)}, i32, device)};
     launch(list_keys_kernel, positions, choice.tokens.valid, choice.entries.starts, choice.selected,
            lists.rows, lists.counts, first, choice.window, choice.entries.compression.ratio,
            choice.first_entry_row());
@@ -111,8 +111,11 @@ ListConfig list_config(const Tensor& q, int held) {
   return {.heads = std::clamp<int64_t>(heads, 16, d > 128 ? 16 : 64), .step = d > 64 ? 32 : 64, .d = d};
 }
 
-Grid<std::array<Scalar, 2>> token_heads(const In& q, const ListConfig& c) {
-  return tiles(q.size(0), 1, q.size(1), c.heads).scheduled(c.schedule);
+Grid<std::array<Scalar, 2>> token_heads(const In& q, const ListConfig& c, Location location) {
+  const Scalar groups = ceil_div(q.size(1), c.heads);
+  const auto decode = [=](const Scalar& i) { return std::array{i / groups, i % groups * c.heads}; };
+  return Grid<std::array<Scalar, 2>>(q.size(0) * groups, q.size(0) * groups, decode, location)
+      .scheduled(c.schedule);
 }
 
 void for_each_step(const In& rows, const In& counts, const In& table, const Scalar& token,

@@ -35,10 +35,10 @@ struct KeyLists {
   /// The chunk's first token.
   int64_t first = 0;
   Tensor rows;    ///< i32 [chunk,slots]: -1 in a slot without a key. No list repeats a row.
-  Tensor counts;  ///< i32 [chunk]: the slots from here on have no key.
+  Tensor counts;  ///< i32, for each token: the slots from here on have no key.
 
   /// The chunk's part of a tensor [T,...].
-  [[nodiscard]] Tensor part(const Tensor& x) const { return x.slice(0, first, first + counts.size(0)); }
+  [[nodiscard]] Tensor part(const Tensor& x) const { return x.slice(0, first, first + rows.size(0)); }
   /// A new tensor [chunk,heads,slots].
   [[nodiscard]] Tensor for_heads(int64_t heads, DType dtype) const;
 };
@@ -68,7 +68,8 @@ struct ListConfig {
 ListConfig list_config(const Tensor& q, int held);
 
 /// In a kernel: one instance for each token of `q` and tile of its heads, and the tile's origin.
-dsl::Grid<std::array<dsl::Scalar, 2>> token_heads(const dsl::In& q, const ListConfig& c);
+dsl::Grid<std::array<dsl::Scalar, 2>> token_heads(const dsl::In& q, const ListConfig& c,
+                                                  dsl::Location location = dsl::Location::current());
 
 /// In a kernel: one step along a token's list.
 struct KeyStep {

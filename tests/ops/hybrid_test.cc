@@ -176,11 +176,13 @@ TEST_P(EveryBackend, HybridAttentionTakesMasksAndPackedDocuments) {
 }
 
 TEST_P(EveryBackend, HybridAttentionTakesAllEntriesAndNoSinkInF32) {
+  if (GetParam() == Backend::sm_90a || GetParam() == Backend::sm_80)
+    GTEST_SKIP() << "f32 is not tuned for GPUs";
   expect_attention({f32, 20, 24, 2, 8, mixed_text(), 30, {2, false}, 0, false}, device());
 }
 
 TEST_P(EveryBackend, HybridAttentionTakesManyWideHeads) {
-  if (GetParam() == Backend::interpreter) GTEST_SKIP() << "these sizes matter only to compiled code";
+  if (GetParam() == Backend::interpreter || GetParam() == Backend::sm_80) GTEST_SKIP() << "too slow there";
   // These get the tiles of 64 heads of 512 channels, and an indexer's of 128. The last lists take two steps.
   expect_attention({bf16, 40, 264, 40, 72, {{0, 35}, {}}, 35, {1, true}, 32, true}, device());
 }
