@@ -14,7 +14,8 @@ void attention_layer(benchmark::State& state, const char* type) {
   if (!device) return;
   device->release_cached_memory();
   const auto config = nn::read_config(nn::Json::parse(
-      absl::StrCat(R"({"model_type": "deepseek_v4", "num_hidden_layers": 1, "layer_types": [")", type, R"("]})"),
+      absl::StrCat(R"({"model_type": "deepseek_v4", "num_hidden_layers": 1, "layer_types": [")", type,
+                   R"("]})"),
       "the benchmark"));
   const nn::HybridConfig::Layer& shape = dynamic_cast<const nn::HybridConfig&>(*config).each_layer[0];
   nn::CompressedAttention layer(shape.attention, {*device, bf16});
@@ -31,7 +32,8 @@ void attention_layer(benchmark::State& state, const char* type) {
   const Tensor table = shape.rope.table(length, *device);
   const auto work = [&] {
     nn::Tape tape;
-    const nn::AttentionContext context{tokens, ops::find_entries(tokens, *shape.attention.compression), table, table};
+    const nn::AttentionContext context{tokens, ops::find_entries(tokens, *shape.attention.compression), table,
+                                       table};
     layer.forward(nn::Variable::tracked(x), context).out.gradient().add_shared(dout);
     tape.backward();
     for (const nn::Parameter& parameter : layer.trainable_parameters()) parameter.gradient().clear();
@@ -41,15 +43,22 @@ void attention_layer(benchmark::State& state, const char* type) {
   device->reset_peak_memory();
   const auto before = static_cast<double>(device->memory_use().peak_allocated);
   work();
-  state.counters["peak_GiB"] = (static_cast<double>(device->memory_use().peak_allocated) - before) / (1 << 30);
+  state.counters["peak_GiB"] =
+      (static_cast<double>(device->memory_use().peak_allocated) - before) / (1 << 30);
   time_on_gpu(state, *device, work);
   print_profile(work);
 }
 
-void lengths(benchmark::internal::Benchmark* benchmark) { benchmark->Arg(8192)->Arg(65536)->Apply(timed_once); }
+void lengths(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Arg(8192)->Arg(65536)->Apply(timed_once);
+}
 
-BENCHMARK_CAPTURE(attention_layer, csa, "compressed_sparse_attention")->Name("gpu_hybrid/csa")->Apply(lengths);
-BENCHMARK_CAPTURE(attention_layer, hca, "heavily_compressed_attention")->Name("gpu_hybrid/hca")->Apply(lengths);
+BENCHMARK_CAPTURE(attention_layer, csa, "compressed_sparse_attention")
+    ->Name("gpu_hybrid/csa")
+    ->Apply(lengths);
+BENCHMARK_CAPTURE(attention_layer, hca, "heavily_compressed_attention")
+    ->Name("gpu_hybrid/hca")
+    ->Apply(lengths);
 
 }  // namespace
 }  // namespace weft::bench

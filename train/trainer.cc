@@ -28,7 +28,8 @@ StepResult PendingStep::wait() const {
           .gradient_norm = totals[kGradientNorm],
           .skipped = !std::isfinite(totals[kLossSum]) || !std::isfinite(totals[kGradientNorm]),
           .targets = targets_,
-          .routers = routers_.report()};
+          .routers = routers_.report(),
+          .indexer_loss = indexer_.report()};
 }
 
 Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& options)
@@ -37,14 +38,15 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
       parameters_(model_.trainable_parameters()),
       optimizer_(options.rule, model_.wholes()) {
   check_options(options.routers, model_.backbone());
+  check_options(options.indexer, model_.backbone());
   // Ranks make the same number of passes, though their devices may have given them different sizes.
   const distributed::Communicator& world = model_.mesh().world();
   options_.micro_batch = world.minimum(options.micro_batch, "the micro-batch");
   if (world.size() > 1) options_.shrink_micro_batch = false;
 }
 
-PendingStep Trainer::step(const Batch& batch, double learning_rate) {
-  PendingStep pending = compute_gradients(batch);
+PendingStep Trainer::step(const Batch& batch, double learning_rate, int64_t steps_done) {
+  PendingStep pending = compute_gradients(batch, steps_done);
   const float max_norm = options_.clip == 0 ? std::numeric_limits<float>::infinity() : options_.clip;
   const ops::GradientClip clip = model_.clip_by_global_norm(max_norm, pending.totals_.select(0, kLossSum));
   optimizer_.step(parameters_, learning_rate, clip);
@@ -54,12 +56,12 @@ PendingStep Trainer::step(const Batch& batch, double learning_rate) {
   return pending;
 }
 
-PendingStep Trainer::compute_gradients(const Batch& batch) {
+PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
   const int64_t all = most_rows_of_a_rank(batch, model_.mesh());
   while (true) {
     const int64_t rows = options_.micro_batch > 0 ? std::min(options_.micro_batch, all) : all;
     try {
-      return accumulate(batch, rows);
+      return accumulate(batch, rows, steps_done);
     } catch (const OutOfMemoryError&) {
       // Another program may hold part of the device, which no estimate can know.
       if (!options_.shrink_micro_batch || rows <= 1) throw;
@@ -68,12 +70,13 @@ PendingStep Trainer::compute_gradients(const Batch& batch) {
   }
 }
 
-PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once) {
+PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
   model_.clear_gradients();
   const Device device = model_.device();
   const distributed::Communicator& data = model_.mesh().data();
   PendingStep pending(Tensor::zeros({kTotalsSize}, f32, device), batch.targets(),
-                      RouterStep(model_.backbone(), options_.routers, batch.tokens()));
+                      RouterStep(model_.backbone(), options_.routers, batch.tokens()),
+                      IndexerStep(model_, options_.indexer, steps_done, batch));
   // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
   distributed::CausalOptions causal{
       .forward = {.window_total = pending.targets_, .recompute = options_.recompute},
@@ -86,13 +89,13 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once) {
                            device);
     causal.forward.routers = pending.routers_.statistics(micro.rows);
     nn::Tape tape;
-    const distributed::Loss loss =
-        forward_packed_causal(model_, micro.ids, micro.labels, micro.layout, causal);
+    const distributed::Loss loss = pending.indexer_.forward(model_, micro, causal);
     tape.backward();
     ops::add_into(loss.global_sum, {pending.totals_.select(0, kLossSum), /*accumulate=*/true});
   }
   model_.finish_gradients();
   pending.routers_.sum_over(data);
+  pending.indexer_.sum_over(data);
   return pending;
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
+#include "weft/train/indexer_step.h"
 #include "weft/train/router_step.h"
 
 namespace weft::train {
@@ -26,6 +28,7 @@ struct TrainerOptions {
   /// The largest global norm of the gradients; 0 clips nothing.
   float clip = 1;
   RouterOptions routers;
+  IndexerOptions indexer;
   float label_smoothing = 0;
   /// The most rows that go through the model at once on one rank; 0 for all.
   int64_t micro_batch = 0;
@@ -45,6 +48,7 @@ struct StepResult {
   bool skipped = false;
   int64_t targets = 0;
   RouterReport routers;
+  std::optional<double> indexer_loss;
 };
 
 /// A step that the device may still be running.
@@ -55,12 +59,16 @@ class PendingStep {
 
  private:
   friend class Trainer;
-  PendingStep(Tensor totals, int64_t targets, RouterStep routers)
-      : totals_(std::move(totals)), targets_(targets), routers_(std::move(routers)) {}
+  PendingStep(Tensor totals, int64_t targets, RouterStep routers, IndexerStep indexer)
+      : totals_(std::move(totals)),
+        targets_(targets),
+        routers_(std::move(routers)),
+        indexer_(std::move(indexer)) {}
 
   Tensor totals_;
   int64_t targets_;
   RouterStep routers_;
+  IndexerStep indexer_;
 };
 
 class Trainer {
@@ -69,18 +77,18 @@ class Trainer {
   Trainer(distributed::ShardedBackbone model, const TrainerOptions& options);
 
   /// Puts forward, backward and the update on the current stream. Does not wait for the device. The batch's
-  /// rows are dealt to the data ranks in turn.
-  PendingStep step(const Batch& batch, double learning_rate);
+  /// rows are dealt to the data ranks in turn. `steps_done` matters only to the indexer's warm-up.
+  PendingStep step(const Batch& batch, double learning_rate, int64_t steps_done = 0);
 
   /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.
-  PendingStep compute_gradients(const Batch& batch);
+  PendingStep compute_gradients(const Batch& batch, int64_t steps_done = 0);
 
   [[nodiscard]] int64_t micro_batch() const { return options_.micro_batch; }
   [[nodiscard]] const distributed::ShardedBackbone& sharded() const { return model_; }
   [[nodiscard]] optim::Optimizer& optimizer() { return optimizer_; }
 
  private:
-  PendingStep accumulate(const Batch& batch, int64_t rows_at_once);
+  PendingStep accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done);
 
   distributed::ShardedBackbone model_;
   TrainerOptions options_;

@@ -13,6 +13,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 
+import gpu_hybrid
 import gpu_kernels
 import gpu_training
 import torch
@@ -24,6 +25,7 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "grouped": gpu_kernels.grouped,
     "moe": gpu_kernels.moe,
     "attention": gpu_kernels.attention,
+    "hybrid": gpu_hybrid.hybrid,
     "launch": gpu_kernels.launch,
     "train": gpu_training.train,
     "train_hf": gpu_training.train_hf,

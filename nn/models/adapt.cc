@@ -13,7 +13,6 @@
 #include "weft/dsl/error.h"
 #include "weft/nn/models/adaptation_json.h"
 #include "weft/nn/models/decoder.h"
-#include "weft/ops/elementwise/fill.h"
 
 namespace weft::nn {
 namespace {
@@ -96,12 +95,6 @@ bool is_targeted(const Site& site, const Adaptation& adaptation) {
 Initializer random_seed() {
   return [](const Tensor& out, int64_t /*offset*/, uint64_t seed) {
     out.upload(std::as_bytes(std::span(&seed, out.elements())));
-  };
-}
-
-Initializer uniformly_distributed(double bound) {
-  return [bound](const Tensor& out, int64_t offset, uint64_t seed) {
-    ops::fill_uniform(out, {.seed = seed, .bound = static_cast<float>(bound), .offset = offset});
   };
 }
 

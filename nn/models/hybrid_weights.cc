@@ -89,8 +89,7 @@ std::vector<std::string> first_names(const HybridConfig& config, std::string_vie
   }
   const bool merges = name.starts_with("merge.");
   name.remove_prefix(name.find('.') + 1);
-  if (merges)
-    return {"model.hc_head.hc_" + translate(name).saved, "hc_head_" + translate(name).saved};
+  if (merges) return {"model.hc_head.hc_" + translate(name).saved, "hc_head_" + translate(name).saved};
 
   const size_t rest = name.find('.') + 1;
   const std::string layer = "layers." + std::string(name.substr(0, rest));

@@ -34,6 +34,12 @@ Initializer normally_distributed(double deviation) {
   };
 }
 
+Initializer uniformly_distributed(double bound) {
+  return [bound](const Tensor& out, int64_t offset, uint64_t seed) {
+    ops::fill_uniform(out, {.seed = seed, .bound = static_cast<float>(bound), .offset = offset});
+  };
+}
+
 Spelling spell_each_expert(const Shape& shape, const std::string& prefix,
                            const std::vector<std::string>& names) {
   Spelling pieces;

@@ -25,6 +25,8 @@ using Initializer = std::function<void(const Tensor& out, int64_t offset, uint64
 
 Initializer all_equal_to(float value);
 Initializer normally_distributed(double deviation);
+/// Between -bound and bound.
+Initializer uniformly_distributed(double bound);
 
 /// A whole parameter, however it is sharded later.
 struct Weight {

@@ -91,6 +91,29 @@ MODELS: dict[str, Fields] = {
         "use_qk_norm": True,
     },
     "glm4_moe_plain": GLM | {"n_routed_experts": 4, "n_shared_experts": 2, "norm_topk_prob": False},
+    "deepseek_v4": {
+        "vocab_size": 32,
+        "hidden_size": 16,
+        "num_hidden_layers": 3,
+        "num_key_value_heads": 1,
+        "layer_types": ["sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"],
+        "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 12},
+        "sliding_window": 7,
+        "head_dim": 16,
+        "q_lora_rank": 16,
+        "o_groups": 2,
+        "o_lora_rank": 8,
+        "index_n_heads": 32,
+        "index_head_dim": 8,
+        "index_topk": 5,
+        "partial_rotary_factor": 0.5,
+        "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64},
+        "mlp_layer_types": ["hash_moe", "moe", "moe"],
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+        "swiglu_limit": 1.5,
+    },
     "llama": SMALL
     | {
         "attention_bias": True,
@@ -126,7 +149,9 @@ def draw_model(name: str) -> transformers.PreTrainedModel:
         config, attn_implementation="eager", experts_implementation="eager"
     )
     for key, weight in model.state_dict().items():
-        if key.endswith("bias"):
+        if key.endswith("tid2eid"):
+            weight.random_(config.n_routed_experts)
+        elif key.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.2)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
@@ -209,7 +234,7 @@ def make(folder: Path) -> None:
     # Saved as a model, the gradients get the checkpoint's names and layout.
     with torch.no_grad(), tempfile.TemporaryDirectory(dir=folder) as scratch:
         for weight in model.parameters():
-            weight.copy_(weight.grad)
+            weight.copy_(torch.zeros_like(weight) if weight.grad is None else weight.grad)
         model.save_pretrained(scratch)
         Path(scratch, "model.safetensors").replace(folder / "gradients.safetensors")
 

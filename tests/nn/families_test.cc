@@ -84,8 +84,13 @@ void expect_agreement(const char* family, const nn::Placement& placement, double
   const double loss = Json::read(test_data(family) / "expected.json")["loss"].number();
   EXPECT_NEAR(Documents(family).differentiate(*model) / loss, 1, loss_error);
   Arrays expected = read_arrays(test_data(family) / "gradients.safetensors");
-  // The file has a buffer's value, since it has no gradient.
-  std::erase_if(expected, [](const auto& named) { return named.first.ends_with("e_score_correction_bias"); });
+  // The file has a buffer's value, since it has no gradient, and zeros for DeepSeek-V4's indexer, which gets
+  // none.
+  std::erase_if(expected, [](const auto& named) {
+    const std::string& name = named.first;
+    return name.ends_with("e_score_correction_bias") || name.ends_with("gate.bias") ||
+           name.ends_with("tid2eid") || name.find(".indexer.") != std::string::npos;
+  });
   expect_each_close(take_gradients(*model), expected, error, scale_error);
 }
 
@@ -113,6 +118,12 @@ TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInF32) {
     expect_agreement(family, {device(), f32}, kF32Error, kF32Error);
     expect_the_cache_to_change_nothing(family, {device(), f32}, kF32Error);
   }
+}
+
+TEST_P(EveryBackend, DeepseekV4AgreesWithTransformersInF32) {
+  if (!is_gpu(GetParam()) && GetParam() != Backend::interpreter)
+    GTEST_SKIP() << "the operators' own tests cover this";
+  expect_agreement("deepseek_v4", {device(), f32}, kF32Error, kF32Error);
 }
 
 // The bounds allow for choices of experts that rounding flips: see ModelAgreesWithTransformersInBf16. Where

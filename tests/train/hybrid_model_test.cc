@@ -7,12 +7,13 @@
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/models/hybrid.h"
-#include "weft/tests/ops/reference.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/hybrid_reference.h"
+#include "weft/tests/ops/reference.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/ranks.h"
 #include "weft/train/model_source.h"
+#include "weft/train/trainer.h"
 
 namespace weft::test::hybrid {
 namespace {
@@ -39,15 +40,20 @@ Model shaken(const nn::Json& json, Device device = Device::interpreter()) {
   return model;
 }
 
-Numbers some_ids(int64_t count) { return random_integers({count}, 11, Seed{5}, Device::interpreter()).to_integers(); }
+Numbers some_ids(int64_t count) {
+  return random_integers({count}, 11, Seed{5}, Device::interpreter()).to_integers();
+}
 
 nn::BackboneOutput run(nn::LanguageModel& model, const Numbers& ids, const Text& text, bool warmup = false) {
   const ops::Tokens tokens = text.on(model.device());
   nn::UnitRunner runner;
-  return model.hidden_states({integers(ids, model.device()), tokens.layout, tokens.valid, warmup, true}, runner);
+  return model.hidden_states({integers(ids, model.device()), tokens.layout, tokens.valid, warmup, true},
+                             runner);
 }
 
-Array part(const Array& x, int64_t begin, int64_t end) { return x.to(Device::interpreter()).slice(0, begin, end); }
+Array part(const Array& x, int64_t begin, int64_t end) {
+  return x.to(Device::interpreter()).slice(0, begin, end);
+}
 
 /// The base variant of tests/data/hybrid-v1/config.json, from its definition.
 struct PlainModel {
@@ -72,14 +78,17 @@ struct PlainModel {
     return y;
   }
 
-  static Array in_heads(const Array& x, int64_t heads) { return {{x.size(0), heads, x.size(1) / heads}, x.values}; }
+  static Array in_heads(const Array& x, int64_t heads) {
+    return {{x.size(0), heads, x.size(1) / heads}, x.values};
+  }
 
   [[nodiscard]] Array masked(Array x) const {
     for (const int64_t t : text.hidden) std::fill_n(&x(t, 0), x.size(1), 0);
     return x;
   }
 
-  [[nodiscard]] Array entries(const Array& x, const std::string& name, const ops::Compression& how, double theta) const {
+  [[nodiscard]] Array entries(const Array& x, const std::string& name, const ops::Compression& how,
+                              double theta) const {
     const Array pooled = compress(map(x, name + "values.weight"), map(x, name + "gates.weight"),
                                   at(name + "position_bias"), text, how);
     return rope(rms(pooled, at(name + "norm")), entry_positions(text, how.ratio), 4, theta);
@@ -100,7 +109,8 @@ struct PlainModel {
     std::optional<Array> scores;
     if (sparse) {
       scores = index_scores(rope(in_heads(map(latent, name + "indexer.queries.weight"), 8), positions, 4, 30),
-                            entries(x, name + "indexer.compressor.", how, 30), map(x, name + "indexer.head_weights.weight"));
+                            entries(x, name + "indexer.compressor.", how, 30),
+                            map(x, name + "indexer.head_weights.weight"));
       if (!warmup) choices = best(*scores, choices, 3);
     }
     const auto sink = weights.contains(name + "sink") ? std::optional(at(name + "sink")) : std::nullopt;
@@ -115,7 +125,8 @@ struct PlainModel {
     const Array both = in_heads(map(x, name + "gate_up.weight"), 2);
     Array inner = Array::filled({x.size(0), both.size(2)});
     for (int64_t t = 0; t < x.size(0); ++t) {
-      for (int64_t i = 0; i < both.size(2); ++i) inner(t, i) = reference::swiglu(both(t, 0, i), both(t, 1, i));
+      for (int64_t i = 0; i < both.size(2); ++i)
+        inner(t, i) = reference::swiglu(both(t, 0, i), both(t, 1, i));
     }
     return map(inner, name + "down.weight");
   }
@@ -135,11 +146,15 @@ struct PlainModel {
         const Connection c = connect(x, at(name + "_connection.projection"), at(name + "_connection.bias"),
                                      at(name + "_connection.gains"), {});
         const Array in = rms(c.merged, at(name + "_norm"));
-        x = mix(x, masked(branch == "attention" ? attention(in, name + ".", layer != 1) : feed_forward(in, block + "dense.")), c);
+        x = mix(x,
+                masked(branch == "attention" ? attention(in, name + ".", layer != 1)
+                                             : feed_forward(in, block + "dense.")),
+                c);
       }
     }
     Array mean = Array::filled({text.size(), width});
-    for (int64_t i = 0; i < std::ssize(x.values); ++i) mean(i / width / kStreams, i % width) += x.values[i] / kStreams;
+    for (int64_t i = 0; i < std::ssize(x.values); ++i)
+      mean(i / width / kStreams, i % width) += x.values[i] / kStreams;
     return rms(mean, at("final_norm"));
   }
 };
@@ -147,7 +162,8 @@ struct PlainModel {
 void expect_plain_model(const nn::Json& config, const Text& text, bool warmup) {
   const Model model = shaken(config);
   PlainModel plain{{}, some_ids(text.size()), text, warmup};
-  model->for_each_parameter([&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
+  model->for_each_parameter(
+      [&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
   nn::Tape tape;
   const nn::BackboneOutput output = run(*model, plain.ids, text, warmup);
   PlainModel expected = plain;
@@ -167,7 +183,8 @@ void expect_plain_model(const nn::Json& config, const Text& text, bool warmup) {
       PlainModel changed = plain;
       changed.weights.at(name) = value;
       const Array hidden = changed.hidden_states();
-      return name.find(".indexer.") == std::string::npos ? inner(hidden, dhidden) : inner(changed.indexer_losses, dlosses);
+      return name.find(".indexer.") == std::string::npos ? inner(hidden, dhidden)
+                                                         : inner(changed.indexer_losses, dlosses);
     };
     expect_slope(parameter.gradient().value(), loss, parameter.value(), kError);
   });
@@ -206,19 +223,24 @@ TEST(HybridModel, PackedDocumentsEqualSeparateOnes) {
   for (int64_t number = 0; number < 3; ++number) {
     const int64_t begin = text.boundaries[number];
     const int64_t end = text.boundaries[number + 1];
-    const nn::BackboneOutput alone = run(*model, {ids.begin() + begin, ids.begin() + end}, {{0, end - begin}, {}});
+    const nn::BackboneOutput alone =
+        run(*model, {ids.begin() + begin, ids.begin() + end}, {{0, end - begin}, {}});
     EXPECT_THAT(packed.hidden.value().slice(0, begin, end), IsClose(alone.hidden.value(), kError));
-    EXPECT_THAT(packed.indexer_loss.value().slice(0, number, number + 1), IsClose(alone.indexer_loss.value(), kError));
+    EXPECT_THAT(packed.indexer_loss.value().slice(0, number, number + 1),
+                IsClose(alone.indexer_loss.value(), kError));
   }
 }
 
-/// The loss and the whole gradients of two entry points: the causal one, and the indexer's loss as an objective.
-Arrays sharded_results(const distributed::Communicator& world, const Numbers& ids, const Text& text, bool packed) {
+/// The loss and the whole gradients of two entry points: the causal one, and the indexer's loss as an
+/// objective.
+Arrays sharded_results(const distributed::Communicator& world, const Numbers& ids, const Text& text,
+                       bool packed) {
   const Model model = shaken(small_config().with("tie_word_embeddings", "true"));
   const distributed::ShardedBackbone sharded(*model, distributed::Mesh(world, {}));
   const Device device = model->device();
   const ops::Tokens on = text.on(device);
-  const Shape shape = packed ? Shape{text.size()} : Shape{std::ssize(text.boundaries) - 1, text.boundaries[1]};
+  const Shape shape =
+      packed ? Shape{text.size()} : Shape{std::ssize(text.boundaries) - 1, text.boundaries[1]};
   const Tensor tokens = integers(ids, device).reshape(shape);
   Numbers labels = ids;
   for (const int64_t t : text.hidden) labels[t] = -100;
@@ -251,7 +273,8 @@ Arrays sharded_results(const distributed::Communicator& world, const Numbers& id
 TEST(HybridModel, RanksWithNothingValidOrNothingToCompressChangeNoResult) {
   // Rank 0 has two real documents, rank 1 only hidden tokens, and rank 2 documents of one token.
   const Numbers ids = some_ids(26);
-  const Arrays expected = sharded_results({}, ids, {{0, 10, 20, 24, 25, 26}, {20, 21, 22, 23}}, /*packed=*/true);
+  const Arrays expected =
+      sharded_results({}, ids, {{0, 10, 20, 24, 25, 26}, {20, 21, 22, 23}}, /*packed=*/true);
   const std::vector<Text> texts{{{0, 10, 20}, {}}, {{0, 4}, {0, 1, 2, 3}}, {{0, 1, 2}, {}}};
   const Numbers firsts{0, 20, 24, 26};
   for (const bool packed : {false, true}) {
@@ -264,12 +287,51 @@ TEST(HybridModel, RanksWithNothingValidOrNothingToCompressChangeNoResult) {
   }
 }
 
+TEST(HybridModel, TheTrainerWeighsTheIndexerLossAlikeOnEveryMeshAndEndsItsWarmUp) {
+  train::Batch batch = train::random_batch(2, 12, 11, 1);
+  batch.documents = {0, 3, 12, 24};
+  const auto step = [&](const distributed::Communicator& world, const train::TrainerOptions& options,
+                        int64_t steps_done) {
+    const Model model = shaken(small_config());
+    const distributed::ShardedBackbone sharded(*model, distributed::Mesh(world, {}));
+    const train::StepResult result =
+        train::Trainer(sharded, options).compute_gradients(batch, steps_done).wait();
+    const distributed::Shard& shard = *std::ranges::find(
+        sharded.shards(), "blocks.0.attention.indexer.queries.weight", &distributed::Shard::name);
+    return std::pair(result, sharded.whole(shard, shard.parameter.gradient().value()));
+  };
+  const auto expected = step({}, {}, 0);
+  const Array losses =
+      run(*shaken(small_config()), {batch.ids.begin(), batch.ids.end()}, {batch.documents, {}})
+          .indexer_loss.value();
+  EXPECT_NEAR(expected.first.indexer_loss.value(), inner(losses, {{3}, {3, 9, 12}}) / 24, kError);
+
+  const train::TrainerOptions options{
+      .indexer = {.weight = 2, .warmup_steps = 4}, .micro_batch = 1, .recompute = true};
+  EXPECT_GT(std::abs(step({}, options, 3).first.loss - expected.first.loss), 1e-4);
+  // One of three ranks has no row.
+  for (const int ranks : {1, 3}) {
+    on_ranks(ranks, [&](const distributed::Communicator& world) {
+      const auto [result, gradient] = step(world, options, 4);
+      EXPECT_NEAR(result.loss, expected.first.loss, kError);
+      EXPECT_NEAR(result.indexer_loss.value(), expected.first.indexer_loss.value(), kError);
+      EXPECT_THAT(gradient, IsClose(2 * Array(expected.second), kError));
+    });
+  }
+  const Model deepseek =
+      train::ModelSource::open(test_data("deepseek_v4")).load({Device::interpreter(), f32});
+  EXPECT_THAT(message_of<ValueError>([&] { const train::Trainer trainer(*deepseek, options); }),
+              HasSubstr("no indexer loss"));
+}
+
 TEST(HybridModel, NewConnectionsAreNearAPlainResidual) {
-  const Model model = train::ModelSource::open("hybrid-tiny").load({Device::cpu(), f32});
+  const Model model = train::ModelSource::open("hybrid-tiny").load({Device::interpreter(), f32});
   const nn::HybridBlock& block = dynamic_cast<nn::HybridModel&>(*model).blocks[0];
   const double pre = -std::log(3);
-  EXPECT_THAT(block.attention_connection.bias.value(),
-              IsClose({{24}, {pre, pre, pre, pre, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2}}, tolerance(f32)));
+  EXPECT_THAT(
+      block.attention_connection.bias.value(),
+      IsClose({{24}, {pre, pre, pre, pre, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2}},
+              tolerance(f32)));
   EXPECT_THAT(block.attention_connection.gains.value(), IsClose(Array::filled({3}, 0.01), tolerance(f32)));
   const Array projection = block.attention.latent.weight.value();
   EXPECT_NEAR(std::ranges::max(projection.values), 1 / std::sqrt(128), 1e-3);
@@ -278,7 +340,8 @@ TEST(HybridModel, NewConnectionsAreNearAPlainResidual) {
 TEST(HybridModel, ReadsAStoredModelOfVersion1) {
   const Model stored = train::ModelSource::open(test_data("hybrid-v1")).load({Device::interpreter(), f32});
   PlainModel plain{{}, some_ids(9), {{0, 9}, {}}, false};
-  stored->for_each_parameter([&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
+  stored->for_each_parameter(
+      [&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
   EXPECT_THAT(run(*stored, plain.ids, plain.text).hidden.value(), IsClose(plain.hidden_states(), kError));
 }
 
@@ -298,14 +361,15 @@ TEST(HybridModel, ReadsDeepseeksOwnConfigAsTransformersDoes) {
 }
 
 TEST(HybridModel, RefusesAConfigByTheFieldsName) {
-  for (const auto& [field, value] : std::map<std::string, std::string>{{"qk_rope_head_dim", "3"},
-                                                                       {"head_dim", "513"},
-                                                                       {"hc_mult", "9"},
-                                                                       {"o_groups", "3"},
-                                                                       {"layer_types", R"(["full_attention", 1, 2])"},
-                                                                       {"rope_theta", "[100]"},
-                                                                       {"num_key_value_heads", "2"},
-                                                                       {"weft_format_version", "2"}}) {
+  for (const auto& [field, value] :
+       std::map<std::string, std::string>{{"qk_rope_head_dim", "3"},
+                                          {"head_dim", "513"},
+                                          {"hc_mult", "9"},
+                                          {"o_groups", "3"},
+                                          {"layer_types", R"(["full_attention", 1, 2])"},
+                                          {"rope_theta", "[100]"},
+                                          {"num_key_value_heads", "2"},
+                                          {"weft_format_version", "2"}}) {
     const nn::Json config = small_config().with(field, value);
     EXPECT_THAT(message_of<FileError>([&] { nn::read_config(config); }), HasSubstr(field));
   }
