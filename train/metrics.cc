@@ -22,6 +22,7 @@ Scalars common_scalars(const StepMetrics& metrics) {
               {"tokens_per_s", static_cast<double>(result.targets) / metrics.seconds}};
   if (result.routers.balance_loss) all.emplace_back("aux_loss", *result.routers.balance_loss);
   if (result.routers.z_loss) all.emplace_back("z_loss", *result.routers.z_loss);
+  if (result.indexer_loss) all.emplace_back("indexer_loss", *result.indexer_loss);
   if (metrics.held_out_loss) all.emplace_back("eval_loss", *metrics.held_out_loss);
   return all;
 }

@@ -22,20 +22,24 @@ using testing::HasSubstr;
 using Arrays = std::map<std::string, Array>;
 using Model = std::unique_ptr<nn::LanguageModel>;
 
-/// Of a value that has passed through every operator of two layers.
+/// Of a value that has passed through every operator of three layers.
 constexpr double kError = 256 * 0x1p-24;
+/// About 256 roundings, whose errors add as a random walk.
+constexpr double kBf16Error = 16 * 0x1p-8;
 
 nn::Json small_config() { return nn::Json::read(test_data("hybrid-v1/config.json")); }
 
 /// New weights, all shaken so that none is 0 or 1, and the gains matter.
-Model shaken(const nn::Json& json, Device device = Device::interpreter()) {
+Model shaken(const nn::Json& json, const nn::Placement& placement = {Device::interpreter(), f32}) {
+  const Device device = placement.device;
   const auto config = nn::read_config(json);
-  Model model = config->build({device, f32});
+  Model model = config->build(placement);
   nn::fill_parameters(*model, nn::random_weights(config->weights(), 1));
   uint32_t seed = 0;
   model->map_parameters([&](const std::string& /*name*/, const nn::Parameter& parameter) {
     const Array value = parameter.value();
-    return parameter.with_value((value + 0.2 * Array(randn(value.shape, Seed{++seed}, device))).to(device));
+    return parameter.with_value(
+        (value + 0.2 * Array(randn(value.shape, Seed{++seed}, device))).to(device, placement.dtype));
   });
   return model;
 }
@@ -159,34 +163,38 @@ struct PlainModel {
   }
 };
 
-void expect_plain_model(const nn::Json& config, const Text& text, bool warmup) {
-  const Model model = shaken(config);
+void expect_plain_model(const nn::Json& config, const Text& text, bool warmup,
+                        const nn::Placement& placement = {Device::interpreter(), f32}) {
+  const Model model = shaken(config, placement);
+  const double error = placement.dtype == f32 ? kError : kBf16Error;
   PlainModel plain{{}, some_ids(text.size()), text, warmup};
   model->for_each_parameter(
       [&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
   nn::Tape tape;
   const nn::BackboneOutput output = run(*model, plain.ids, text, warmup);
   PlainModel expected = plain;
-  EXPECT_THAT(output.hidden.value(), IsClose(expected.hidden_states(), kError));
-  EXPECT_THAT(output.indexer_loss.value(), IsClose(expected.indexer_losses, kError));
+  EXPECT_THAT(output.hidden.value(), IsClose(expected.hidden_states(), error));
+  EXPECT_THAT(output.indexer_loss.value(), IsClose(expected.indexer_losses, error));
 
-  const Tensor dhidden = randn(output.hidden.value().shape(), Seed{1}, model->device());
+  const Tensor dhidden = randn(output.hidden.value().shape(), Seed{1}, model->device(), placement.dtype);
   const Tensor dlosses = randn(output.indexer_loss.value().shape(), Seed{2}, model->device());
   output.hidden.gradient().add_shared(dhidden);
   output.indexer_loss.gradient().add_shared(dlosses);
   tape.backward();
   model->for_each_parameter([&](const std::string& name, nn::Parameter& parameter) {
-    if (name == "head") return;
+    const bool in_indexer = name.find(".indexer.") != std::string::npos;
+    // Rounding moves some of the indexer's products across the kink of their ReLU. The operator's own test
+    // has those gradients in bf16, from exact inputs.
+    if (name == "head" || (in_indexer && placement.dtype != f32)) return;
     SCOPED_TRACE(name);
     // The indexer learns from its loss alone, and nothing else learns from that.
     const auto loss = [&](const Array& value) {
       PlainModel changed = plain;
       changed.weights.at(name) = value;
       const Array hidden = changed.hidden_states();
-      return name.find(".indexer.") == std::string::npos ? inner(hidden, dhidden)
-                                                         : inner(changed.indexer_losses, dlosses);
+      return in_indexer ? inner(changed.indexer_losses, dlosses) : inner(hidden, dhidden);
     };
-    expect_slope(parameter.gradient().value(), loss, parameter.value(), kError);
+    expect_slope(parameter.gradient().value(), loss, parameter.value(), error);
   });
 }
 
@@ -196,6 +204,14 @@ TEST(HybridModel, MatchesItsDefinitionWithMasksAndPacking) {
 
 TEST(HybridModel, MatchesItsDefinitionInWarmUpAndWithoutASink) {
   expect_plain_model(small_config().with("attention_sink", "false"), {{0, 12}, {}}, /*warmup=*/true);
+}
+
+TEST_P(EveryBackend, HybridModelMatchesItsDefinitionInBf16) {
+  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable &&
+      GetParam() != Backend::interpreter)
+    GTEST_SKIP() << "bf16 is for GPUs";
+  // In warm-up there is no choice of entries that rounding could flip.
+  expect_plain_model(small_config(), {{0, 14, 20}, {3}}, /*warmup=*/true, {device(), bf16});
 }
 
 TEST(HybridModel, ALaterTokenNeverChangesAnEarlierOutput) {
@@ -325,7 +341,11 @@ TEST(HybridModel, TheTrainerWeighsTheIndexerLossAlikeOnEveryMeshAndEndsItsWarmUp
 }
 
 TEST(HybridModel, NewConnectionsAreNearAPlainResidual) {
-  const Model model = train::ModelSource::open("hybrid-tiny").load({Device::interpreter(), f32});
+  train::ModelSource source = train::ModelSource::open("hybrid-tiny");
+  for (const char* field : {"num_hidden_layers", "vocab_size", "intermediate_size", "o_lora_rank"})
+    source.set_field(field, "1");
+  source.set_field("q_lora_rank", "16");
+  const Model model = source.load({Device::interpreter(), f32});
   const nn::HybridBlock& block = dynamic_cast<nn::HybridModel&>(*model).blocks[0];
   const double pre = -std::log(3);
   EXPECT_THAT(

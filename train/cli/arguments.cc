@@ -206,6 +206,10 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
   add_number(command, "--z-loss", train.trainer.routers.z_weight, kWeight, "Weight of the routers' z-loss");
   add_number(command, "--bias-rate", train.trainer.routers.bias_rate, kWeight,
              "How far a selection bias moves in a step");
+  add_number(command, "--indexer-loss", train.trainer.indexer.weight, kWeight,
+             "Weight of the hybrid model's indexer loss (1)");
+  add_number(command, "--indexer-warmup", train.trainer.indexer.warmup_steps, kWhole,
+             "Steps in which it attends to all visible entries");
   command.add_flag("--recompute", train.trainer.recompute,
                    "Compute each layer again in backward, to save memory");
   add_number(command, "--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");

@@ -35,7 +35,7 @@ void run_steps(Run& run, const Console& console) {
   while (run.steps_done < arguments.steps) {
     const double start = seconds_now();
     StepMetrics metrics{.step = run.steps_done + 1, .learning_rate = run.schedule(run.steps_done)};
-    const PendingStep pending = trainer.step(batch, metrics.learning_rate);
+    const PendingStep pending = trainer.step(batch, metrics.learning_rate, run.steps_done);
     batch = run.batches.next();  // While the device works.
     metrics.result = pending.wait();
     metrics.seconds = seconds_now() - start;
