@@ -324,7 +324,10 @@ TEST_F(FineTuning, AResumedRunDrawsTheSameMasks) {
   };
   train("whole", "3");
   train("parts", "2");
-  succeed(weft({"train", "--resume", "--steps", "3", "--out", path("parts")}));
+  expect_mistake(weft({"train", "--resume", "--lora-alpha", "8", "--out", path("parts")}),
+                 "a --lora flag has changed");
+  fs::copy(data_, path("moved"));
+  succeed(weft({"train", "--resume", "--model", path("moved"), "--steps", "3", "--out", path("parts")}));
   const nn::MappedFile whole(path("whole/model/model.safetensors"));
   EXPECT_TRUE(
       std::ranges::equal(nn::MappedFile(path("parts/model/model.safetensors")).bytes(), whole.bytes()));

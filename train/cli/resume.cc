@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <ostream>
+#include <tuple>
 
 #include "weft/distributed/together.h"
+#include "weft/nn/models/adaptation_json.h"
 #include "weft/train/run_folder.h"
 
 namespace weft::train {
@@ -103,8 +105,13 @@ void Start::check_same_run(const CheckpointNotes& now) const {
     }
   }
   const auto config = [&](const CheckpointNotes& notes) {
-    return nn::Json::parse(notes.at(kConfig), kConfig);
+    return nn::with_adaptation(nn::Json::parse(notes.at(kConfig), kConfig), {});
   };
+  const auto adaptation = [&](const CheckpointNotes& notes) {
+    const nn::Adaptation all = nn::read_adaptation(nn::Json::parse(notes.at(kConfig), kConfig));
+    return std::tuple(all.experts, all.lora, all.targets);
+  };
+  if (adaptation(before) != adaptation(now)) refuse("--experts or a --lora flag has changed");
   if (const std::string field = config_change(config(before), config(now)); !field.empty()) {
     refuse(absl::StrCat("--model has changed: its config has another ", field));
   }
