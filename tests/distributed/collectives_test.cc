@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <thread>
 
 #include "weft/distributed/mesh.h"
 #include "weft/distributed/regions.h"
@@ -117,6 +118,35 @@ TEST(Communicator, ACollectiveThatWaitsTooLongNamesItself) {
   };
   EXPECT_EQ(message_of<CollectiveError>([&] { on_ranks(2, work, Seconds(0.01)); }),
             "the all-reduce of the loss among ranks 0, 1 failed: it has waited 0.01 s for rank 1");
+}
+
+// tests/distributed/run starts this one alone, and expects the job to end with the collective's name.
+TEST(Stuck, DISABLED_OnTheGpu) {
+  in_each_world([](const Communicator& world, Device device) {
+    const Tensor x = scalar(1, device);
+    world.all_reduce(x, x, "a number");
+    if (world.rank() == 0) world.all_reduce(x, x, "what rank 1 lacks");
+    device.synchronize();
+    std::this_thread::sleep_for(Seconds(60));
+    FAIL() << "the job is still running";
+  });
+}
+
+// It needs 2 ranks and 5 GiB, so tests/distributed/run starts it only on a host that has them.
+TEST(Huge, DISABLED_MoreBytesThanAnIntCounts) {
+  in_each_world([](const Communicator& world, Device device) {
+    constexpr int64_t kBytes = (int64_t{1} << 31) + 3;
+    const bool sends = world.rank() == 0;
+    const Tensor bytes = Tensor::zeros({kBytes}, u8, device);
+    const std::array<int64_t, 4> marks{0, int64_t{1} << 30, int64_t{1} << 31, kBytes - 1};
+    for (size_t i = 0; sends && i < marks.size(); ++i)
+      bytes.slice(0, marks[i], marks[i] + 1).upload(std::array{std::byte(i + 1)});
+    const Tensor none = bytes.slice(0, 0, 0);
+    world.all_to_all(sends ? bytes : none, std::vector<int64_t>{0, sends ? kBytes : 0}, sends ? none : bytes,
+                     std::vector<int64_t>{sends ? 0 : kBytes, 0}, "many bytes");
+    for (size_t i = 0; i < marks.size(); ++i)
+      EXPECT_THAT(bytes.select(0, marks[i]).to_integers(), ElementsAre(i + 1));
+  });
 }
 
 TEST(Mesh, GroupsFollowTheAxesAndSizesThatDoNotFitAreRefused) {

@@ -17,7 +17,7 @@ class Launch : public testing::Environment {
  public:
   void SetUp() override {
     if (distributed::was_launched())
-      job.emplace([](const std::string& message) { std::cerr << message << '\n'; });
+      job.emplace([](const std::string& message) { std::cerr << "weft: " + message + "\n"; });
   }
   void TearDown() override { job.reset(); }
 
