@@ -29,7 +29,9 @@ int32_t Sampler::draw(std::span<const float> logits) {
 
   std::vector<int32_t> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](int32_t id) { return logits[id]; });
+  // The order matters only for leaving some out, and sorting costs more than a small model's pass.
+  if (options_.top_p < 1)
+    std::ranges::stable_sort(order, std::greater{}, [&](int32_t id) { return logits[id]; });
   std::vector<double> cumulative;
   double total = 0;
   for (const int32_t id : order)
@@ -37,7 +39,7 @@ int32_t Sampler::draw(std::span<const float> logits) {
 
   const double kept = *std::ranges::lower_bound(cumulative, options_.top_p * total);
   const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
-  return order[std::ranges::lower_bound(cumulative, uniform * kept) - cumulative.begin()];
+  return order[std::ranges::upper_bound(cumulative, uniform * kept) - cumulative.begin()];
 }
 
 void generate(nn::LanguageModel& model, std::vector<int32_t> tokens, const GenerationOptions& options,

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/foreign_files.h"
 #include "weft/nn/io/json.h"
 
 namespace weft::nn {
@@ -85,13 +86,10 @@ void check_disjoint(const std::map<std::string, SafetensorsFile::Entry>& entries
 SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
   const std::span<const std::byte> bytes = file_.bytes();
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (text.starts_with("version https://git-lfs")) {
-    throw FileError(path.string() +
-                    " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
-  }
   uint64_t header_size = 0;
   if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
   if (header_size == 0 || header_size > kMaxHeaderBytes || sizeof header_size + header_size > bytes.size()) {
+    refuse_foreign_file(text, path);
     throw FileError(absl::StrCat(path.string(), " is cut short, or is not a safetensors file: it has ",
                                  bytes.size(), " bytes, and gives its header's length as ", header_size));
   }

@@ -9,7 +9,7 @@
 #include "weft/distributed/checkpoint.h"
 #include "weft/distributed/checkpoint/checksums.h"
 #include "weft/jit/tune/results.h"
-#include "weft/nn/io/safetensors.h"
+#include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/config.h"
 #include "weft/tests/jit/environment.h"
 #include "weft/tests/support/bytes.h"
@@ -60,6 +60,18 @@ void read_safetensors(const std::string& input) {
     require(entry.bytes.size() < input.size(), "a tensor is larger than its file");
     static_cast<void>(file.load(name, Device::cpu()));
   }
+}
+
+void read_index(const std::string& input) {
+  static const fs::path folder = [] {
+    fs::path inside = put("sharded/empty", "").parent_path();
+    fs::copy(test_data("llama"), inside);
+    return inside;
+  }();
+  put("sharded/model.safetensors.index.json", input);
+  const nn::SafetensorsFolder files(folder);
+  for (const auto& [name, file] : files.files())
+    require(file->path().parent_path() == folder, "a tensor comes from another folder");
 }
 
 void read_tuning(const std::string& input) {
@@ -185,6 +197,7 @@ std::map<std::string, FuzzTarget> fuzz_targets() {
   return {{"checkpoint", {{stored("checkpoint-v1/step-00000001/checkpoint.json")}, read_checkpoint}},
           {"config", {config_seeds(), read_config}},
           {"data", {data_seeds(), read_data}},
+          {"index", {{stored("llama/model.safetensors.index.json")}, read_index}},
           {"json", {config_seeds(), read_json}},
           {"safetensors",
            {{stored("record-v1.safetensors"), stored("checkpoint-v1/step-00000001/rank-00000.safetensors")},

@@ -107,6 +107,8 @@ TEST(Safetensors, RefusesADamagedFile) {
   EXPECT_THAT(refusal_of_bytes(""), HasSubstr("not a safetensors file"));
   EXPECT_THAT(refusal_of_bytes(std::string(64, '\xFF')), HasSubstr("not a safetensors file"));
   EXPECT_THAT(refusal_of_bytes("version https://git-lfs.github.com/spec/v1\n"), HasSubstr("git lfs pull"));
+  EXPECT_THAT(refusal_of_bytes("GGUF\x03\0\0\0\x10\x01\0\0"s), HasSubstr("a GGUF file"));
+  EXPECT_THAT(refusal_of_bytes("PK\x03\x04\0\0\x08\x08"s), HasSubstr("torch.save"));
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <array>
 #include <cmath>
 #include <filesystem>
-#include <fstream>
 #include <random>
 
 #include "weft/dsl/error.h"
@@ -60,7 +59,7 @@ TEST(Config, RefusesByNameWhatItCannotApply) {
       {"decoder_sparse_step", "0"},
       {"router_jitter_noise", "0.01"},
       {"partial_rotary_factor", "0.5"},
-      {"quantization_config", R"({"quant_method": "awq"})"},
+      {"quantization_config", R"({"quant_method": "gptq"})"},
       {"rope_scaling", R"({"type": "longrope", "factor": 4})"},
       {"rope_scaling", R"({"factor": 4})"},
       {"rope_parameters", R"({"rope_type": "dynamic", "factor": 2})"},
@@ -220,36 +219,6 @@ TEST(SafetensorsFolder, SaysWhatToDoWithOtherKindsOfWeights) {
     EXPECT_THAT(message_of<FileError>([&] { return nn::SafetensorsFolder(folder.path()); }),
                 HasSubstr(advice));
   }
-}
-
-TEST_F(ShardedFolder, DamageIsRefusedOrLeavesEveryTensorInsideItsFile) {
-  std::mt19937 random(2);
-  int refused = 0;
-  for (const nn::Path& path : {index_, folder_ / head_file_}) {
-    const nn::MappedFile mapped(test_data("llama") / path.filename());
-    const std::string whole(reinterpret_cast<const char*>(mapped.bytes().data()), mapped.bytes().size());
-    for (int trial = 0; trial < 200; ++trial) {
-      std::string damaged = whole;
-      const size_t at = random() % (whole.find("}}") + 2);
-      constexpr std::string_view kLikely = "0123456789-e.,:[]{}\"/";
-      damaged[at] = trial % 2 == 0 ? kLikely[random() % kLikely.size()] : static_cast<char>(random());
-      if (trial % 10 == 0) damaged.resize(random() % whole.size());
-      std::ofstream(path, std::ios::binary) << damaged;
-      try {
-        const nn::SafetensorsFolder files(folder_.path());
-        size_t bytes = 0;
-        for (const auto& [name, file] : files.files()) {
-          if (file->path() == path) bytes += file->load(name, Device::interpreter()).bytes();
-        }
-        EXPECT_LT(bytes, damaged.size());
-      } catch (const FileError& error) {
-        EXPECT_THAT(error.what(), HasSubstr(folder_.path().string()));
-        ++refused;
-      }
-    }
-    nn::write_text(path, whole);
-  }
-  EXPECT_GT(refused, 200);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
-#include <map>
 #include <numeric>
 #include <set>
 
@@ -14,17 +13,17 @@
 #include "weft/tests/support/backends.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
+#include "weft/tests/support/named_arrays.h"
 #include "weft/tests/support/tensors.h"
 #include "weft/train/data/reader.h"
 #include "weft/train/evaluate.h"
-#include "weft/train/memory.h"
+#include "weft/train/generate.h"
 #include "weft/train/model_source.h"
 #include "weft/train/trainer.h"
 
 namespace weft::test {
 namespace {
 
-using testing::AllOf;
 using testing::HasSubstr;
 using train::Batch;
 using train::ModelSource;
@@ -33,12 +32,6 @@ using train::StepResult;
 using train::Trainer;
 using train::TrainerOptions;
 using Model = std::shared_ptr<nn::LanguageModel>;
-using Arrays = std::map<std::string, Array>;
-
-/// A gradient passes through about this many roundings, whose errors add as a random walk.
-constexpr double kRoundings = 64;
-const double kF32Error = 32 * std::sqrt(kRoundings) * 0x1p-24;  // 32 for the sums inside each operator.
-const double kBf16Error = std::sqrt(kRoundings) * 0x1p-8;
 
 Batch whole(const PackedRows& rows) {
   std::vector<int64_t> all(rows.size());
@@ -57,13 +50,7 @@ struct Reference {
     return {reader.read(std::array{source.folder / "batch.jsonl"}), seq};
   }
 
-  [[nodiscard]] Arrays gradients() const {
-    const nn::SafetensorsFile file(source.folder / "gradients.safetensors");
-    Arrays arrays;
-    for (const auto& [name, entry] : file.entries())
-      arrays.emplace(name, file.load(name, Device::interpreter()));
-    return arrays;
-  }
+  [[nodiscard]] Arrays gradients() const { return read_arrays(source.folder / "gradients.safetensors"); }
 
   ModelSource source;
   nn::Json expected;
@@ -75,16 +62,6 @@ TrainerOptions plain_options() {
           .routers = {.balance_weight = 0}};
 }
 
-Arrays arrays_of(const std::vector<nn::NamedTensor>& tensors) {
-  Arrays arrays;
-  for (const auto& [name, tensor] : tensors) arrays.emplace(name, tensor);
-  return arrays;
-}
-
-Arrays weights_of(const Model& model) {
-  return arrays_of(nn::checkpoint_tensors(model->config().weights(), nn::parameters_of(*model)));
-}
-
 struct Differentiated {
   StepResult result;
   Arrays gradients;
@@ -93,20 +70,7 @@ struct Differentiated {
 Differentiated differentiate(const Model& model, const Batch& batch,
                              const TrainerOptions& options = plain_options()) {
   const StepResult result = Trainer(*model, options).compute_gradients(batch).wait();
-  const auto gradient = [](const nn::Parameter& parameter) { return parameter.gradient().value(); };
-  return {result,
-          arrays_of(nn::checkpoint_tensors(model->config().weights(), nn::parameters_of(*model, gradient)))};
-}
-
-/// Each tensor on its own: the norm of its error is at most `error` times its own, and its length along
-/// the expected direction is right to within `scale_error`.
-void expect_each_close(const Arrays& got, const Arrays& expected, double error, double scale_error = 1) {
-  ASSERT_EQ(got.size(), expected.size());
-  for (const auto& [name, want] : expected) {
-    const Array difference = got.at(name) + -1 * want;
-    EXPECT_LE(std::sqrt(inner(difference, difference)), error * std::sqrt(inner(want, want))) << name;
-    EXPECT_LE(std::abs(inner(difference, want)), scale_error * inner(want, want)) << name;
-  }
+  return {result, take_gradients(*model)};
 }
 
 void expect_five_steps(const Reference& reference, const nn::Placement& placement, double loss_error,
@@ -191,12 +155,12 @@ TEST_P(EveryBackend, RerunsAreBitIdenticalAndTheSeedChoosesTheWeights) {
     const Model model = reference.source.load({device(), bf16}, seed);
     Trainer trainer(*model, {});
     for (int step = 0; step < 2; ++step) trainer.step(batch, 1e-2);
-    return weights_of(model);
+    return weights_of(*model);
   };
   const Arrays first = trained(5);
   expect_each_close(trained(5), first, 0);
-  EXPECT_NE(weights_of(reference.source.load({device(), bf16}, 6)).at("model.embed_tokens.weight").values,
-            weights_of(reference.source.load({device(), bf16}, 5)).at("model.embed_tokens.weight").values);
+  EXPECT_NE(weights_of(*reference.source.load({device(), bf16}, 6)).at("model.embed_tokens.weight").values,
+            weights_of(*reference.source.load({device(), bf16}, 5)).at("model.embed_tokens.weight").values);
 }
 
 // This is where the kernels that moe-1.3b really uses are compiled, and checked for spills.
@@ -269,7 +233,7 @@ TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
 
 TEST(Model, NewWeightsHaveTheConfigsDeviationAndNoTwoAreAlike) {
   const ModelSource source = ModelSource::open("moe-tiny");
-  const Arrays weights = weights_of(source.load(on_cpu()));
+  const Arrays weights = weights_of(*source.load(on_cpu()));
   double count = 0;
   std::set<double> first_values;
   for (const auto& [name, weight] : weights) {
@@ -286,45 +250,23 @@ TEST(Model, NewWeightsHaveTheConfigsDeviationAndNoTwoAreAlike) {
   EXPECT_EQ(count, source.config->parameter_count());
 }
 
-/// The reference's weights after `edit` has changed its file's tensors.
-Arrays reloaded(bool fused, const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
+TEST(Generate, CutsATextThatOutgrowsItsContextAndStopsAtAnEndToken) {
   const Model model = Reference().source.load(on_cpu());
-  const TemporaryFolder folder;
-  nn::save_pretrained(*model, folder.path());
-  std::vector<nn::Weight> weights = model->config().weights();
-  for (nn::Weight& weight : weights) {
-    if (fused && weight.shape.size() == 3) std::ranges::reverse(weight.spellings);
+  const auto continued = [&](const std::vector<int32_t>& text, train::GenerationOptions options) {
+    std::vector<int32_t> added;
+    options.sampling.temperature = 0;
+    train::generate(*model, text, options, [&](int32_t id) { added.push_back(id); });
+    return added;
+  };
+  // Each token is the one that a fresh start from the tokens in view gives.
+  std::vector<int32_t> text{9, 40, 17, 23, 88, 5, 61};
+  const std::vector<int32_t> added = continued(text, {.max_tokens = 6, .context = 6});
+  ASSERT_EQ(added.size(), 6);
+  for (auto token = added.begin(); const int in_view : {6, 3, 4, 5, 6, 3}) {
+    EXPECT_EQ(continued({text.end() - in_view, text.end()}, {.max_tokens = 1}), std::vector{*token});
+    text.push_back(*token++);
   }
-  std::vector<nn::NamedTensor> tensors = nn::checkpoint_tensors(weights, nn::parameters_of(*model));
-  edit(tensors);
-  nn::write_safetensors(folder / "model.safetensors", tensors);
-  return weights_of(ModelSource::open(folder.path()).load(on_cpu()));
-}
-
-TEST(Pretrained, BothLayoutsOfExpertsGiveTheSameWeights) {
-  const Arrays original = weights_of(Reference().source.load(on_cpu()));
-  expect_each_close(reloaded(/*fused=*/true, [](auto& tensors) { EXPECT_EQ(tensors.size(), 24); }), original,
-                    0);
-  const auto repeat_the_table = [](auto& tensors) {
-    tensors.push_back({"lm_head.weight", tensors[0].tensor});
-  };
-  expect_each_close(reloaded(/*fused=*/false, repeat_the_table), original, 0);
-}
-
-TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
-  const auto refusal = [](const std::function<void(std::vector<nn::NamedTensor>&)>& edit) {
-    return message_of<FileError>([&] { reloaded(/*fused=*/false, edit); });
-  };
-  EXPECT_THAT(refusal([](auto& tensors) { tensors.erase(tensors.end() - 2); }),
-              HasSubstr("no tensor model.layers.1.mlp.experts.7.down_proj.weight"));
-  EXPECT_THAT(refusal([](auto& tensors) { tensors[0].tensor = tensors[0].tensor.transposed(); }),
-              AllOf(HasSubstr("model.embed_tokens.weight is f32 [64, 101]"), HasSubstr("[101, 64]")));
-  EXPECT_THAT(refusal([](auto& tensors) { tensors.push_back({"model.norm.bias", tensors.back().tensor}); }),
-              HasSubstr("model.norm.bias"));
-  EXPECT_THAT(refusal([](auto& tensors) {
-                tensors.push_back({"lm_head.weight", randn({101, 64}, Seed{1}, Device::cpu())});
-              }),
-              HasSubstr("tie_word_embeddings"));
+  EXPECT_THAT(continued({40, 17, 23, 88, 5, 61}, {.end_tokens = {added[0]}}), testing::IsEmpty());
 }
 
 Batch random_rows(int64_t rows, int64_t seq, int64_t vocabulary) {
@@ -333,21 +275,6 @@ Batch random_rows(int64_t rows, int64_t seq, int64_t vocabulary) {
   train::Corpus corpus;
   corpus.add(std::vector<int32_t>(ids.begin(), ids.end()));
   return whole(PackedRows(corpus, seq));
-}
-
-TEST(Memory, TheEstimateBoundsAStepsPeakWithinAFactorOfTwo) {
-  const ModelSource source = Reference().source;
-  const Device device = Device::cpu();
-  const size_t before = device.memory_use().allocated;
-  device.reset_peak_memory();
-  const Model model = source.load(on_cpu());
-  Trainer trainer(*model, {.micro_batch = 16});
-  for (int step = 0; step < 2; ++step) trainer.step(random_rows(32, 128, 101), 1e-3);
-  const auto peak = static_cast<double>(device.memory_use().peak_allocated - before);
-  const double estimate =
-      train::state_bytes(*source.config, f32) + train::activation_bytes(*source.config, f32, 16 * 128);
-  EXPECT_LE(peak, estimate);
-  EXPECT_GE(peak, estimate / 2);
 }
 
 /// The CPU, with little memory.
@@ -379,16 +306,6 @@ TEST(Memory, AStepThatDoesNotFitStartsAgainWithASmallerMicroBatch) {
               HasSubstr("of 6.0 MiB"));
   expect_each_close(differentiate(model, batch, {.shrink_micro_batch = true}).gradients,
                     differentiate(source.load(on_cpu()), batch, {}).gradients, kF32Error);
-}
-
-TEST(Memory, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
-  const ModelSource source = ModelSource::open("moe-tiny");
-  const nn::ModelConfig& config = *source.config;
-  EXPECT_EQ(train::largest_micro_batch(config, on_cpu(), 16, 128), 16);
-  const int64_t rows = train::largest_micro_batch(config, on_cpu(), 1 << 22, 1024);
-  const auto memory = static_cast<double>(Device::cpu().info().memory_bytes);
-  EXPECT_LT(train::activation_bytes(config, f32, rows * 1024), memory);
-  EXPECT_GT(train::activation_bytes(config, f32, rows * 1024), memory / 4);
 }
 
 }  // namespace

@@ -72,6 +72,14 @@ TEST_F(Program, LearnsASentenceAndStopsAtItsEndToken) {
   short_one.insert(short_one.end(), {"--max-tokens", "4"});
   EXPECT_EQ(succeed(run("generate", short_one)), "Warp and\n");
   EXPECT_TRUE(fs::exists(out_ / "model/tokenizer.json"));
+
+  Words chat = greedy;
+  chat.insert(chat.end(), {"--chat"});
+  expect_mistake(run("generate", chat), "chat_template.jinja");
+  nn::write_text(out_ / "model/chat_template.jinja", "{{ messages[0].content }} and ");
+  EXPECT_EQ(succeed(run("generate", chat)), "weft make cloth, café.\n");
+  nn::write_text(out_ / "model/generation_config.json", R"({"eos_token_id": [1, 44]})");
+  EXPECT_EQ(succeed(run("generate", chat)), "weft make cloth\n");
 }
 
 TEST_F(Program, AModelsDefaultSeqIsTheLongestThatItWasTrainedOn) {

@@ -250,6 +250,7 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& generate) {
   command.footer("Example: weft generate --model runs/book/model --prompt 'Once upon a time'");
   add_model(command, generate.model, "The most tokens to look back over");
   add_word(command, "--prompt", generate.prompt, "TEXT", "The text to continue")->required();
+  command.add_flag("--chat", generate.chat, "Take the prompt as a user's turn, and print only the answer");
   GenerationOptions& options = generate.generation;
   add_number(command, "--max-tokens", options.max_tokens, kWhole, "Fewer if the model gives an end token");
   add_number(command, "--temperature", options.sampling.temperature, kWeight,

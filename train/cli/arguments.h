@@ -81,6 +81,7 @@ struct EvalArguments {
 struct GenerateArguments {
   ModelArguments model;
   std::string prompt;
+  bool chat = false;
   GenerationOptions generation{.sampling = {.temperature = 0.8}};
 };
 

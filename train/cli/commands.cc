@@ -78,26 +78,6 @@ void run(const EvalArguments& arguments, const Console& console) {
                   << '\n';
 }
 
-void run(const GenerateArguments& arguments, const Console& console) {
-  Setup setup(arguments.model, console);
-  if (arguments.prompt.empty()) throw ValueError("--prompt is empty: the model needs some text to continue");
-  const std::vector<int32_t> prompt = setup.encode(arguments.prompt, "--prompt");
-  const LoadedModel loaded = setup.load_for_inference();
-  GenerationOptions options = arguments.generation;
-  options.context = arguments.model.seq.value_or(setup.source().longest_context());
-  options.end_tokens = setup.source().end_tokens();
-  options.id_limit = setup.tokenizer().size();
-  if (const auto end = setup.tokenizer().end_token()) options.end_tokens.push_back(*end);
-  options.sampling.seed = arguments.model.seed;
-
-  TextDecoder decoder(setup.tokenizer());
-  const auto print = [&](int32_t id) { console.results << decoder.push(id) << std::flush; };
-  const std::vector<int32_t> typed = setup.tokenizer().encode_bare(arguments.prompt, "--prompt");
-  std::ranges::for_each(typed, print);
-  generate(*loaded.model, prompt, options, print);
-  console.results << decoder.finish() << '\n';
-}
-
 void run(const DevicesArguments& /*arguments*/, const Console& console) {
   std::ostream& out = console.results;
   out << "Devices\n";
