@@ -22,18 +22,23 @@ foreach(library IN ITEMS train distributed optim nn ops jit dsl)
 endforeach()
 
 if(WEFT_SANITIZE)
-  # The tests that need only weft::jit. No compiler cache holds this build, so it shares its slowest headers.
+  # The tests that need only weft::jit.
   file(GLOB core CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} dsl/*.cc jit/*.cc jit/cpu/*.cc)
   list(REMOVE_ITEM core jit/tuner_test.cc)
   add_executable(weft_core_tests ${core} jit/cuda/offline_device.cc support/array.cc support/backends.cc
                                  support/files.cc support/matchers.cc support/tensors.cc)
   target_include_directories(weft_core_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
   target_link_libraries(weft_core_tests PRIVATE weft::jit GTest::gmock_main absl::strings absl::str_format)
-  set(slow <algorithm> <filesystem> <functional> <future> <map> <set> <absl/strings/str_cat.h>
-           <absl/strings/str_format.h> <absl/strings/str_join.h>)
-  target_precompile_headers(weft_dsl PRIVATE ${slow})
-  target_precompile_headers(weft_jit PRIVATE ${slow})
-  target_precompile_headers(weft_core_tests PRIVATE ${slow} <gmock/gmock.h>)
+  # Instrumenting the standard library's inline functions takes most of the time, so each folder is one unit.
+  foreach(target IN ITEMS weft_dsl weft_jit weft_core_tests)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    get_target_property(files ${target} SOURCES)
+    foreach(file IN LISTS files)
+      cmake_path(GET file PARENT_PATH folder)
+      cmake_path(GET folder FILENAME folder)
+      set_source_files_properties(${file} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${folder})
+    endforeach()
+  endforeach()
 endif()
 
 # One shard for each back end, so that no two compile the same kernel, and one for all other tests.

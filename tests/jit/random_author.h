@@ -111,8 +111,11 @@ class RandomAuthor : Dice {
     from.insert(from.begin(), to.size() - from.size(), 1);
     const Tile tile = x.reshape(from);
     for (int axis = 0; axis < tile.rank(); ++axis) {
-      if (from[axis] > to[axis])
-        return fitted(tile.slice(axis, below(from[axis] / to[axis]) * to[axis], to[axis]), to);
+      if (from[axis] <= to[axis]) continue;
+      // For a thin slice, each GPU thread names much of the tile, which is slow to compile.
+      if (from[axis] > 4 * to[axis] && element_count(from) > 128)
+        return fitted(dsl::max(tile, axis).to(x.dtype()), to);
+      return fitted(tile.slice(axis, below(from[axis] / to[axis]) * to[axis], to[axis]), to);
     }
     const auto axis = static_cast<int>(std::ranges::mismatch(from, to).in1 - from.begin());
     if (from[axis] > 1) return fitted(concat(tile, where(tile > 3, 1, tile).to(x.dtype()), axis), to);

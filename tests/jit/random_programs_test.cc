@@ -96,6 +96,7 @@ void expect_agreement(Device device, uint32_t first, uint32_t count) {
         ++agreed;
       } catch (const ResourceError& error) {
         EXPECT_TRUE(device.is_cuda()) << "seed " << seed << ": " << error.what();
+        std::cout << "skipped seed " + std::to_string(seed) + ": " + error.what() + "\n";
       } catch (const std::exception& error) {
         ADD_FAILURE() << "seed " << seed << ": " << error.what();
       }
