@@ -34,14 +34,6 @@ Variable normalize_into(const Tensor& out, DType gradient_dtype, const Variable&
   return Variable(out, gradient);
 }
 
-Tensor stacked(const Tensor& upper, const Tensor& lower) {
-  if (!lower.defined()) return upper;
-  Tensor both = Tensor::empty({upper.size(0) + lower.size(0), upper.size(1)}, upper.dtype(), upper.device());
-  ops::copy(upper, both.slice(0, 0, upper.size(0)));
-  ops::copy(lower, both.slice(0, upper.size(0), both.size(0)));
-  return both;
-}
-
 /// Part `number` of `count` equal ones along a dimension.
 Tensor part_of(const Tensor& x, int dimension, int64_t number, int64_t count) {
   const int64_t size = x.size(dimension) / count;
@@ -51,6 +43,14 @@ Tensor part_of(const Tensor& x, int dimension, int64_t number, int64_t count) {
 }  // namespace
 
 Tensor by_head(const Tensor& x, int64_t heads) { return x.reshape({x.size(0), heads, x.size(1) / heads}); }
+
+Tensor stacked(const Tensor& upper, const Tensor& lower) {
+  if (!lower.defined()) return upper;
+  Tensor both = Tensor::empty({upper.size(0) + lower.size(0), upper.size(1)}, upper.dtype(), upper.device());
+  ops::copy(upper, both.slice(0, 0, upper.size(0)));
+  ops::copy(lower, both.slice(0, upper.size(0), both.size(0)));
+  return both;
+}
 
 Variable hide_tokens(const Variable& x, const Tensor& valid) {
   if (!valid.defined()) return x;

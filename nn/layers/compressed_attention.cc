@@ -4,6 +4,24 @@
 #include "weft/nn/functions.h"
 
 namespace weft::nn {
+namespace {
+
+/// For all of the context's tokens, of which x may be only the last.
+Variable project_all(const Linear& linear, const Variable& x, const AttentionContext& context) {
+  Variable added = linear.forward(x);
+  if (context.cache == nullptr) return added;
+  Tensor& kept = (*context.cache)[&linear];
+  kept = kept.defined() ? stacked(kept, added.value()) : added.value();
+  return Variable(kept);
+}
+
+/// The rotation of the last tokens, those that x has.
+ops::Rotation rotation_of(const Tensor& x, const Tensor& table, const AttentionContext& context) {
+  const Tensor& positions = context.tokens.layout.positions();
+  return {table, positions.slice(0, positions.size(0) - x.size(0), positions.size(0))};
+}
+
+}  // namespace
 
 Compressor::Compressor(const CompressedAttentionShape& shape, int64_t width, const Placement& placement)
     : norm_epsilon(shape.norm_epsilon),
@@ -21,9 +39,9 @@ void Compressor::members(const Visitor& visit) {
 
 Variable Compressor::forward(const Variable& x, const AttentionContext& context,
                              const Tensor& rope_table) const {
-  const Variable projected = values.forward(x);
+  const Variable projected = project_all(values, x, context);
   const Variable pooled =
-      compress(projected, gates.forward(x), position_bias, context.tokens, context.entries);
+      compress(projected, project_all(gates, x, context), position_bias, context.tokens, context.entries);
   return normalize_keys(pooled, norm, norm_epsilon, {rope_table, context.entries.positions},
                         x.value().dtype());
 }
@@ -44,7 +62,7 @@ IndexerVariables Indexer::forward(const Tensor& x, const Tensor& latent,
   // Without its loss, nothing of it is kept for backward.
   std::optional<Tape::Pause> pause;
   if (!context.wants_indexer_loss) pause.emplace();
-  const ops::Rotation rotation{context.indexer_rope_table, context.tokens.layout.positions()};
+  const ops::Rotation rotation = rotation_of(x, context.indexer_rope_table, context);
   return {rotate_heads(queries.forward(Variable(latent)), head_weights.weight.value().size(0), rotation,
                        Turn::forth),
           compressor.forward(Variable(x), context, rotation.table), head_weights.forward(Variable(x))};
@@ -81,18 +99,19 @@ void CompressedAttention::members(const Visitor& visit) {
 CompressedAttention::Output CompressedAttention::forward(const Variable& x,
                                                          const AttentionContext& context) const {
   const float epsilon = shape_.norm_epsilon;
-  const ops::Rotation rotation{context.rope_table, context.tokens.layout.positions()};
+  const ops::Rotation rotation = rotation_of(x.value(), context.rope_table, context);
   const Variable low_rank = rms_norm(latent.forward(x), {}, latent_norm, epsilon).out;
 
   ops::KeyChoice choice{context.tokens, shape_.window, context.entries};
+  choice.first_query = context.tokens.layout.tokens() - x.value().size(0);
   const IndexerVariables index =
       indexer ? indexer->forward(x.value(), low_rank.value(), context) : IndexerVariables();
   if (indexer && !context.warmup)
-    choice.selected =
-        ops::select_entries(index.values(), context.tokens, context.entries, shape_.indexer->top_k);
+    choice.selected = ops::select_entries(index.values(), choice, shape_.indexer->top_k);
 
   const Variable q = normalize_queries(queries.forward(low_rank), shape_.heads, epsilon, rotation);
-  const Variable kv = normalize_keys(keys.forward(x), key_norm, epsilon, rotation, x.value().dtype());
+  const Variable kv = normalize_keys(project_all(keys, x, context), key_norm, epsilon,
+                                     {rotation.table, context.tokens.layout.positions()}, x.value().dtype());
   const Variable entries = compressor ? compressor->forward(x, context, rotation.table) : Variable();
   const SparseAttention attention = sparse_attention(q, kv, entries, sink, choice);
   const Variable loss =

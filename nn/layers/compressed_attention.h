@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "weft/nn/hybrid_functions.h"
@@ -31,6 +32,9 @@ struct CompressedAttentionShape {
   std::optional<IndexerShape> indexer;
 };
 
+/// What each projection that keys are made of gave for a text so far.
+using ProjectionCache = std::map<const Linear*, Tensor>;
+
 /// What a layer reads beside its input.
 struct AttentionContext {
   ops::Tokens tokens;
@@ -42,6 +46,8 @@ struct AttentionContext {
   /// Whether to attend to all visible entries, whatever the indexer would pick.
   bool warmup = false;
   bool wants_indexer_loss = false;
+  /// With one, the input has only the last of `tokens`, and gets no gradient.
+  ProjectionCache* cache = nullptr;
 };
 
 struct Compressor : Module {

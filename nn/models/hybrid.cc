@@ -120,7 +120,17 @@ bool HybridModel::has_indexer_loss() const {
                              [](const HybridBlock& block) { return block.attention.indexer.has_value(); });
 }
 
-BackboneOutput HybridModel::hidden_states(const BackboneInput& input, UnitRunner& runner) {
+LanguageModel::Continuation HybridModel::start_text() {
+  return [this, cache = ProjectionCache(), length = int64_t{0}](std::span<const int32_t> ids) mutable {
+    BackboneInput input = as_input(ids);
+    length += std::ssize(ids);
+    input.layout = ops::PackedLayout({0, length}, device());
+    UnitRunner runner;
+    return last_logits(forward(input, runner, &cache).hidden);
+  };
+}
+
+BackboneOutput HybridModel::forward(const BackboneInput& input, UnitRunner& runner, ProjectionCache* cache) {
   const ops::Tokens tokens{input.layout, input.valid};
   Variable streams = runner.run(Unit(Unit::Kind::embedding, embedding), {}, [&](const Variables& /*none*/) {
     const Variable rows = nn::embedding(embedding, input.ids, config_.padding_token);
@@ -137,7 +147,8 @@ BackboneOutput HybridModel::hidden_states(const BackboneInput& input, UnitRunner
                       .rope_table = rope_table(layer.rope, input),
                       .indexer_rope_table = rope_table(layer.indexer_rope, input),
                       .warmup = input.indexer_warmup && has_indexer_loss(),
-                      .wants_indexer_loss = input.wants_indexer_loss && has_indexer_loss()},
+                      .wants_indexer_loss = input.wants_indexer_loss && has_indexer_loss(),
+                      .cache = cache},
         .ids = input.ids,
         .statistics = config_.routers > 0 ? input.routers.of_router(number) : RouterStatistics()};
     const Variables results = runner.run(

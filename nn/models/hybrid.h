@@ -52,11 +52,14 @@ class HybridModel : public LanguageModel {
   void members(const Visitor& visit) override;
 
   [[nodiscard]] const HybridConfig& config() const override { return config_; }
-  BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override;
+  BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override {
+    return forward(input, runner, nullptr);
+  }
   std::vector<RouterInfo> routers() override;
-  [[nodiscard]] double balance_weight() const override { return config_.balance_weight; }
   [[nodiscard]] bool has_indexer_loss() const override;
   Parameter& head_weight() override { return head; }
+  /// Keeps the projections that keys and entries are made of.
+  [[nodiscard]] Continuation start_text() override;
 
   Parameter embedding;
   std::vector<HybridBlock> blocks;
@@ -66,6 +69,8 @@ class HybridModel : public LanguageModel {
   Parameter head;  ///< Tied to `embedding` if the config says so.
 
  private:
+  /// With a cache, the layout has the whole text, and the ids are its last tokens.
+  BackboneOutput forward(const BackboneInput& input, UnitRunner& runner, ProjectionCache* cache);
   /// Absent if nothing turns.
   Tensor rope_table(const RopeConfig& rope, const BackboneInput& input);
 

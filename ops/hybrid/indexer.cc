@@ -96,32 +96,33 @@ ScoreTile score_tile(const Tensor& q) {
 
 }  // namespace
 
-void check_indexer(Check& check, const IndexerInput& in, const KeyChoice& choice) {
+KeyChoice check_indexer(Check& check, const IndexerInput& in, KeyChoice choice) {
+  choice.window = 0;
   check.present("the entries", choice.entries.starts);
   check_queries_and_keys(check, in.q, in.keys, choice);
   check.floats("weights", in.weights, {in.q.size(0), in.q.size(1)});
+  return choice;
 }
 
-Tensor select_entries(const IndexerInput& in, const Tokens& tokens, const Entries& entries, int64_t k,
-                      int64_t workspace) {
+Tensor select_entries(const IndexerInput& in, const KeyChoice& choice, int64_t k) {
   Check check("select_entries");
-  check_indexer(check, in, {.tokens = tokens, .entries = entries, .workspace = workspace});
+  check_indexer(check, in, choice);
   check.positive("k", static_cast<double>(k));
 
   const Device device = in.q.device();
   const int64_t count = in.q.size(0);
-  const int64_t ratio = entries.compression.ratio;
-  const Tensor& positions = tokens.layout.positions();
-  const int64_t columns = round_up(entries.count() + 1, 4);
-  const int64_t chunk = chunk_tokens(device, workspace, columns * size_of(u32));
+  const int64_t ratio = choice.entries.compression.ratio;
+  const Tensor& positions = choice.tokens.layout.positions();
+  const int64_t columns = round_up(choice.entries.count() + 1, 4);
+  const int64_t chunk = chunk_tokens(device, choice.workspace, columns * size_of(u32));
   Tensor selected = Tensor::empty({count, k}, i32, device);
   for (int64_t first = 0; first < count; first += chunk) {
     const auto part = [&](const Tensor& x) { return x.slice(0, first, std::min(first + chunk, count)); };
     const Tensor ranks = Tensor::empty({part(selected).size(0), columns}, u32, device);
-    launch(rank_entries, part(in.q), in.keys, part(in.weights), positions, entries.starts, first, ratio,
-           ranks, score_tile(in.q));
-    launch(select_best, ranks, positions, tokens.valid, first, ratio, part(selected),
-           device.is_cuda() ? 512 : 32);
+    launch(rank_entries, part(in.q), in.keys, part(in.weights), positions, choice.entries.starts,
+           choice.first_query + first, ratio, ranks, score_tile(in.q));
+    launch(select_best, ranks, positions, choice.tokens.valid, choice.first_query + first, ratio,
+           part(selected), device.is_cuda() ? 512 : 32);
   }
   return selected;
 }

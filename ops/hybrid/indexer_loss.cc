@@ -164,10 +164,8 @@ float inverse_root(int64_t size) { return 1 / std::sqrt(static_cast<float>(size)
 KeyChoice checked_entries(Check& check, const IndexerInput& in, const AttentionTarget& target) {
   check_queries_and_keys(check, target.q, target.keys, target.choice);
   check.tensor("log_sum", target.log_sum, {target.q.size(0), target.q.size(1)}, f32);
-  KeyChoice choice = target.choice;
-  choice.window = 0;
-  check_indexer(check, in, choice);
-  return choice;
+  check.within("first_query", static_cast<double>(target.choice.first_query), 0, 0);
+  return check_indexer(check, in, target.choice);
 }
 
 /// Calls `body` for each chunk with what attention gave to each entry, and the indexer's scores.

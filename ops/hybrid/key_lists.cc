@@ -34,8 +34,7 @@ void list_keys_kernel(const In& positions, const std::optional<In>& valid, const
       const Tile slot = n + iota(kSlots);
       Tile row = unless_hidden(token - slot, valid);
       if (starts) {
-        const Tile entry =
-            selected ? selected->at({token, slot - recent}, -1) : visible.begin + slot - recent;
+        const Tile entry = selected ? selected->at({i, slot - recent}, -1) : visible.begin + slot - recent;
         row = where(slot < recent, row, where(starts->at({entry}, -1) >= 0, first_entry_row + entry, -1));
       }
       rows[i].store({n}, where(slot < count, row, -1));
@@ -69,12 +68,13 @@ void for_each_chunk(const KeyChoice& choice, int64_t slot_bytes,
   const Device device = positions.device();
   const int64_t slots = slot_count(choice);
   const int64_t chunk = chunk_tokens(device, choice.workspace, slots * (slot_bytes + size_of(i32)));
-  for (int64_t first = 0; first < positions.size(0); first += chunk) {
-    const int64_t tokens = std::min(chunk, positions.size(0) - first);
+  for (int64_t first = 0; first < choice.queries(); first += chunk) {
+    const int64_t tokens = std::min(chunk, choice.queries() - first);
     const KeyLists lists{first, Tensor::empty({tokens, slots}, i32, device),
                          Tensor::empty({round_up(tokens, kAlignment)}, i32, device)};
-    launch(list_keys_kernel, positions, choice.tokens.valid, choice.entries.starts, choice.selected,
-           lists.rows, lists.counts, first, choice.window, choice.entries.compression.ratio,
+    launch(list_keys_kernel, positions, choice.tokens.valid, choice.entries.starts,
+           choice.selected.defined() ? lists.part(choice.selected) : Tensor(), lists.rows, lists.counts,
+           choice.first_query + first, choice.window, choice.entries.compression.ratio,
            choice.first_entry_row());
     body(lists);
   }
@@ -82,12 +82,14 @@ void for_each_chunk(const KeyChoice& choice, int64_t slot_bytes,
 
 void check_queries_and_keys(Check& check, const Tensor& q, const Tensor& table, const KeyChoice& choice) {
   check_tokens(check, choice.tokens);
-  const int64_t tokens = choice.tokens.layout.tokens();
-  check.floats("q", q, {tokens, Check::kAny, Check::kAny});
+  check.within("first_query", static_cast<double>(choice.first_query), 0,
+               static_cast<double>(choice.tokens.layout.tokens()));
+  check.floats("q", q, {choice.queries(), Check::kAny, Check::kAny});
   check.tensor("the keys", table, {choice.table_rows(), q.size(2)}, q.dtype());
   check.within("window", static_cast<double>(choice.window), 0, INT32_MAX);
   check.within("workspace", static_cast<double>(choice.workspace), 0, kInfinity);
-  if (choice.selected.defined()) check.tensor("selected", choice.selected, {tokens, Check::kAny}, i32);
+  if (choice.selected.defined())
+    check.tensor("selected", choice.selected, {choice.queries(), Check::kAny}, i32);
   if (q.size(1) < 1 || q.size(2) < 1 || q.size(2) > kMaxKeyWidth) {
     throw ShapeError(
         check.message(absl::StrCat("q has shape ", to_string(q.shape()), ", needs a head or more, of 1 to ",

@@ -19,11 +19,14 @@ struct KeyChoice {
   int64_t window = 0;
   /// There may be none.
   Entries entries;
-  /// i32 [T,k], from `select_entries`. Absent, a query takes all the entries that it can see.
+  /// i32 [queries,k], from `select_entries`. Absent, a query takes all the entries that it can see.
   Tensor selected;
   /// About the most bytes of scratch that a chunk takes. With 0 the device decides.
   int64_t workspace = 0;
+  /// The tokens before this one are only keys, as in generation.
+  int64_t first_query = 0;
 
+  [[nodiscard]] int64_t queries() const { return tokens.layout.tokens() - first_query; }
   [[nodiscard]] int64_t first_entry_row() const { return window > 0 ? tokens.layout.tokens() : 0; }
   [[nodiscard]] int64_t table_rows() const { return first_entry_row() + entries.count(); }
 };
@@ -32,12 +35,12 @@ struct KeyChoice {
 int64_t chunk_tokens(Device device, int64_t workspace, int64_t bytes);
 
 struct KeyLists {
-  /// The chunk's first token.
+  /// The chunk's first query, counted among the queries.
   int64_t first = 0;
   Tensor rows;    ///< i32 [chunk,slots]: -1 in a slot without a key. No list repeats a row.
   Tensor counts;  ///< i32, for each token: the slots from here on have no key.
 
-  /// The chunk's part of a tensor [T,...].
+  /// The chunk's part of a tensor [queries,...].
   [[nodiscard]] Tensor part(const Tensor& x) const { return x.slice(0, first, first + rows.size(0)); }
   /// A new tensor [chunk,heads,slots].
   [[nodiscard]] Tensor for_heads(int64_t heads, DType dtype) const;
@@ -49,7 +52,7 @@ void for_each_chunk(const KeyChoice& choice, int64_t slot_bytes,
 
 constexpr int64_t kMaxKeyWidth = 512;
 
-/// Checks float `q` [T,heads,d], and the `table` of its keys.
+/// Checks float `q` [queries,heads,d], and the `table` of its keys.
 void check_queries_and_keys(Check& check, const Tensor& q, const Tensor& table, const KeyChoice& choice);
 
 /// A token's heads share its keys, so they are the rows of the products.

@@ -8,14 +8,14 @@
 namespace weft::ops {
 
 struct SparseAttentionInput {
-  Tensor q;     ///< Float [T,heads,d]. Scores are q·key / √d.
+  Tensor q;     ///< Float [queries,heads,d]. Scores are q·key / √d.
   Tensor keys;  ///< The table that a KeyChoice describes, of q's dtype.
   Tensor sink;  ///< Float [heads], or absent: a logit that has no value.
 };
 
 struct SparseAttentionResult {
   Tensor out;      ///< Like q. A query without keys gives zeros.
-  Tensor log_sum;  ///< f32 [T,heads]: log2 of each softmax's denominator.
+  Tensor log_sum;  ///< f32 [queries,heads]: log2 of each softmax's denominator.
 };
 
 SparseAttentionResult sparse_attention(const SparseAttentionInput& in, const KeyChoice& choice);

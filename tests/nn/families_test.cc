@@ -124,6 +124,7 @@ TEST_P(EveryBackend, DeepseekV4AgreesWithTransformersInF32) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::interpreter)
     GTEST_SKIP() << "the operators' own tests cover this";
   expect_agreement("deepseek_v4", {device(), f32}, kF32Error, kF32Error);
+  expect_the_cache_to_change_nothing("deepseek_v4", {device(), f32}, kF32Error);
 }
 
 // The bounds allow for choices of experts that rounding flips: see ModelAgreesWithTransformersInBf16. Where

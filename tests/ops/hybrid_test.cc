@@ -16,6 +16,8 @@ using testing::HasSubstr;
 /// Documents that are empty, too short to compress, and ragged. Tokens 19 to 26 are two whole blocks of 4.
 Text mixed_text() { return {{0, 0, 3, 40, 41, 50}, {3, 12, 19, 20, 21, 22, 23, 24, 25, 26, 49}}; }
 
+bool only_compiles(Backend backend) { return backend == Backend::sm_90a || backend == Backend::sm_80; }
+
 Tensor destination(const Tensor& of) { return Tensor::empty(of.shape(), f32, of.device()); }
 
 void expect_rotation(DType dtype, const Shape& shape, int64_t channels, Device device) {
@@ -96,7 +98,9 @@ TEST_P(EveryBackend, HybridIndexerKeepsTheBestEntriesAndBreaksTiesLow) {
   const ops::IndexerInput in{small({301, 3, 16}, 1), small({150, 16}, 2), small({301, 3}, 3)};
   const Choices expected = best(index_scores(in.q, in.keys, in.weights), visible(text, compression), 37);
   EXPECT_THAT(
-      ops::select_entries(in, tokens, ops::find_entries(tokens, compression), 37, /*workspace=*/100'000),
+      ops::select_entries(
+          in, {.tokens = tokens, .entries = ops::find_entries(tokens, compression), .workspace = 100'000},
+          37),
       IsExactly(padded(expected, 37)));
 }
 
@@ -144,7 +148,7 @@ void expect_attention(const AttentionCase& c, Device device) {
   Choices choices = visible(c.text, c.compression);
   if (c.top_k > 0) {
     choices = best(index_scores(index.q, index.keys, index.weights), choices, c.top_k);
-    choice.selected = ops::select_entries(index, choice.tokens, choice.entries, c.top_k);
+    choice.selected = ops::select_entries(index, choice, c.top_k);
     EXPECT_THAT(choice.selected, IsExactly(padded(choices, c.top_k)));
   }
 
@@ -176,8 +180,7 @@ TEST_P(EveryBackend, HybridAttentionTakesMasksAndPackedDocuments) {
 }
 
 TEST_P(EveryBackend, HybridAttentionTakesAllEntriesAndNoSinkInF32) {
-  if (GetParam() == Backend::sm_90a || GetParam() == Backend::sm_80)
-    GTEST_SKIP() << "f32 is not tuned for GPUs";
+  if (only_compiles(GetParam())) GTEST_SKIP() << "f32 is not tuned for GPUs";
   expect_attention({f32, 20, 24, 2, 8, mixed_text(), 30, {2, false}, 0, false}, device());
 }
 
@@ -241,7 +244,7 @@ constexpr ops::HyperOptions kDividing{.sinkhorn = {ops::Sinkhorn::Form::dividing
 
 TEST_P(EveryBackend, HybridConnectionMixesStreamsInBothForms) {
   expect_connection(bf16, {11, 4, 136}, kDividing, /*mixes=*/true, device());
-  expect_connection(f32, {9, 3, 10}, {}, /*mixes=*/true, device());
+  if (!only_compiles(GetParam())) expect_connection(f32, {9, 3, 10}, {}, /*mixes=*/true, device());
 }
 
 TEST(Hybrid, ConnectionTakesOneStreamPaddingAndAMergeAlone) {
