@@ -8,6 +8,7 @@
 #include "weft/distributed/scope.h"
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/expert_functions.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/moe/expert_rows.h"
@@ -75,25 +76,6 @@ Variable exchange(const Variable& rows, const RowCounts& counts, const Communica
                            });
 }
 
-Variable dispatch(const Variable& x, const ops::DispatchPlan& plan) {
-  const Tensor rows = ops::dispatch(x.value(), plan);
-  if (!Tape::tracks(x)) return Variable(rows);
-  return Tape::record(
-      rows, [plan, dx = x.gradient()](const Tensor& drows) { dx.add(ops::dispatch_backward(drows, plan)); });
-}
-
-Variable combine(const Variable& y, const ops::DispatchPlan& plan, const Variable& weights) {
-  const Tensor out = ops::combine(y.value(), plan, weights.value());
-  if (!Tape::tracks(y, weights)) return Variable(out);
-  return Tape::record(out, [y, plan, weights](const Tensor& dout) {
-    const ops::CombineGradients gradients = ops::combine_backward(
-        dout, y.value(), plan, weights.value(), {y.gradient().wanted(), weights.gradient().wanted()},
-        ops::CombineStrategy::plane);
-    y.gradient().add(gradients.y);
-    weights.gradient().add(gradients.weights);
-  });
-}
-
 }  // namespace
 
 Variable expert_parallel(const Variable& x, const nn::Routed& routed, int64_t experts,
@@ -107,13 +89,13 @@ Variable expert_parallel(const Variable& x, const nn::Routed& routed, int64_t ex
   const ops::DispatchPlan plan = ops::plan_dispatch(routed.ids, experts);
   const auto [counts, ids] = announce(plan.groups, owned, group);
 
-  const Variable arrived = exchange(dispatch(x, plan), counts, group);
+  const Variable arrived = exchange(nn::dispatch(x, plan), counts, group);
   // With one choice of weight 1 for each row, the fused layer sorts, computes and restores in its own passes.
   const ops::ReceivedExpertRows received(arrived.value(), ids, owned);
   const Tensor ones = Tensor::empty({std::ssize(ids), 1}, f32, x.value().device());
   ops::fill(ones, 1);
   const Variable y = local(arrived, received.plan(), Variable(ones));
-  return combine(exchange(y, counts.reversed(), group), plan, routed.weights);
+  return nn::combine(exchange(y, counts.reversed(), group), plan, routed.weights);
 }
 
 }  // namespace weft::distributed

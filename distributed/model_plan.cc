@@ -19,6 +19,7 @@ namespace {
 
 using nn::Parameter;
 using nn::Variable;
+using ShardingPlan = decltype(ShardingOptions::plan);
 using Sections = std::vector<int64_t>;
 
 template <class Layer>
@@ -169,8 +170,6 @@ nn::Region region_of(const Communicator& group) {
           .scatter = [group](const Variable& x) { return scatter_to(x, 1, group); }};
 }
 
-}  // namespace
-
 ShardingPlan plan_model(nn::Backbone& model, const MeshShape& mesh) {
   Planner planner(mesh);
   if (mesh.experts > 1) {
@@ -211,7 +210,16 @@ void connect_layers(nn::Backbone& model, const Mesh& mesh) {
     const VocabularyParallel tables{decoder.config().vocabulary, group};
     decoder.look_up = std::bind_front(&VocabularyParallel::embedding, tables);
     decoder.head_loss = std::bind_front(&VocabularyParallel::cross_entropy, tables);
+    decoder.head_logits = std::bind_front(&VocabularyParallel::logits, tables);
   }
+}
+
+}  // namespace
+
+ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source) {
+  ShardedBackbone sharded(model, mesh, {.source = source, .plan = plan_model(model, mesh.shape())});
+  connect_layers(model, mesh);
+  return sharded;
 }
 
 }  // namespace weft::distributed

@@ -1,21 +1,15 @@
-// How a language model's layers are divided along a mesh's tensor and expert axes:
-//
-//     ShardedBackbone sharded(model, mesh, {.plan = plan_model(model, mesh.shape())});
-//     connect_layers(model, mesh);
+// How a language model's layers are divided along a mesh's tensor and expert axes.
 #pragma once
 
 #include "weft/distributed/sharded_model.h"
+#include "weft/nn/models/weights.h"
 
 namespace weft::distributed {
 
-using ShardingPlan = decltype(ShardingOptions::plan);
-
 /// The expert axis divides each layer's routed experts. The tensor axis divides attention's heads, the inner
-/// width of experts and dense layers, and the vocabulary. The model's parameters are whole, and need no
-/// memory. If the mesh cannot fit them, a ValueError gives the sizes.
-ShardingPlan plan_model(nn::Backbone& model, const MeshShape& mesh);
-
-/// Makes the layers that the plan has divided exchange their results.
-void connect_layers(nn::Backbone& model, const Mesh& mesh);
+/// width of experts and dense layers, and the vocabulary. What a rank gets of a parameter is then fully
+/// sharded, and the layers exchange their results. If the mesh cannot fit the model, a ValueError gives the
+/// sizes and the model stays as it was.
+ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source = {});
 
 }  // namespace weft::distributed

@@ -5,6 +5,8 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <thread>
+#include <tuple>
 #include <utility>
 
 #include "weft/jit/runtime/runtime.h"
@@ -62,10 +64,11 @@ class CountingRuntime final : public Runtime {
 
 Device counting_device(const DeviceInfo& like) {
   // Never destroyed, as no runtime is.
-  static auto& runtimes = *new std::map<std::pair<std::string, std::string>, CountingRuntime>;
+  static auto& runtimes =
+      *new std::map<std::tuple<std::thread::id, std::string, std::string>, CountingRuntime>;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  return Device(runtimes.try_emplace({like.id, like.name}, like).first->second);
+  return Device(runtimes.try_emplace({std::this_thread::get_id(), like.id, like.name}, like).first->second);
 }
 
 bool only_counts(Device device) { return dynamic_cast<CountingRuntime*>(&device.runtime()) != nullptr; }

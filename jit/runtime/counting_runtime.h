@@ -6,7 +6,8 @@
 namespace weft::jit {
 
 /// Operators treat it as the device that `like` describes, and its allocator keeps the same accounts. But its
-/// tensors have no elements: kernels do nothing, and reads give zeros. It never runs out of memory.
+/// tensors have no elements: kernels do nothing, and reads give zeros. It never runs out of memory, and
+/// each thread has its own.
 Device counting_device(const DeviceInfo& like);
 
 bool only_counts(Device device);

@@ -90,7 +90,9 @@ Unit Decoder::head_unit() {
 }
 
 Variable Decoder::logits(const Variable& hidden) {
-  return with_updates(head_adapters, linear(hidden, head), hidden);
+  Variable out = head_logits(hidden, head);
+  for (const Adapter& adapter : head_adapters) out = add(out, head_logits(adapter.reduce(hidden), adapter.b));
+  return out;
 }
 
 Tensor Decoder::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,

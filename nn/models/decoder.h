@@ -54,6 +54,7 @@ class Decoder : public LanguageModel {
   /// Whoever leaves only part of the vocabulary in the two tables replaces these.
   std::function<decltype(nn::embedding)> look_up = nn::embedding;
   std::function<decltype(cross_entropy)> head_loss = cross_entropy;
+  std::function<decltype(linear)> head_logits = linear;
 
  private:
   /// What a layer reads beside its weights and its inputs.

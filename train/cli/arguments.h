@@ -38,6 +38,10 @@ struct ModelArguments {
   uint64_t seed = 0;
   distributed::MeshShape mesh;
   AdaptationArguments adaptation;
+
+  [[nodiscard]] DType dtype_on(DeviceKind kind) const {
+    return (dtype.empty() ? kind == DeviceKind::cuda : dtype == "bf16") ? bf16 : f32;
+  }
 };
 
 struct DataArguments {
@@ -107,6 +111,15 @@ struct ExportArguments {
   double shard_gigabytes = 5;
 };
 
+struct PlanArguments {
+  /// Of the run that is planned. It needs no data and no folder.
+  TrainArguments train;
+  int ranks = 1;
+  /// A rank's memory, by default that of the device.
+  std::optional<double> gibibytes;
+  bool json = false;
+};
+
 struct DevicesArguments {};
 
 struct TuneArguments {
@@ -129,7 +142,7 @@ struct Help {
 
 using Arguments =
     std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments, TuneArguments,
-                 CacheArguments, TokenizeArguments, QuantizeArguments, ExportArguments>;
+                 CacheArguments, TokenizeArguments, PlanArguments, QuantizeArguments, ExportArguments>;
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);

@@ -30,6 +30,7 @@ void run(const GenerateArguments& arguments, const Console& console);
 void run(const TokenizeArguments& arguments, const Console& console);
 void run(const QuantizeArguments& arguments, const Console& console);
 void run(const ExportArguments& arguments, const Console& console);
+void run(const PlanArguments& arguments, const Console& console);
 void run(const DevicesArguments& arguments, const Console& console);
 void run(const TuneArguments& arguments, const Console& console);
 void run(const CacheArguments& arguments, const Console& console);

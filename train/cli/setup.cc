@@ -2,6 +2,9 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <functional>
+#include <optional>
 #include <ostream>
 #include <utility>
 
@@ -10,6 +13,9 @@
 #include "weft/nn/models/pretrained.h"
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/data_options.h"
+#include "weft/train/cli/optimizer_flags.h"
+#include "weft/train/dry_run.h"
+#include "weft/train/memory.h"
 
 namespace weft::train {
 
@@ -52,8 +58,9 @@ nn::Placement Setup::place(const ModelArguments& arguments, const distributed::J
     throw DeviceError(absl::StrCat("only ", gpus, " of ", mesh_.world().size(),
                                    " ranks have a GPU; --device cuda says why, and --device cpu uses none"));
   }
-  const bool half = arguments.dtype.empty() ? device.is_cuda() : arguments.dtype == "bf16";
-  return {device, half ? bf16 : f32};
+  if (job != nullptr)
+    ranks_on_the_device_ = ceil_div(job->host().size(), device.is_cuda() ? cuda_device_count() : 1);
+  return {device, arguments.dtype_on(device.info().kind)};
 }
 
 PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token_type) {
@@ -86,13 +93,22 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
   return tokenizer_.encode(text, origin);
 }
 
+int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) const {
+  const DeviceInfo& device = placement_.device.info();
+  const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
+                                         std::bind_front(make_rule, arguments), batch, seq()});
+  require_room("the weights, their gradients and the optimizer's state",
+               static_cast<double>(dry_run.state_bytes()), placement_.device);
+  if (const std::optional<int64_t> asked = arguments.data.micro_batch)
+    return std::min(*asked, dry_run.rows_of_a_rank());
+  return dry_run.largest_micro_batch(device.memory_bytes / ranks_on_the_device_);
+}
+
 LoadedModel Setup::load() const {
   const nn::ModelConfig& config = *source_.config;
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
-  const distributed::ShardedBackbone sharded(
-      *model, mesh_,
-      {.source = source_.weights(seed_), .plan = distributed::plan_model(*model, mesh_.shape())});
-  distributed::connect_layers(*model, mesh_);
+  const distributed::ShardedBackbone sharded =
+      distributed::shard_model(*model, mesh_, source_.weights(seed_));
   if (mesh_.world().size() > 1) *notes_ << "The mesh is " << to_string(mesh_.shape()) << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {

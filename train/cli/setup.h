@@ -39,6 +39,9 @@ class Setup {
 
   [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
+  /// The rows in the model at once on one rank, in steps of `batch` rows: by default the most that fit.
+  /// Throws an OutOfMemoryError if training cannot fit at all.
+  [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch) const;
   /// Loads the model, and then gives the warnings.
   [[nodiscard]] LoadedModel load() const;
   /// The same, with one more if the weights are random.
@@ -60,6 +63,7 @@ class Setup {
   Tokenizer tokenizer_;
   bool uses_text_ = false;
   std::string why_no_gpu_;
+  int64_t ranks_on_the_device_ = 1;
   nn::Placement placement_;
 };
 

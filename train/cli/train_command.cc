@@ -12,7 +12,6 @@
 #include "weft/train/cli/setup.h"
 #include "weft/train/cli/stop_signals.h"
 #include "weft/train/cli/train_loop.h"
-#include "weft/train/memory.h"
 
 namespace weft::train {
 namespace {
@@ -62,9 +61,9 @@ void run(const TrainArguments& given, const Console& console) {
   const distributed::CheckpointNotes notes =
       notes_of_run(settled_flags(arguments, setup, asked_batch), config.source, batches.fingerprint());
   start.check_same_run(notes);
-  require_room("the weights, their gradients and AdamW's state",
-               state_bytes(config, placement.dtype) * setup.mesh().shape().replicas / console.world.size(),
-               placement.device);
+  const int64_t batch = std::min(asked_batch, batches.rows());
+  TrainerOptions options = arguments.trainer;
+  options.micro_batch = setup.fit_micro_batch(arguments, batch);
   RunFolder folder(arguments.out, console.world,
                    {.overwrite = arguments.overwrite,
                     .resume = arguments.resume,
@@ -73,11 +72,7 @@ void run(const TrainArguments& given, const Console& console) {
   placement.device.reset_peak_memory();
   const LoadedModel loaded = setup.load();
 
-  const int64_t batch = std::min(asked_batch, batches.rows());
-  TrainerOptions options = arguments.trainer;
   options.rule = make_rule(arguments, loaded.sharded);
-  options.micro_batch = std::min(
-      batch, arguments.data.micro_batch.value_or(largest_micro_batch(config, placement, batch, setup.seq())));
   options.shrink_micro_batch = !arguments.data.micro_batch;
   Trainer trainer(loaded.sharded, options);
   if (start.checkpoint) start.checkpoint->restore(loaded.sharded, trainer.optimizer());

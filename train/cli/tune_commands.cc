@@ -13,7 +13,6 @@
 #include "weft/ops/peak.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/setup.h"
-#include "weft/train/memory.h"
 #include "weft/train/metrics.h"
 
 namespace weft::train {
@@ -83,11 +82,9 @@ void run(const TuneArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
-  require_room("the weights, their gradients and AdamW's state", state_bytes(config, placement.dtype),
-               placement.device);
+  const int64_t rows = setup.fit_micro_batch({.data = {.micro_batch = arguments.micro_batch}},
+                                             arguments.micro_batch.value_or(setup.source().recipe.batch));
   const LoadedModel loaded = setup.load();
-  const int64_t rows = arguments.micro_batch.value_or(
-      largest_micro_batch(config, placement, setup.source().recipe.batch, setup.seq()));
   const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
   console.notes << absl::StrFormat(
       "Tuning for %d rows of %d tokens on %s, which peaks at %.3g TFLOP/s and %.0f GB/s\n", rows, setup.seq(),

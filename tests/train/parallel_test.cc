@@ -1,0 +1,303 @@
+// Tensor and expert parallelism against one process, and what a dry run foretells of them.
+#include <cmath>
+#include <numeric>
+
+#include "weft/distributed/mirror.h"
+#include "weft/distributed/model_plan.h"
+#include "weft/jit/runtime/host_runtime.h"
+#include "weft/nn/models/adapt.h"
+#include "weft/ops/elementwise/fill.h"
+#include "weft/tests/support/files.h"
+#include "weft/tests/support/matchers.h"
+#include "weft/tests/support/named_arrays.h"
+#include "weft/tests/support/ranks.h"
+#include "weft/tests/support/tensors.h"
+#include "weft/tests/train/program.h"
+#include "weft/train/dry_run.h"
+#include "weft/train/model_source.h"
+
+namespace weft::test {
+namespace {
+
+using distributed::Axis;
+using distributed::Communicator;
+using distributed::Mesh;
+using distributed::MeshShape;
+using distributed::Shard;
+using distributed::ShardedBackbone;
+using testing::HasSubstr;
+using train::Batch;
+using train::ModelSource;
+using train::StepResult;
+using train::Trainer;
+using train::TrainerOptions;
+
+ModelSource open(const std::string& name, const nn::Adaptation& adaptation = {}) {
+  ModelSource source = ModelSource::open(test_data(name));
+  source.adapt(adaptation);
+  return source;
+}
+
+/// Three rows, so that four ranks leave one idle.
+Batch rows() { return train::random_batch(3, 11, 32, 1); }
+
+/// One rank's part of a model.
+struct Part {
+  Part(const ModelSource& source, const Mesh& mesh, const nn::WeightSource& weights,
+       Device device = Device::cpu())
+      : model(source.config->build({device, f32})), sharded(shard_model(*model, mesh, weights)) {}
+
+  /// Every rank calls these.
+  [[nodiscard]] Arrays gradients() const {
+    Arrays arrays;
+    for (const Shard& shard : sharded.shards()) {
+      if (shard.parameter.trainable())
+        arrays.emplace(shard.name, sharded.whole(shard, shard.parameter.gradient().value()));
+    }
+    return arrays;
+  }
+
+  std::unique_ptr<nn::LanguageModel> model;
+  ShardedBackbone sharded;
+};
+
+void on_mesh(const MeshShape& shape, const std::function<void(const Mesh&)>& work) {
+  on_ranks(shape.ranks(), [&](const Communicator& world) {
+    SCOPED_TRACE(to_string(shape));
+    work(Mesh(world, shape));
+  });
+}
+
+/// The raw gradients and all that a step reports. Gives one process's report.
+StepResult expect_same_on(const std::vector<MeshShape>& meshes, const ModelSource& source,
+                          const nn::WeightSource& weights, const TrainerOptions& options = {}) {
+  const Part alone(source, Mesh(), weights);
+  StepResult expected = Trainer(alone.sharded, options).compute_gradients(rows()).wait();
+  const Arrays gradients = alone.gradients();
+  for (const MeshShape& shape : meshes) {
+    on_mesh(shape, [&](const Mesh& mesh) {
+      const Part part(source, mesh, weights);
+      const StepResult result = Trainer(part.sharded, options).compute_gradients(rows()).wait();
+      EXPECT_NEAR(result.loss, expected.loss, kF32Error * expected.loss);
+      for (const auto loss : {&train::RouterReport::balance_loss, &train::RouterReport::z_loss}) {
+        const double want = (expected.routers.*loss).value_or(0);
+        EXPECT_NEAR((result.routers.*loss).value_or(0), want, kF32Error * want);
+      }
+      EXPECT_EQ(result.routers.expert_loads, expected.routers.expert_loads);
+      expect_each_close(part.gradients(), gradients, kF32Error);
+    });
+  }
+  return expected;
+}
+
+/// `source`'s weights, but for those whose names end in `suffix`.
+nn::WeightSource replacing(const ModelSource& source, const std::string& suffix,
+                           const std::function<void(const Tensor& out, int64_t offset)>& fill) {
+  return [=, others = source.weights()](const std::string& name, const Tensor& out, int64_t offset) {
+    name.ends_with(suffix) ? fill(out, offset) : others(name, out, offset);
+  };
+}
+
+TEST(Parallel, RouterLossesLoadsAndRawGradientsAreTheSameOnEveryMesh) {
+  const ModelSource source = open("glm4_moe");
+  const TrainerOptions options{.routers = {.balance_weight = 0.5, .z_weight = 0.1}, .label_smoothing = 0.1F};
+  const StepResult result = expect_same_on({{.experts = 2},
+                                            {.experts = 4},
+                                            {.tensors = 2},
+                                            {.replicas = 2, .shards = 2, .experts = 2, .tensors = 2}},
+                                           source, source.weights(), options);
+  EXPECT_GT(result.routers.balance_loss.value_or(0), 0.5);
+  EXPECT_GT(result.routers.z_loss.value_or(0), 0.5);
+  ASSERT_EQ(std::ssize(result.routers.expert_loads), source.config->routers);
+  for (const std::vector<int64_t>& loads : result.routers.expert_loads)
+    EXPECT_EQ(std::reduce(loads.begin(), loads.end()), rows().tokens() * source.config->top_k);
+
+  TrainerOptions frugal = options;
+  frugal.recompute = true;
+  frugal.micro_batch = 1;
+  const StepResult again = expect_same_on({{.experts = 2, .tensors = 2}}, source, source.weights(), frugal);
+  EXPECT_EQ(again.routers.expert_loads, result.routers.expert_loads);
+  EXPECT_NEAR(again.routers.balance_loss.value_or(0), result.routers.balance_loss.value_or(0), kF32Error);
+}
+
+TEST(Parallel, SelectionBiasesFollowTheWholeStepsLoadsOnEveryMesh) {
+  const ModelSource source = open("glm4_moe");
+  for (const MeshShape& shape : {MeshShape{}, {.shards = 3}, {.experts = 2, .tensors = 2}}) {
+    on_mesh(shape, [&](const Mesh& mesh) {
+      const Part part(source, mesh, replacing(source, "selection_bias", [](const Tensor& out, int64_t) {
+                        ops::fill(out, 0);
+                      }));
+      const StepResult result =
+          Trainer(part.sharded, {.routers = {.bias_rate = 0.25F}}).step(rows(), 0).wait();
+      const int64_t choices = rows().tokens() * source.config->top_k;
+      Array expected = Array::filled({source.config->experts});
+      for (int64_t e = 0; e < expected.size(0); ++e) {
+        const int64_t shortfall = choices - result.routers.expert_loads.back()[e] * expected.size(0);
+        if (shortfall != 0) expected(e) = shortfall > 0 ? 0.25 : -0.25;
+      }
+      EXPECT_GT(inner(expected, expected), 0);
+      EXPECT_THAT(part.model->routers().back().selection_bias->value(), IsExactly(expected));
+    });
+  }
+}
+
+TEST(Parallel, ARankWhoseExpertsGetNoRowsStillJoinsEveryCollective) {
+  // Equal logits go to the lowest ids.
+  const ModelSource source = open("mixtral");
+  const StepResult result =
+      expect_same_on({{.experts = 2}}, source,
+                     replacing(source, "router", [](const Tensor& out, int64_t) { ops::fill(out, 0); }));
+  EXPECT_THAT(result.routers.expert_loads.front(), testing::ElementsAre(33, 33, 0, 0));
+}
+
+TEST(Parallel, CopiesOnTensorRanksStayBitEqualAndCountOnceInTheNorm) {
+  for (const char* family : {"qwen3_moe", "olmoe"}) {
+    const ModelSource source = open(family);
+    const double norm =
+        Trainer(Part(source, Mesh(), source.weights()).sharded, {}).step(rows(), 0).wait().gradient_norm;
+    on_mesh({.tensors = 2}, [&](const Mesh& mesh) {
+      const Part part(source, mesh, source.weights());
+      Trainer trainer(part.sharded, {});
+      EXPECT_NEAR(trainer.step(rows(), 1e-2).wait().gradient_norm, norm, kF32Error * norm);
+      for (int step = 0; step < 2; ++step) trainer.step(rows(), 1e-2);
+      std::string copies;
+      for (const auto& [name, parameter, piece] : part.sharded.shards()) {
+        const bool is_copied =
+            name.ends_with("norm") || name.ends_with("router") || name.ends_with("output.bias");
+        EXPECT_EQ(piece.distribution().is_cut_along(Axis::tensor), !is_copied) << name;
+        if (is_copied)
+          copies.append(static_cast<const char*>(parameter.value().data()), parameter.value().bytes());
+      }
+      EXPECT_TRUE(mesh.world().broadcast(copies, "the copies") == copies);
+    });
+  }
+}
+
+TEST(Parallel, ATiedVocabularyThatDoesNotDivideIsPaddedOutsideTheSoftmax) {
+  ModelSource source = open("qwen3_moe");
+  source.set_field("pad_token_id", "20");
+  source.set_field("vocab_size", "33");
+  source.folder.clear();
+  expect_same_on({{.tensors = 2}}, source, source.weights());
+
+  source.set_field("vocab_size", "101");
+  const Tensor hidden = randn({3, source.config->hidden}, Seed{1}, Device::cpu());
+  const Tensor logits = Part(source, Mesh(), source.weights()).model->logits(nn::Variable(hidden)).value();
+  on_mesh({.tensors = 2}, [&](const Mesh& mesh) {
+    const Part part(source, mesh, source.weights());
+    EXPECT_EQ(part.model->head_weight().value().size(0), 51);
+    EXPECT_THAT(part.model->logits(nn::Variable(hidden)).value(), IsClose(logits, kF32Error));
+    const Part zeros(source, mesh,
+                     replacing(source, "embedding", [](const Tensor& out, int64_t) { ops::fill(out, 0); }));
+    EXPECT_NEAR(Trainer(zeros.sharded, {}).compute_gradients(rows()).wait().loss, std::log(101), 1e-5);
+  });
+}
+
+nn::Adaptation adapters_over(std::optional<nn::Quantization> experts) {
+  return {.experts = experts,
+          .lora = nn::LoraOptions{.rank = 4},
+          .targets = nn::lora_targets(*open("glm4_moe").config, {"attention", "experts", "mlp", "head"})};
+}
+
+TEST(Parallel, AdaptersOverFloatAndQuantizedExpertsGetOneProcesssGradients) {
+  for (const std::optional<nn::Quantization>& experts :
+       {std::optional<nn::Quantization>(), {{ops::Scheme::nf4, 8}}, {{ops::Scheme::awq, 8}}}) {
+    SCOPED_TRACE(experts ? scheme_name(experts->scheme) : "float");
+    const ModelSource source = open("glm4_moe", adapters_over(experts));
+    // With b at its usual zeros, a would have no gradient.
+    const auto draw = [](const Tensor& out, int64_t offset) {
+      ops::fill_normal(out, {.deviation = 0.1F, .offset = offset});
+    };
+    expect_same_on({{.shards = 2, .experts = 2, .tensors = 2}}, source, replacing(source, ".b", draw));
+  }
+}
+
+std::string refusal(const ModelSource& source, const MeshShape& shape) {
+  return message_of<ValueError>(
+      [&] { Part(source, Mesh(distributed::mirrored_world(shape.ranks()), shape), {}); });
+}
+
+TEST(Parallel, AMeshThatCannotFitIsRefusedWithTheSizes) {
+  EXPECT_EQ(refusal(open("qwen3_moe"), {.experts = 3}),
+            "3 expert-parallel ranks cannot divide the 8 experts of a layer");
+  EXPECT_THAT(refusal(open("qwen3_moe"), {.tensors = 4}), HasSubstr("4 heads with 2 key-value heads"));
+  EXPECT_THAT(refusal(open("qwen3_moe_odd"), {.tensors = 2}), HasSubstr("the experts' width of 9"));
+  EXPECT_THAT(refusal(open("llama"), {.experts = 2}), HasSubstr("no routed experts"));
+  EXPECT_THAT(refusal(open("qwen3_moe", {.experts = {{ops::Scheme::nf4, 64}}}), {.tensors = 2}),
+              HasSubstr("width of 32 without cutting an NF4 block"));
+
+  ModelSource wide = ModelSource::open("moe-tiny");
+  wide.set_field("moe_intermediate_size", "384");
+  wide.adapt({.experts = {{ops::Scheme::awq, 128}}});
+  EXPECT_THAT(refusal(wide, {.tensors = 2}),
+              testing::AllOf(HasSubstr("2 tensor-parallel ranks"), HasSubstr("384 inputs"),
+                             HasSubstr("AWQ group of 128")));
+}
+
+/// The CPU, with accounts of its own, so that ranks that are threads can be measured apart.
+class OwnRuntime final : public jit::HostRuntime {
+ public:
+  OwnRuntime() : HostRuntime(Device::cpu().info()) {}
+  std::unique_ptr<jit::Executable> compile(const ir::Kernel& kernel) override {
+    return jit::cpu_runtime().compile(kernel);
+  }
+};
+
+TEST(DryRun, ForetellsARanksMemoryAndTraffic) {
+  static auto& measured = *new OwnRuntime;
+  const ModelSource source = open("qwen3_moe");
+  for (const MeshShape& shape : {MeshShape{}, {.replicas = 2, .shards = 2}, {.experts = 2, .tensors = 2}}) {
+    const train::Workload workload{.device = Device::cpu().info(), .mesh = shape, .batch = 24, .seq = 32};
+    const train::Footprint foretold = train::DryRun(*source.config, workload).measure(2);
+    on_mesh(shape, [&](const Mesh& mesh) {
+      const Device device = mesh.rank() == 0 ? Device(measured) : Device::cpu();
+      if (mesh.rank() == 0) device.reset_peak_memory();
+      const Part part(source, mesh, source.weights(), device);
+      Trainer trainer(part.sharded, {.micro_batch = 2});
+      distributed::Traffic sent;
+      for (const int seed : {1, 2}) {
+        trainer.step(train::random_batch(workload.batch, workload.seq, source.config->vocabulary, seed),
+                     1e-3);
+        sent = mesh.world().take_traffic();
+      }
+      if (mesh.rank() != 0) return;
+      const auto expect_near = [](size_t estimate, size_t real) {
+        EXPECT_NEAR(estimate, real, 0.15 * static_cast<double>(real));
+      };
+      expect_near(foretold.peak, device.memory_use().peak_allocated);
+      expect_near(foretold.traffic.all_to_all, sent.all_to_all);
+      EXPECT_EQ(foretold.traffic.all_gather, sent.all_gather);
+      EXPECT_EQ(foretold.traffic.reduce_scatter, sent.reduce_scatter);
+      EXPECT_EQ(foretold.traffic.all_reduce, sent.all_reduce);
+    });
+  }
+}
+
+TEST(DryRun, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
+  const train::DryRun dry_run(*open("qwen3_moe").config,
+                              {.device = Device::cpu().info(), .batch = 12, .seq = 64});
+  const auto room_for = [&](int64_t rows) { return dry_run.measure(rows).peak * 5 / 3 + 8; };
+  EXPECT_EQ(dry_run.largest_micro_batch(room_for(12)), 12);
+  EXPECT_EQ(dry_run.largest_micro_batch(room_for(5)), 4);
+  EXPECT_EQ(dry_run.largest_micro_batch(0), 1);
+}
+
+TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {
+  const Words plan{"plan", "--model", "moe-1.3b", "--device", "cuda", "--ranks", "8", "--batch", "16"};
+  const auto with = [&](Words flags) {
+    flags.insert(flags.begin(), plan.begin(), plan.end());
+    return weft(flags);
+  };
+  const nn::Json sharded = nn::Json::parse(succeed(with({"--json", "--memory", "2"})), "plan");
+  const double each = sharded["parameters"].number() / 8;
+  EXPECT_EQ(sharded["weights_bytes"].number(), 2 * each);
+  EXPECT_EQ(sharded["optimizer_bytes"].number(), 12 * each);
+  EXPECT_EQ(sharded["all_to_all_bytes"].number(), 0);
+  EXPECT_FALSE(sharded["fits"].flag());
+  EXPECT_THAT(succeed(with({"--ep", "4"})), HasSubstr("up to 2 for a rank, 2 at once"));
+  expect_mistake(with({"--tp", "3"}), "8");
+  expect_mistake(with({"--seq", "1e7", "--batch", "1e3"}), "too large to plan");
+}
+
+}  // namespace
+}  // namespace weft::test

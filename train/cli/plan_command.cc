@@ -1,0 +1,121 @@
+// `weft plan`.
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <ostream>
+#include <span>
+
+#include "weft/dsl/error.h"
+#include "weft/train/cli/adaptation.h"
+#include "weft/train/cli/commands.h"
+#include "weft/train/cli/optimizer_flags.h"
+#include "weft/train/dry_run.h"
+
+namespace weft::train {
+namespace {
+
+/// A step's tokens are laid out on this host, as they are on each rank's.
+constexpr int64_t kMostTokens = int64_t{1} << 28;
+
+/// The device that `weft train` would take here. A GPU that is asked for and absent is taken to be an H100.
+DeviceInfo planned_device(const std::string& name) {
+  try {
+    return Device::parse(name == "auto" ? "cuda" : name).info();
+  } catch (const DeviceError&) {
+    if (name == "auto") return Device::cpu().info();
+    if (name != "cuda") throw;
+    return {.kind = DeviceKind::cuda,
+            .id = "cuda",
+            .name = "an assumed H100",
+            .target = "sm_90a",
+            .processors = 132,
+            .cuda_generation = 90,
+            .memory_bytes = size_t{79} << 30};
+  }
+}
+
+struct Row {
+  const char* key;
+  const char* label;
+  size_t bytes;
+};
+
+std::string readable(size_t bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  double amount = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return absl::StrFormat("%.1f %s", amount, kUnits[unit]);
+}
+
+void print(const char* title, std::span<const Row> rows, bool json, std::ostream& out) {
+  if (!json) out << '\n' << title << '\n';
+  for (const Row& row : rows) {
+    out << (json ? absl::StrFormat(R"(, "%s_bytes": %d)", row.key, row.bytes)
+                 : absl::StrFormat("  %-28s %11s\n", row.label, readable(row.bytes)));
+  }
+}
+
+}  // namespace
+
+void run(const PlanArguments& arguments, const Console& console) {
+  const TrainArguments& train = arguments.train;
+  ModelSource source = ModelSource::open(train.model.name);
+  source.adapt(adaptation_of(train.model.adaptation));
+  const DeviceInfo device = planned_device(train.model.device);
+  const Workload workload{.device = device,
+                          .dtype = train.model.dtype_on(device.kind),
+                          .mesh = train.model.mesh.fitted_to(arguments.ranks),
+                          .trainer = train.trainer,
+                          .make_rule = std::bind_front(make_rule, train),
+                          .batch = train.batch.value_or(source.recipe.batch),
+                          .seq = train.model.seq.value_or(source.recipe.seq)};
+  if (const int64_t rows = std::max<int64_t>(workload.batch, arguments.ranks);
+      rows * workload.seq > kMostTokens) {
+    throw ValueError(absl::StrCat("a step of ", rows, " rows of ", workload.seq,
+                                  " tokens is too large to plan: the most is ", kMostTokens, " tokens"));
+  }
+  const size_t memory = arguments.gibibytes
+                            ? static_cast<size_t>(std::min(*arguments.gibibytes, 0x1p30) * 0x1p30)
+                            : device.memory_bytes;
+
+  const DryRun dry_run(*source.config, workload);
+  const int64_t micro_batch = train.data.micro_batch
+                                  ? std::min(*train.data.micro_batch, dry_run.rows_of_a_rank())
+                                  : dry_run.largest_micro_batch(memory);
+  const Footprint need = dry_run.measure(micro_batch);
+  const bool fits = need.peak <= memory;
+  const size_t state = need.weights + need.gradients + need.optimizer;
+
+  std::ostream& out = console.results;
+  const double parameters = source.config->parameter_count();
+  if (arguments.json) {
+    out << absl::StrFormat(R"({"parameters": %.0f, "trained": %d, "micro_batch": %d, "fits": %s)", parameters,
+                           dry_run.trained_parameters(), micro_batch, fits ? "true" : "false");
+  } else {
+    out << absl::StrFormat("Model  %.1fM parameters in %s, of which %.1fM are trained\n", parameters / 1e6,
+                           to_string(workload.dtype), static_cast<double>(dry_run.trained_parameters()) / 1e6)
+        << absl::StrFormat("Mesh   %s, on %s with %s\n", to_string(workload.mesh), device.name,
+                           readable(memory))
+        << absl::StrFormat("Step   %d rows of %d tokens: up to %d for a rank, %d at once\n", workload.batch,
+                           workload.seq, dry_run.rows_of_a_rank(), micro_batch);
+  }
+  const std::array<Row, 5> held{
+      {{"weights", "weights", need.weights},
+       {"gradients", "gradients", need.gradients},
+       {"optimizer", "optimizer's state", need.optimizer},
+       {"working", "activations and buffers", need.peak - std::min(state, need.peak)},
+       {"peak_memory", fits ? "peak" : "peak, WHICH DOES NOT FIT", need.peak}}};
+  const std::array<Row, 4> sent{{{"all_gather", "all-gather", need.traffic.all_gather},
+                                 {"reduce_scatter", "reduce-scatter", need.traffic.reduce_scatter},
+                                 {"all_reduce", "all-reduce", need.traffic.all_reduce},
+                                 {"all_to_all", "all-to-all", need.traffic.all_to_all}}};
+  print("Memory of a rank", held, arguments.json, out);
+  print("Sent by a rank in a step", sent, arguments.json, out);
+  if (arguments.json) out << "}\n";
+}
+
+}  // namespace weft::train
