@@ -28,6 +28,7 @@ constexpr bool is_whole(double x, double least, double most) {
 
 constexpr Range kSize{"N", "a whole number from 1 to 16777216",
                       [](double x) { return is_whole(x, 1, nn::ModelConfig::kMaxSize); }};
+constexpr Range kRanks{"N", "a whole number from 1 to 16384", [](double x) { return is_whole(x, 1, 16384); }};
 constexpr Range kCount{"N", "a whole number from 1 to 2^53", [](double x) { return is_whole(x, 1, 0x1p53); }};
 constexpr Range kWhole{"N", "a whole number from 0 to 2^53", [](double x) { return is_whole(x, 0, 0x1p53); }};
 constexpr Range kPositive{"X", "a number above 0", [](double x) { return x >= kLeast && x <= kLargest; }};
@@ -148,6 +149,14 @@ void add_data(CLI::App& command, DataArguments& data) {
   add_choice(command, "--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
 }
 
+void add_step(CLI::App& command, TrainArguments& train) {
+  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for moe-tiny, else 8)");
+  add_number(command, "--micro-batch", train.data.micro_batch, kSize,
+             "Rows in the model at once (the most that fit)");
+  command.add_flag("--recompute", train.trainer.recompute,
+                   "Compute each layer again in backward, to save memory");
+}
+
 void add_optimizer(CLI::App& command, TrainArguments& train) {
   optim::AdamOptions& rule = train.adam;
   add_choice(command, "--optimizer", train.optimizer, "adamw|adam|muon",
@@ -196,9 +205,7 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
              "Steps between checkpoints (every half hour)");
   add_number(command, "--keep", train.keep, kWhole, "The most checkpoints to keep; 0 saves none");
   add_number(command, "--steps", train.steps, kCount, "Updates of the weights");
-  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for moe-tiny, else 8)");
-  add_number(command, "--micro-batch", train.data.micro_batch, kSize,
-             "Rows in the model at once (the most that fit)");
+  add_step(command, train);
   add_optimizer(command, train);
   add_lora(command, train.model.adaptation);
   add_number(command, "--aux-loss", train.trainer.routers.balance_weight, kWeight,
@@ -210,8 +217,6 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
              "Weight of the hybrid model's indexer loss (1)");
   add_number(command, "--indexer-warmup", train.trainer.indexer.warmup_steps, kWhole,
              "Steps in which it attends to all visible entries");
-  command.add_flag("--recompute", train.trainer.recompute,
-                   "Compute each layer again in backward, to save memory");
   add_number(command, "--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
   CLI::Option* held_out =
       add_files(command, "--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics");
@@ -298,6 +303,22 @@ CLI::App* add_export(CLI::App& app, ExportArguments& arguments) {
   return &command;
 }
 
+CLI::App* add_plan(CLI::App& app, PlanArguments& plan) {
+  CLI::App& command =
+      *app.add_subcommand("plan", "Print the memory and traffic of a rank in training, without running it");
+  command.footer(
+      "Example: weft plan --model Qwen3-30B-A3B --device cuda --ranks 16 --ep 8 --batch 64 --seq 4096");
+  add_model(command, plan.train.model, "Tokens in a row");
+  add_number(command, "--ranks", plan.ranks, kRanks, "As for mpirun -n");
+  add_mesh(command, plan.train.model.mesh);
+  add_number(command, "--memory", plan.gibibytes, kPositive, "Gibibytes for each rank (the device's)");
+  add_step(command, plan.train);
+  add_optimizer(command, plan.train);
+  add_lora(command, plan.train.model.adaptation);
+  command.add_flag("--json", plan.json, "Print a line of JSON, not a table");
+  return &command;
+}
+
 CLI::App* add_tune(CLI::App& app, TuneArguments& tune) {
   CLI::App& command = *app.add_subcommand("tune", "Find and store the fastest kernels for training a model");
   command.footer("Example: weft tune --model moe-1.3b --micro-batch 8");
@@ -332,6 +353,7 @@ Arguments parse_arguments(std::span<const std::string> words) {
   TokenizeArguments tokenize;
   QuantizeArguments quantize;
   ExportArguments exporting;
+  PlanArguments plan;
   TuneArguments tune;
   CacheArguments cache;
   const CLI::App* train_command = add_train(app, train);
@@ -340,13 +362,14 @@ Arguments parse_arguments(std::span<const std::string> words) {
   const CLI::App* tokenize_command = add_tokenize(app, tokenize);
   const CLI::App* quantize_command = add_quantize(app, quantize);
   const CLI::App* export_command = add_export(app, exporting);
+  const CLI::App* plan_command = add_plan(app, plan);
   const CLI::App* tune_command = add_tune(app, tune);
   const CLI::App* cache_command = add_cache(app, cache);
   const CLI::App* devices_command =
       app.add_subcommand("devices", "List the devices and the CUDA libraries that Weft finds");
 
   const std::string commands =
-      "train, eval, generate, tokenize, quantize, export, tune, cache or devices (see weft --help)";
+      "train, eval, generate, tokenize, quantize, export, plan, tune, cache or devices (see weft --help)";
   const auto is_command = [&](const CLI::App* command) { return command->get_name() == words[0]; };
   if (!words.empty() && !words[0].starts_with('-') &&
       std::as_const(app).get_subcommands(is_command).empty()) {
@@ -374,6 +397,7 @@ Arguments parse_arguments(std::span<const std::string> words) {
   if (tokenize_command->parsed()) return tokenize;
   if (quantize_command->parsed()) return quantize;
   if (export_command->parsed()) return exporting;
+  if (plan_command->parsed()) return plan;
   if (tune_command->parsed()) return tune;
   if (cache_command->parsed()) return cache;
   if (devices_command->parsed()) return DevicesArguments{};
