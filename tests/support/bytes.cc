@@ -8,6 +8,12 @@
 
 namespace weft::test {
 
+std::string repeated(const std::string& part, int times) {
+  std::string text;
+  while (times-- > 0) text += part;
+  return text;
+}
+
 std::string gzip(const std::string& text) {
   z_stream stream{};
   deflateInit2(&stream, 1, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);

@@ -267,6 +267,16 @@ TEST_F(Files, APassOverAStreamHasEveryTargetOnce) {
   }
 }
 
+TEST_F(Files, AStreamCountsLinesFarIntoAFile) {
+  // Some CRLF lies across each place where the count is kept.
+  const std::string blank_lines = repeated("\r\n", 1'200'000);
+  options_.block_bytes = 100'000;
+  const auto stream =
+      CorpusReader(tokenizer_, options_).stream(std::array{file("a.jsonl", " " + blank_lines + "x")});
+  EXPECT_THAT(message_of<FileError>([&] { train::ShuffledBatches(stream.value(), 2, 1, 0); }),
+              HasSubstr("a.jsonl:1200001:"));
+}
+
 TEST_F(Files, AStreamSeeksAndNamesTheLineOfAFault) {
   std::string rows;
   for (int row = 0; row < 999; ++row)
@@ -280,10 +290,16 @@ TEST_F(Files, AStreamSeeksAndNamesTheLineOfAFault) {
     sought.seek(step);
     EXPECT_EQ(sought.next().ids, batch.ids);
   }
-  const train::CorpusStream faulty =
-      reader_.stream(std::array{file("b.jsonl", rows + "{\"text\": 5}")}).value();
-  EXPECT_THAT(message_of<FileError>([&] { train::ShuffledBatches(faulty, 2, 2000, 0).next(); }),
+  const nn::Path faulty = file("b.jsonl", rows + "{\"text\": 5}");
+  const train::CorpusStream stream = reader_.stream(std::array{faulty}).value();
+  EXPECT_THAT(message_of<FileError>([&] { train::ShuffledBatches(stream, 2, 2000, 0).next(); }),
               HasSubstr("b.jsonl:1000: text is 5"));
+  // With this seed the fault lies in the second window.
+  train::ShuffledBatches tolerant(stream, 2, 2000, 0);
+  std::vector<std::string> faults;
+  tolerant.skip_faults([&](const std::string& message) { faults.push_back(message); });
+  EXPECT_EQ(tolerant.next().row_count(), 999);
+  EXPECT_THAT(faults, ElementsAre(HasSubstr("b.jsonl:1000")));
   EXPECT_FALSE(reader_.stream(std::array{file("a.gz", gzip(rows))}));
 }
 

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "weft/dsl/error.h"
+#include "weft/tests/support/bytes.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 #include "weft/train/text/chat.h"
@@ -155,14 +156,10 @@ TEST_F(Text, ATextHasTheSameIdsInParts) {
 // At this length a quadratic step would not end.
 TEST_F(Text, VeryLongWordsAndRunsAreEncodedWhole) {
   const Tokenizer tokenizer = variant(expected()["tokenizers"].items().at(2));
-  const auto repeated = [](const std::string& part) {
-    std::string text;
-    for (int i = 0; i < 200'000; ++i) text += part;
-    return text;
-  };
-  const std::string text = repeated("a") + repeated(" ") + "1";
-  EXPECT_TRUE(decode(tokenizer, tokenizer.encode(text + repeated("\u0307\u0323"), "text")) ==
-              text + repeated("\u0323") + repeated("\u0307"));
+  const auto run = [](const std::string& part) { return repeated(part, 200'000); };
+  const std::string text = run("a") + run(" ") + "1";
+  EXPECT_TRUE(decode(tokenizer, tokenizer.encode(text + run("\u0307\u0323"), "text")) ==
+              text + run("\u0323") + run("\u0307"));
 }
 
 TEST(Jinja, RendersAsTransformersDoes) {
@@ -232,6 +229,16 @@ TEST_F(Text, AConversationAsPromptAndCompletionTrainsOnTheCompletion) {
     const Tokenizer tokenizer = chatting("bytes", expected()["chats"].items()[index]["template"].string());
     EXPECT_THAT(answers(tokenizer, ChatTemplate(tokenizer).example(row, "row", {})), ElementsAre("4<|end|>"));
   }
+}
+
+TEST_F(Text, AnAnswerIsNotTakenForAPartOfItsMarkersOrLostBehindAMovedMessage) {
+  const Tokenizer tokenizer = chatting("bytes", R"({% for m in messages[1:] %}{{ m.role }}:
+{{ m.content }}{{ messages[0].content if loop.revindex == 2 }}{{ eos_token }}{% endfor %})");
+  const std::string row = R"({"messages": [{"role": "system", "content": " Be brief"},
+      {"role": "user", "content": "1"}, {"role": "assistant", "content": "n"},
+      {"role": "user", "content": "2"}, {"role": "assistant", "content": "a"}]})";
+  EXPECT_THAT(answers(tokenizer, ChatTemplate(tokenizer).example(row, "row", {})),
+              ElementsAre("n<|end|>", "a<|end|>"));
 }
 
 TEST_F(Text, AFaultyConversationIsNamed) {

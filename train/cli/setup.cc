@@ -83,8 +83,11 @@ ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, ui
   ShuffledBatches batches(*std::move(stream), seq(), batch_rows, seed);
   uses_text_ = uses_text_ || reader.has_read_text();
   require_same_on_all_ranks("data", batches.fingerprint());
+  // Stopping now would lose the run, which could not be resumed with a mended file.
+  batches.skip_faults(
+      [notes = notes_](const std::string& message) { *notes << "warning: left out: " << message << '\n'; });
   *notes_
-      << "The data is large, so it is encoded as the run goes; `weft tokenize` would check all of it first\n";
+      << "The data is large, so it is encoded as the run goes; `weft tokenize` would check it all first\n";
   return batches;
 }
 

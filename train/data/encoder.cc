@@ -67,15 +67,14 @@ Documents DocumentEncoder::encode(const TextPart& part, const nn::Path& file) co
 
 Documents DocumentEncoder::encode(std::span<const Row> rows, const nn::Path& file) const {
   Documents documents;
-  for (const Row& row : rows) {
-    input_hash_ += hash_of(row.text, row.line);
-    add_row(row.text, absl::StrCat(file.string(), ":", row.line), documents);
-  }
+  for (const Row& row : rows) add(row, file, documents);
   return documents;
 }
 
-void DocumentEncoder::add_row(const std::string& text, const std::string& origin,
-                              Documents& documents) const {
+void DocumentEncoder::add(const Row& source, const nn::Path& file, Documents& documents) const {
+  const std::string& text = source.text;
+  const std::string origin = absl::StrCat(file.string(), ":", source.line);
+  input_hash_ += hash_of(text, source.line);
   if (text.find('\0') != std::string::npos) refuse_zero_byte(origin);
   const nn::Json row = nn::Json::parse(text, origin);
   if (row["input_ids"].present()) return add_ids(row, documents);

@@ -26,6 +26,8 @@ class DocumentEncoder {
   /// Only the last part ends its document.
   [[nodiscard]] Documents encode(const TextPart& part, const nn::Path& file) const;
   [[nodiscard]] Documents encode(std::span<const Row> rows, const nn::Path& file) const;
+  /// A faulty row adds nothing.
+  void add(const Row& source, const nn::Path& file, Documents& documents) const;
 
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   [[nodiscard]] std::optional<int32_t> end_token() const;
@@ -34,7 +36,6 @@ class DocumentEncoder {
   [[nodiscard]] std::optional<uint64_t> dateless_fingerprint() const;
 
  private:
-  void add_row(const std::string& text, const std::string& origin, Documents& documents) const;
   void add_ids(const nn::Json& row, Documents& documents) const;
   void add_completion(const nn::Json& row, const std::string& origin, Documents& documents) const;
   void add_conversation(const std::string& text, const std::string& origin, Documents& documents) const;

@@ -99,6 +99,8 @@ std::vector<nn::Path> list_files(std::span<const nn::Path> paths) {
   for (const nn::Path& path : paths) {
     std::error_code error;
     if (!fs::is_directory(path, error)) {
+      // Such as a link that leads in a circle.
+      if (error) throw FileError("cannot read " + path.string() + ": " + error.message());
       files.push_back(path);
       continue;
     }

@@ -129,7 +129,8 @@ void ShuffledBatches::start() {
 }
 
 void ShuffledBatches::open(int64_t pass, int64_t window) {
-  if (stream_.read) rows_ = PackedRows(stream_.read(window, hash_of(std::array{pass}, seed_)), seq_);
+  if (stream_.read)
+    rows_ = PackedRows(stream_.read(window, hash_of(std::array{pass}, seed_), on_fault_), seq_);
   pass_ = pass;
   window_ = window;
   taken_ = 0;

@@ -5,8 +5,10 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "weft/dsl/error.h"
 #include "weft/train/data/batch.h"
 #include "weft/train/data/corpus.h"
 
@@ -50,9 +52,12 @@ class PackedRows {
 /// A corpus that is too large to encode before training starts, as windows that are encoded when they are
 /// needed.
 struct CorpusStream {
+  /// Gets the message about a faulty row, which is left out unless this throws.
+  using OnFault = std::function<void(const std::string&)>;
+
   int64_t windows = 0;
   /// For any `key`, the windows together hold the corpus once. The key decides what lies in which.
-  std::function<Corpus(int64_t window, uint64_t key)> read;
+  std::function<Corpus(int64_t window, uint64_t key, const OnFault&)> read;
   uint64_t fingerprint = 0;
 };
 
@@ -63,6 +68,9 @@ class ShuffledBatches {
   ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t seed);
   /// Packs and shuffles one window at a time.
   ShuffledBatches(CorpusStream stream, int64_t seq, int64_t batch_rows, uint64_t seed);
+
+  /// A faulty row of a stream is a FileError until this is called, and from then on is left out.
+  void skip_faults(CorpusStream::OnFault report) { on_fault_ = std::move(report); }
 
   Batch next();
   /// Makes `next` give what it would after `steps` calls. That is at once, but a stream is encoded again
@@ -82,6 +90,7 @@ class ShuffledBatches {
 
   /// Without `read`, `rows_` are its one window.
   CorpusStream stream_;
+  CorpusStream::OnFault on_fault_ = [](const std::string& message) { throw FileError(message); };
   PackedRows rows_;
   int64_t seq_ = 0;
   int64_t batch_rows_;

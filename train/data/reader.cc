@@ -187,6 +187,7 @@ CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const 
       [&](const Documents& documents) { writer.add(documents); });
   const TokenFileSummary summary =
       writer.finish(encoder_->has_encoded_text() ? encoder_->tokenizer().fingerprint() : files_tokenizer_);
+  if (summary.tokens == 0) throw FileError("the data has no tokens, so " + out.string() + " was not written");
   file.commit();
   return {static_cast<int64_t>(summary.documents), static_cast<int64_t>(summary.tokens)};
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +21,7 @@ namespace {
 
 constexpr int64_t kBlocksInWindow = 512;
 constexpr int64_t kHashedBytes = 2 << 20;
+constexpr int64_t kLineStride = 1 << 20;
 constexpr auto kContext = static_cast<int64_t>(kCutContext);
 
 struct File {
@@ -28,6 +31,14 @@ struct File {
   int64_t begin;
   int64_t end;
   int64_t first_block;
+  /// The line at every `kLineStride` bytes, as far as a message has needed it.
+  mutable std::vector<int64_t> lines{1};
+};
+
+struct Block {
+  Documents documents;
+  /// The messages about what was left out.
+  std::vector<std::string> faults;
 };
 
 /// Reads one block. It owns the lines that start in it, or the text from its first cut to a later block's.
@@ -36,16 +47,16 @@ class BlockReader {
   BlockReader(const File& file, const DocumentEncoder& encoder, int64_t block_bytes)
       : file_(&file), encoder_(&encoder), block_bytes_(block_bytes), stream_(file.path, std::ios::binary) {}
 
-  Documents read(int64_t block) {
+  Block read(int64_t block) {
     const std::optional<int64_t> begin = first_cut(block);
     if (!begin) return {};
     std::optional<int64_t> end;
     while (!end) end = first_cut(++block);
     try {
-      return encode(*begin, *end, 1);
+      return {encode(*begin, *end, 1)};
     } catch (const UserError&) {
       // Only a message needs the line, which takes a pass over the file to find.
-      return encode(*begin, *end, line_at(*begin));
+      return encode_sound_parts(*begin, *end, line_at(*begin));
     }
   }
 
@@ -92,13 +103,38 @@ class BlockReader {
   }
 
   int64_t line_at(int64_t position) {
-    constexpr int64_t kStep = 1 << 20;
-    int64_t line = 1;
-    for (int64_t at = file_->begin; at < position; at += kStep) {
-      line += std::ranges::count(text(at, std::min(at + kStep, position)), '\n');
-      if (bytes(at - 1, at + 1) == "\r\n" && at > file_->begin) --line;
+    const auto count = [&](int64_t begin, int64_t end) {
+      // A CRLF that `begin` splits was counted at its CR.
+      return std::ranges::count(text(begin, end), '\n') -
+             (begin < end && bytes(begin - 1, begin + 1) == "\r\n" && begin > file_->begin ? 1 : 0);
+    };
+    const auto start_of = [&](int64_t stride) { return file_->begin + stride * kLineStride; };
+    const int64_t stride = (position - file_->begin) / kLineStride;
+    static std::mutex counting;
+    const std::scoped_lock lock(counting);
+    std::vector<int64_t>& lines = file_->lines;
+    for (int64_t next = std::ssize(lines); next <= stride; ++next)
+      lines.push_back(lines.back() + count(start_of(next - 1), start_of(next)));
+    return lines[stride] + count(start_of(stride), position);
+  }
+
+  /// Leaves out each faulty row, or all of a faulty text.
+  Block encode_sound_parts(int64_t begin, int64_t end, int64_t line) {
+    Block block;
+    const auto attempt = [&](const auto& encode_part) {
+      try {
+        encode_part();
+      } catch (const UserError& error) {
+        block.faults.emplace_back(error.what());
+      }
+    };
+    if (file_->is_text) {
+      attempt([&] { block.documents = encode(begin, end, line); });
+    } else {
+      for (const Row& row : split_lines(text(begin, end), line))
+        attempt([&] { encoder_->add(row, file_->path, block.documents); });
     }
-    return line;
+    return block;
   }
 
   Documents encode(int64_t begin, int64_t end, int64_t line) {
@@ -134,9 +170,12 @@ struct Blocks {
 
   [[nodiscard]] int64_t windows() const { return ceil_div(count, kBlocksInWindow); }
 
-  [[nodiscard]] Corpus read(int64_t window, uint64_t key) const {
+  [[nodiscard]] Corpus read(int64_t window, uint64_t key, const CorpusStream::OnFault& on_fault) const {
     Corpus corpus;
-    OrderedTasks<Documents> tasks([&](Documents documents) { corpus.add_documents(std::move(documents)); });
+    OrderedTasks<Block> tasks([&](Block block) {
+      std::ranges::for_each(block.faults, on_fault);
+      corpus.add_documents(std::move(block.documents));
+    });
     for (int64_t index = window; index < count; index += windows()) {
       const int64_t block = permuted(index, count, key);
       const File& file = std::ranges::upper_bound(files, block, {}, &File::first_block)[-1];
@@ -174,9 +213,8 @@ std::optional<CorpusStream> stream_files(std::span<const nn::Path> files,
     blocks.count += std::max<int64_t>(ceil_div(file.end - file.begin, block_bytes), 1);
   }
   const auto kept = std::make_shared<const Blocks>(std::move(blocks));
-  return CorpusStream{.windows = kept->windows(),
-                      .read = [kept](int64_t window, uint64_t key) { return kept->read(window, key); },
-                      .fingerprint = fingerprint};
+  return CorpusStream{
+      .windows = kept->windows(), .read = std::bind_front(&Blocks::read, kept), .fingerprint = fingerprint};
 }
 
 }  // namespace weft::train

@@ -1,5 +1,6 @@
 #include "weft/train/text/chat.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -72,6 +73,17 @@ size_t common_prefix(std::string_view a, std::string_view b) {
   return size;
 }
 
+/// Where `words` first come from `from` on, and if possible not as a part of another word.
+size_t find_words(std::string_view text, std::string_view words, size_t from) {
+  const auto is_in_word = [&](size_t at) { return at < text.size() && absl::ascii_isalnum(text[at]); };
+  const size_t first = text.find(words, from);
+  for (size_t at = first; at != std::string_view::npos && !words.empty();
+       at = text.find(words, at + words.size())) {
+    if (!is_in_word(at - 1) && !is_in_word(at + words.size())) return at;
+  }
+  return first;
+}
+
 /// A header may end in a marker, such as <think>, that a turn lacks or has another in place of.
 size_t shared_header(std::string_view turn, std::string_view header) {
   const std::string_view shared = header.substr(0, common_prefix(turn, header));
@@ -88,21 +100,23 @@ std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& m
     Span& longest = turns[&item.dict()];
     if (span.end - span.begin > longest.end - longest.begin) longest = span;
   }
+  const bool has_turns =
+      std::ranges::any_of(messages, [&](const Value& message) { return turns.contains(&message.dict()); });
   const std::string_view text = output.text;
   std::vector<Span> answers;
   size_t passed = 0;
   for (size_t index = 0; index < messages.size(); ++index) {
     const std::string content = member(messages[index], "content").text();
     const std::string_view said = jinja::strip(content, true, true);
-    const auto turn = turns.find(&messages[index].dict());
     Span span{passed, passed};
-    if (turn != turns.end()) {
+    if (const auto turn = turns.find(&messages[index].dict()); turn != turns.end()) {
       span = turn->second;
       const std::string_view written = text.substr(span.begin, span.end - span.begin);
-      const size_t at = header.empty() ? written.rfind(said) : written.find(header);
+      const size_t at = header.empty() ? find_words(written, said, 0) : written.find(header);
       span.begin += at == std::string_view::npos ? shared_header(written, header) : at + header.size();
-    } else if (const size_t at = text.find(said, passed); at != std::string_view::npos) {
-      span = {at, at + said.size()};
+    } else if (!has_turns || is_answer(messages[index])) {
+      if (const size_t at = find_words(text, said, passed); at != std::string_view::npos)
+        span = {at, at + said.size()};
     }
     if (span.begin < passed || span.begin == span.end) continue;
     passed = span.end;

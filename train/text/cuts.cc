@@ -21,8 +21,8 @@ bool keeps_tokens(const Tokenizer& tokenizer, std::string_view text, size_t cut)
     const std::vector<int32_t> both = tokenizer.encode_bare({context.begin(), next.end()}, "");
     return both.size() > left.size() && std::equal(left.begin(), left.end(), both.begin());
   } catch (const UserError&) {
-    // The part that holds the fault reports it, with its place.
-    return false;
+    // The part that holds the fault reports it, and should not grow to the whole of a faulty file.
+    return true;
   }
 }
 
@@ -37,7 +37,7 @@ std::string_view context_of(std::string_view text) {
 
 std::string_view start_of(std::string_view text) {
   size_t size = std::min(kCutContext, text.size());
-  while (size > 0 && size < text.size() && utf8::is_continuation(text[size])) --size;
+  while (size > kCutContext - 3 && size < text.size() && utf8::is_continuation(text[size])) --size;
   return text.substr(0, size);
 }
 
