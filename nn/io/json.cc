@@ -38,6 +38,16 @@ std::string shortened(std::string text, size_t most) {
   return text;
 }
 
+/// The text around a syntax error.
+std::string place_of(const Value::exception& error, std::string_view text) {
+  constexpr size_t kSide = 16;
+  const auto* syntax = dynamic_cast<const Value::parse_error*>(&error);
+  if (syntax == nullptr || text.empty()) return "";
+  const size_t at = std::min(syntax->byte, text.size());
+  const Value near = text.substr(at - std::min(at, kSide), 2 * kSide);
+  return " near " + near.dump(-1, ' ', /*ensure_ascii=*/true, Value::error_handler_t::replace);
+}
+
 /// The library's message without its error code, and without the input that it echoes unescaped.
 std::string explain(const Value::exception& error, bool one_line) {
   std::string text = error.what();
@@ -70,7 +80,8 @@ Json Json::parse(std::string_view text, std::string origin) {
     value = Value::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Value::exception& error) {
     const bool one_line = text.find('\n') == std::string_view::npos;
-    throw FileError(absl::StrCat(origin, ": not valid JSON: ", explain(error, one_line)));
+    throw FileError(
+        absl::StrCat(origin, ": not valid JSON", place_of(error, text), ": ", explain(error, one_line)));
   }
   if (nests_deeper(value, kMaxDepth)) {
     throw FileError(absl::StrCat(origin, ": the JSON nests more than ", kMaxDepth, " levels deep"));

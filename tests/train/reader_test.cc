@@ -69,6 +69,7 @@ TEST(Reader, AFaultyRowIsNamedByFileLineAndValue) {
       {R"({"content": "hello"})", "needs `text` or `input_ids`"},
       {R"({"text": 5})", "a.jsonl:3: text is 5"},
       {R"({"text": "cut)", "a.jsonl:3: not valid JSON"},
+      {R"({"a": NaN})", R"(not valid JSON near "{\"a\": NaN}")"},
       {R"({"text": "€"})", "a.jsonl:3 has the byte 226"}};
   for (const auto& [line, cause] : cases) {
     const std::string content = "{\"text\": \"a\"}\n\n" + line;

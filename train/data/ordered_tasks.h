@@ -10,6 +10,9 @@
 
 namespace weft::train {
 
+/// Less text than this is encoded before a thread has started.
+constexpr int kSmallTaskBytes = 4 << 10;
+
 /// Runs tasks on all cores, and hands their results or errors to the caller's thread in order. Only a few
 /// are held at a time.
 template <class Result>

@@ -17,7 +17,6 @@
 namespace weft::train {
 namespace {
 
-constexpr size_t kSmallTaskBytes = 4 << 10;
 constexpr size_t kHashedBytes = 2 << 20;
 constexpr int64_t kTokensAtOnce = 1 << 20;
 
@@ -32,7 +31,7 @@ std::vector<nn::Path> data_files(std::span<const nn::Path> paths) {
 }
 
 void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<Documents>& tasks) {
-  const bool is_small = input.peek().size() < kSmallTaskBytes;
+  const bool is_small = std::ssize(input.peek()) < kSmallTaskBytes;
   const auto add = [&](auto content) {
     tasks.add([&encoder, content = std::move(content),
                path = input.path()] { return encoder.encode(content, path); },

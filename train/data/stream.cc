@@ -179,9 +179,10 @@ struct Blocks {
     for (int64_t index = window; index < count; index += windows()) {
       const int64_t block = permuted(index, count, key);
       const File& file = std::ranges::upper_bound(files, block, {}, &File::first_block)[-1];
-      tasks.add([this, &file, block] {
+      const auto read_block = [this, &file, block] {
         return BlockReader(file, *encoder, block_bytes).read(block - file.first_block);
-      });
+      };
+      tasks.add(read_block, /*is_small=*/std::min(block_bytes, file.end) < kSmallTaskBytes);
     }
     tasks.finish();
     return corpus;
