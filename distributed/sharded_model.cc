@@ -54,6 +54,13 @@ Tensor read(const Piece& piece, const std::string& name, const Tensor& like, con
   return flat.reshape(piece.shape());
 }
 
+bool keeps_entries_whole(const Piece& piece) {
+  const Shape& whole = piece.whole_shape();
+  if (whole.empty() || element_count(whole) == 0) return false;
+  return std::ranges::all_of(piece.distribution().cuts, [](const Cut& cut) { return cut.dimension == 0; }) &&
+         piece.flat().size() % (element_count(whole) / whole[0]) == 0;
+}
+
 }  // namespace
 
 ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOptions& options)
@@ -159,7 +166,8 @@ optim::Wholes ShardedModel::wholes() const {
     const Shard* shard = &model.shard(id);
     return optim::Whole{.shape = shard->piece.whole_shape(),
                         .gather = [model, shard](const Tensor& part) { return model.whole(*shard, part); },
-                        .cut = [model, shard](const Tensor& whole) { return shard->piece.cut_from(whole); }};
+                        .cut = [model, shard](const Tensor& whole) { return shard->piece.cut_from(whole); },
+                        .keeps_entries_whole = keeps_entries_whole(shard->piece)};
   };
 }
 

@@ -15,18 +15,25 @@ namespace {
 
 constexpr double kLargest = std::numeric_limits<float>::max();
 
-Shape as_stack(const Shape& shape, bool stacks) {
-  if (element_count(shape) > 0) {
-    if (shape.size() == 2) return {1, shape[0], shape[1]};
-    if (shape.size() == 3 && stacks) return shape;
-  }
+void check_shape(const Shape& shape, bool stacks) {
+  if (element_count(shape) > 0 && (shape.size() == 2 || (shape.size() == 3 && stacks))) return;
   throw ShapeError("muon: a parameter has shape " + to_string(shape) + ", needs to be a matrix" +
                    (stacks ? " or a stack of them," : "") + " with some elements");
 }
 
-double rate_factor(MuonScale scale, const Shape& stack) {
-  const auto out = static_cast<double>(stack[1]);
-  const auto in = static_cast<double>(stack[2]);
+/// This rank's part of the result, from its part of the direction.
+Tensor orthogonalized(const Tensor& part, const Whole& whole, DType dtype) {
+  const auto each_matrix = [&](const Tensor& matrices) {
+    const Shape stack{-1, whole.shape.end()[-2], whole.shape.back()};
+    return ops::orthogonalize(matrices.reshape(stack), dtype).reshape(matrices.shape());
+  };
+  if (whole.shape.size() == 3 && whole.keeps_entries_whole) return each_matrix(part);
+  return whole.cut(each_matrix(whole.gather(part)));
+}
+
+double rate_factor(MuonScale scale, const Shape& shape) {
+  const auto out = static_cast<double>(shape.end()[-2]);
+  const auto in = static_cast<double>(shape.back());
   return scale == MuonScale::aspect ? std::sqrt(std::max(1.0, out / in)) : 0.2 * std::sqrt(std::max(out, in));
 }
 
@@ -37,21 +44,20 @@ Rule muon(const MuonOptions& options) {
   check.within("beta", options.beta, 0, std::nextafter(1.0F, 0.0F));
   check.within("weight_decay", options.weight_decay, 0, kLargest);
   return [options](const Update& update, State& state) {
-    const Shape stack = as_stack(update.whole.shape, options.stacks);
+    const Shape& shape = update.whole.shape;
+    check_shape(shape, options.stacks);
     const auto& [values, rounded] = update.weights;
     if (!state.moments) state.moments = Moments{.first = Tensor::zeros(values.shape(), f32, values.device())};
 
-    const Tensor direction = update.whole.gather(ops::advance_momentum(
-        update.gradient, state.moments->first, {options.beta, options.nesterov, options.average}));
+    const Tensor direction = ops::advance_momentum(update.gradient, state.moments->first,
+                                                   {options.beta, options.nesterov, options.average});
     const Tensor orthogonal =
-        ops::orthogonalize(direction.reshape(stack), (rounded.defined() ? rounded : values).dtype());
+        orthogonalized(direction, update.whole, (rounded.defined() ? rounded : values).dtype());
     const std::array coefficients{
         static_cast<float>(1 - update.learning_rate * options.weight_decay),
-        static_cast<float>(update.learning_rate * rate_factor(options.scale, stack))};
-    ops::descend(
-        update.weights,
-        {.values = update.whole.cut(orthogonal.reshape(update.whole.shape)), .skip = update.gradient.skip},
-        update.upload(coefficients));
+        static_cast<float>(update.learning_rate * rate_factor(options.scale, shape))};
+    ops::descend(update.weights, {.values = orthogonal, .skip = update.gradient.skip},
+                 update.upload(coefficients));
     ++state.moments->steps;
   };
 }

@@ -20,6 +20,8 @@ struct Whole {
   /// From every rank's tensor of its shard's shape to one of the whole's shape, and back.
   std::function<Tensor(const Tensor& part)> gather = std::identity();
   std::function<Tensor(const Tensor& whole)> cut = std::identity();
+  /// Whether every rank's shard consists of whole entries of the first dimension, such as whole experts.
+  bool keeps_entries_whole = false;
 };
 using Wholes = std::function<Whole(nn::ParameterId)>;
 

@@ -49,8 +49,10 @@ class Runs : public Program {
 
   /// All of a run that must not depend on where it was stopped.
   [[nodiscard]] auto result() const {
-    return std::tuple(logged("step"), logged("loss"), logged("grad_norm"), logged("lr"), logged("tokens"),
-                      std::hash<std::string>()(bytes_of(out_ / "model/model.safetensors")));
+    return std::tuple(
+        logged("step"), logged("loss"), logged("grad_norm"), logged("lr"), logged("tokens"),
+        std::hash<std::string>()(bytes_of(out_ / "checkpoints/step-00000006/rank-00000.safetensors")),
+        fs::exists(out_ / "model"));
   }
 
   /// As if the run had been killed while it saved its last checkpoint.
@@ -67,6 +69,7 @@ TEST_F(Runs, FourStepsAndTwoMoreEqualSixBitForBit) {
   const std::vector<Words> variants{
       {"--dtype", "bf16"},
       {"--optimizer", "muon"},
+      {"--experts", "nf4", "--lora-rank", "2", "--lora-dropout", "0.25"},
       {"--model", test_data("glm4_moe"), "--bias-rate", "0.05", "--optimizer", "adam"}};
   for (const Words& flags : variants) {
     succeed(run("train", six_steps_ + flags + Words{"--overwrite"}));
