@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Makes events.tfevents with TensorBoard's own writer: tests/data/make_events.py tests/data/events.tfevents"""
+"""Makes events.tfevents, at the path that it is given, with TensorBoard's own writer."""
 
 import sys
 

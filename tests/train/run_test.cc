@@ -95,7 +95,8 @@ TEST_F(Runs, ResumeOnAnotherMeshAgreesToRounding) {
     const Words flags = six_steps_ + Words{"--optimizer", optimizer, "--overwrite"};
     succeed(run("train", flags));
     const std::vector<double> unbroken = logged("loss");
-    on(2, Words{"train", "--model", model_, "--device", "cpu", "--out", out_} + flags);
+    on(4, Words{"train", "--model", model_, "--device", "cpu", "--out", out_, "--ep", "2"} + flags +
+              Words{"--tp", optimizer == "adamw" ? "2" : "1"});
     undo_the_end();
     on(3, {"train", "--resume", "--out", out_, "--micro-batch", "1"});
     EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(2e-4), unbroken)) << optimizer;

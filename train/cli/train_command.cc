@@ -82,9 +82,19 @@ void run(const TrainArguments& given, const Console& console) {
       "Training %.1fM parameters in %s on %s (%s): %d rows of up to %d tokens, %d a step, %d at once\n",
       config.parameter_count() / 1e6, to_string(placement.dtype), placement.device.info().id,
       placement.device.info().name, batches.rows(), setup.seq(), batch, options.micro_batch);
+  if (console.world.size() > 1) {
+    console.notes << "On " << to_string(setup.mesh().shape())
+                  << ". To save and stop, send mpirun SIGUSR1: after Ctrl-C it leaves little time to save\n";
+  }
   start.announce(notes, console.notes);
-  Run run{arguments, trainer, batches,           held_out, make_schedule(arguments, recipe),
-          folder,    notes,   start.steps_done()};
+  Run run{.arguments = arguments,
+          .trainer = trainer,
+          .batches = batches,
+          .held_out = held_out,
+          .schedule = make_schedule(arguments, recipe),
+          .folder = folder,
+          .notes = notes,
+          .steps_done = start.steps_done()};
   try {
     run_steps(run, console);
   } catch (const OutOfMemoryError& error) {
