@@ -103,12 +103,11 @@ void run(const PlanArguments& arguments, const Console& console) {
         << absl::StrFormat("Step   %d rows of %d tokens: up to %d for a rank, %d at once\n", workload.batch,
                            workload.seq, dry_run.rows_of_a_rank(), micro_batch);
   }
-  const std::array<Row, 5> held{
-      {{"weights", "weights", need.weights},
-       {"gradients", "gradients", need.gradients},
-       {"optimizer", "optimizer's state", need.optimizer},
-       {"working", "activations and buffers", need.peak - std::min(state, need.peak)},
-       {"peak_memory", fits ? "peak" : "peak, WHICH DOES NOT FIT", need.peak}}};
+  const std::array<Row, 5> held{{{"weights", "weights", need.weights},
+                                 {"gradients", "gradients", need.gradients},
+                                 {"optimizer", "optimizer's state", need.optimizer},
+                                 {"working", "the rest, at the peak", need.peak - std::min(state, need.peak)},
+                                 {"peak_memory", fits ? "peak" : "peak, WHICH DOES NOT FIT", need.peak}}};
   const std::array<Row, 4> sent{{{"all_gather", "all-gather", need.traffic.all_gather},
                                  {"reduce_scatter", "reduce-scatter", need.traffic.reduce_scatter},
                                  {"all_reduce", "all-reduce", need.traffic.all_reduce},
