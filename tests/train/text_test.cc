@@ -36,7 +36,7 @@ Json patched(Json json, const Json& parts) {
   return json;
 }
 
-class Text : public testing::Test {
+class Tokenizers : public testing::Test {
  protected:
   Tokenizer from_text(const std::string& file, const std::string& config = "{}") {
     nn::write_text(folder_ / "tokenizer.json", file);
@@ -76,7 +76,7 @@ std::string random_text(std::mt19937& random, int parts) {
   return text;
 }
 
-TEST_F(Text, IdsEqualThoseOfHuggingFaceTokenizers) {
+TEST_F(Tokenizers, IdsEqualThoseOfHuggingFaceTokenizers) {
   const std::vector<Json> texts = expected()["texts"].items();
   for (const Json& entry : expected()["tokenizers"].items()) {
     const Tokenizer tokenizer = variant(entry);
@@ -88,7 +88,7 @@ TEST_F(Text, IdsEqualThoseOfHuggingFaceTokenizers) {
   }
 }
 
-TEST_F(Text, MergesAreReadInBothSpellingsHoweverTheFileWasSaved) {
+TEST_F(Tokenizers, MergesAreReadInBothSpellingsHoweverTheFileWasSaved) {
   for (const std::string merges : {R"(["a b"])", R"([["a", "b"]])"}) {
     const std::string file =
         "\xEF\xBB\xBF{\"more\": 1,\r\n\r\n"
@@ -97,7 +97,7 @@ TEST_F(Text, MergesAreReadInBothSpellingsHoweverTheFileWasSaved) {
   }
 }
 
-TEST_F(Text, WhatATokenizerCannotDoIsRefusedByName) {
+TEST_F(Tokenizers, WhatATokenizerCannotDoIsRefusedByName) {
   const std::string model = R"({"model": {"vocab": {"a": 0}, "merges": [], )";
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"normalizer": {"type": "Precompiled"}})", "normalizer.type is \"Precompiled\""},
@@ -120,7 +120,7 @@ TEST_F(Text, WhatATokenizerCannotDoIsRefusedByName) {
               HasSubstr("only 100 tokens"));
 }
 
-TEST_F(Text, DecodingGivesTheTextBack) {
+TEST_F(Tokenizers, DecodingGivesTheTextBack) {
   std::mt19937 random(1);
   for (const char* name : {"bytes", "characters"}) {
     const Tokenizer tokenizer = from_text(base(name).dump());
@@ -134,7 +134,7 @@ TEST_F(Text, DecodingGivesTheTextBack) {
             "aé€😀\uFFFD\uFFFDx\uFFFD\uFFFD\uFFFD");
 }
 
-TEST_F(Text, ATextHasTheSameIdsInParts) {
+TEST_F(Tokenizers, ATextHasTheSameIdsInParts) {
   std::mt19937 random(2);
   for (const Json& entry : expected()["tokenizers"].items()) {
     const Tokenizer tokenizer = variant(entry);
@@ -154,7 +154,7 @@ TEST_F(Text, ATextHasTheSameIdsInParts) {
 }
 
 // At this length a quadratic step would not end.
-TEST_F(Text, VeryLongWordsAndRunsAreEncodedWhole) {
+TEST_F(Tokenizers, VeryLongWordsAndRunsAreEncodedWhole) {
   const Tokenizer tokenizer = variant(expected()["tokenizers"].items().at(2));
   const auto run = [](const std::string& part) { return repeated(part, 200'000); };
   const std::string text = run("a") + run(" ") + "1";
@@ -201,7 +201,7 @@ std::vector<std::string> answers(const Tokenizer& tokenizer, const ChatTemplate:
   return texts;
 }
 
-TEST_F(Text, ConversationsHaveTransformersIdsAndTrainOnTheAnswers) {
+TEST_F(Tokenizers, ConversationsHaveTransformersIdsAndTrainOnTheAnswers) {
   const std::map<std::string, std::vector<std::string>> special = {
       {"headers", {"Yes<|end|>", R"(<think></think>Grüße{"z": 1, "a": 2.0}<|end|>)"}},
       {"no end", {"\nYes<|user|>", "\nGrüße<|end|>"}}};
@@ -221,7 +221,7 @@ TEST_F(Text, ConversationsHaveTransformersIdsAndTrainOnTheAnswers) {
   }
 }
 
-TEST_F(Text, AConversationAsPromptAndCompletionTrainsOnTheCompletion) {
+TEST_F(Tokenizers, AConversationAsPromptAndCompletionTrainsOnTheCompletion) {
   const std::string row =
       R"({"prompt": [{"role": "user", "content": "1"}, {"role": "assistant", "content": "2"},
       {"role": "user", "content": "3"}], "completion": [{"role": "assistant", "content": "4"}]})";
@@ -231,7 +231,7 @@ TEST_F(Text, AConversationAsPromptAndCompletionTrainsOnTheCompletion) {
   }
 }
 
-TEST_F(Text, AnAnswerIsNotTakenForAPartOfItsMarkersOrLostBehindAMovedMessage) {
+TEST_F(Tokenizers, AnAnswerIsNotTakenForAPartOfItsMarkersOrLostBehindAMovedMessage) {
   const Tokenizer tokenizer = chatting("bytes", R"({% for m in messages[1:] %}{{ m.role }}:
 {{ m.content }}{{ messages[0].content if loop.revindex == 2 }}{{ eos_token }}{% endfor %})");
   const std::string row = R"({"messages": [{"role": "system", "content": " Be brief"},
@@ -241,7 +241,7 @@ TEST_F(Text, AnAnswerIsNotTakenForAPartOfItsMarkersOrLostBehindAMovedMessage) {
               ElementsAre("n<|end|>", "a<|end|>"));
 }
 
-TEST_F(Text, AFaultyConversationIsNamed) {
+TEST_F(Tokenizers, AFaultyConversationIsNamed) {
   const ChatTemplate chat(chatting("bytes", "\n{{ raise_exception('no') }}"));
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"([])", "a.jsonl:3: messages is []"},
