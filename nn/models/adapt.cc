@@ -11,8 +11,11 @@
 #include <span>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/layers/feed_forward.h"
+#include "weft/nn/layers/routed_experts.h"
+#include "weft/nn/layers/self_attention.h"
+#include "weft/nn/models/adaptable_model.h"
 #include "weft/nn/models/adaptation_json.h"
-#include "weft/nn/models/decoder.h"
 
 namespace weft::nn {
 namespace {
@@ -75,9 +78,9 @@ std::vector<Site> find_sites(LanguageModel& model) {
                    {{name.substr(dot + 1), linear->weight.value().size(0)}});
     }
   });
-  if (auto* decoder = dynamic_cast<Decoder*>(&model)) {
-    const Shape& head = decoder->head.value().shape();
-    add_sites(sites, "", "", "head", head, {{"head", head[0]}}, decoder->head_adapters);
+  if (auto* adaptable = dynamic_cast<AdaptableModel*>(&model)) {
+    const Shape& head = adaptable->head.value().shape();
+    add_sites(sites, "", "", "head", head, {{"head", head[0]}}, adaptable->head_adapters);
   }
   return sites;
 }

@@ -67,10 +67,8 @@ struct Decoder::Context {
 };
 
 Decoder::Decoder(DecoderConfig config, const Placement& placement)
-    : LanguageModel(placement),
-      embedding(placement.declare({config.vocabulary, config.hidden})),
+    : AdaptableModel(config, placement),
       final_norm(placement.declare({config.hidden})),
-      head(config.tied_head ? embedding : placement.declare({config.vocabulary, config.hidden})),
       config_(std::move(config)) {
   for (const DecoderConfig::Layer& layer : config_.each_layer) blocks.emplace_back(config_, layer, placement);
 }
@@ -82,26 +80,6 @@ void Decoder::members(const Visitor& visit) {
   visit("final_norm", final_norm);
   visit("head", head);
   visit_adapters(visit, head_adapters);
-}
-
-Unit Decoder::head_unit() {
-  return head_adapters.empty() ? Unit(Unit::Kind::head, head)
-                               : Unit(Unit::Kind::head, head, head_adapters.front());
-}
-
-Variable Decoder::logits(const Variable& hidden) {
-  Variable out = head_logits(hidden, head);
-  for (const Adapter& adapter : head_adapters) out = add(out, head_logits(adapter.reduce(hidden), adapter.b));
-  return out;
-}
-
-Tensor Decoder::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
-                                   const ops::CrossEntropyOptions& options) {
-  if (head_adapters.empty()) return head_loss(hidden, head, labels, scale, options);
-  // One wider product gives the logits with their update, so they still never exist whole.
-  const Adapter& adapter = head_adapters.front();
-  return head_loss(join_columns({hidden, adapter.reduce(hidden)}), join_columns({head, adapter.b}), labels,
-                   scale, options);
 }
 
 BackboneOutput Decoder::hidden_states(const BackboneInput& input, UnitRunner& runner) {

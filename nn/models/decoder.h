@@ -9,8 +9,8 @@
 
 #include "weft/nn/layers/mixture.h"
 #include "weft/nn/layers/self_attention.h"
+#include "weft/nn/models/adaptable_model.h"
 #include "weft/nn/models/decoder_config.h"
-#include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
 
@@ -26,7 +26,7 @@ struct Block : Module {
   std::optional<FeedForward> dense;
 };
 
-class Decoder : public LanguageModel {
+class Decoder : public AdaptableModel {
  public:
   /// The parameters have no memory yet.
   Decoder(DecoderConfig config, const Placement& placement);
@@ -36,25 +36,11 @@ class Decoder : public LanguageModel {
   /// The logits' scale is already in the hidden states. It takes no mask of valid tokens.
   BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override;
   std::vector<RouterInfo> routers() override;
-  Parameter& head_weight() override { return head; }
-  Unit head_unit() override;
-  Variable logits(const Variable& hidden) override;
-  Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
-                            const ops::CrossEntropyOptions& options) override;
   /// Keeps the text's keys and values.
   [[nodiscard]] Continuation start_text() override;
 
-  Parameter embedding;
   std::vector<Block> blocks;
   Parameter final_norm;
-  Parameter head;  ///< Tied to `embedding` if the config says so.
-  /// One or none. It leaves a tied embedding as it is.
-  std::vector<Adapter> head_adapters;
-
-  /// Whoever leaves only part of the vocabulary in the two tables replaces these.
-  std::function<decltype(nn::embedding)> look_up = nn::embedding;
-  std::function<decltype(cross_entropy)> head_loss = cross_entropy;
-  std::function<decltype(linear)> head_logits = linear;
 
  private:
   /// What a layer reads beside its weights and its inputs.

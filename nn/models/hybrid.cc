@@ -85,10 +85,8 @@ Variable HybridBlock::feed_forward(const Variable& x, const Context& context) co
 }
 
 HybridModel::HybridModel(HybridConfig config, const Placement& placement)
-    : LanguageModel(placement),
-      embedding(placement.declare({config.vocabulary, config.hidden})),
+    : AdaptableModel(config, placement),
       final_norm(placement.declare({config.hidden})),
-      head(config.tied_head ? embedding : placement.declare({config.vocabulary, config.hidden})),
       config_(std::move(config)) {
   for (const HybridConfig::Layer& layer : config_.each_layer) blocks.emplace_back(config_, layer, placement);
   if (config_.variant == HybridConfig::Variant::deepseek_v4)
@@ -102,6 +100,7 @@ void HybridModel::members(const Visitor& visit) {
   if (merge) visit("merge", *merge);
   visit("final_norm", final_norm);
   visit("head", head);
+  visit_adapters(visit, head_adapters);
 }
 
 std::vector<RouterInfo> HybridModel::routers() {
@@ -133,7 +132,7 @@ LanguageModel::Continuation HybridModel::start_text() {
 BackboneOutput HybridModel::forward(const BackboneInput& input, UnitRunner& runner, ProjectionCache* cache) {
   const ops::Tokens tokens{input.layout, input.valid};
   Variable streams = runner.run(Unit(Unit::Kind::embedding, embedding), {}, [&](const Variables& /*none*/) {
-    const Variable rows = nn::embedding(embedding, input.ids, config_.padding_token);
+    const Variable rows = look_up(embedding, input.ids, config_.padding_token);
     return Variables{spread_streams(hide_tokens(rows, input.valid), config_.streams)};
   })[0];
 

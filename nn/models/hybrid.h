@@ -10,8 +10,8 @@
 #include "weft/nn/layers/compressed_attention.h"
 #include "weft/nn/layers/hyper_connection.h"
 #include "weft/nn/layers/mixture.h"
+#include "weft/nn/models/adaptable_model.h"
 #include "weft/nn/models/hybrid_config.h"
-#include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
 
@@ -45,7 +45,7 @@ struct HybridBlock : Module {
   [[nodiscard]] Variable feed_forward(const Variable& x, const Context& context) const;
 };
 
-class HybridModel : public LanguageModel {
+class HybridModel : public AdaptableModel {
  public:
   /// The parameters have no memory yet.
   HybridModel(HybridConfig config, const Placement& placement);
@@ -57,16 +57,13 @@ class HybridModel : public LanguageModel {
   }
   std::vector<RouterInfo> routers() override;
   [[nodiscard]] bool has_indexer_loss() const override;
-  Parameter& head_weight() override { return head; }
   /// Keeps the projections that keys and entries are made of.
   [[nodiscard]] Continuation start_text() override;
 
-  Parameter embedding;
   std::vector<HybridBlock> blocks;
   /// Without it the streams are averaged.
   std::optional<HyperConnection> merge;
   Parameter final_norm;
-  Parameter head;  ///< Tied to `embedding` if the config says so.
 
  private:
   /// With a cache, the layout has the whole text, and the ids are its last tokens.

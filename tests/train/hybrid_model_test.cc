@@ -6,6 +6,7 @@
 
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/models/adapt.h"
 #include "weft/nn/models/hybrid.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/hybrid_reference.h"
@@ -338,6 +339,19 @@ TEST(HybridModel, TheTrainerWeighsTheIndexerLossAlikeOnEveryMeshAndEndsItsWarmUp
       train::ModelSource::open(test_data("deepseek_v4")).load({Device::interpreter(), f32});
   EXPECT_THAT(message_of<ValueError>([&] { const train::Trainer trainer(*deepseek, options); }),
               HasSubstr("no indexer loss"));
+}
+
+TEST(HybridModel, AdaptersOnAttentionAndATiedHeadAreAllThatLearns) {
+  const auto plain = nn::read_config(small_config().with("tie_word_embeddings", "true"));
+  const nn::Adaptation adaptation{.lora = nn::LoraOptions{.rank = 2},
+                                  .targets = nn::lora_targets(*plain, {"attention", "head"})};
+  const Model model = shaken(nn::readapted(*plain, adaptation)->source);
+  train::Trainer(*model, {}).compute_gradients(train::random_batch(1, 6, 11, 1));
+  const std::vector<nn::Parameter> learning = model->trainable_parameters();
+  // Two factors for each of four projections in three layers, and for the head.
+  EXPECT_EQ(learning.size(), 2 * (4 * 3 + 1));
+  for (const nn::Parameter& factor : learning)
+    EXPECT_GT(inner(factor.gradient().value(), factor.gradient().value()), 0);
 }
 
 TEST(HybridModel, NewConnectionsAreNearAPlainResidual) {
