@@ -12,7 +12,6 @@
 #include "weft/dsl/error.h"
 #include "weft/nn/io/safetensors.h"
 #include "weft/nn/models/adapt.h"
-#include "weft/nn/models/decoder_config.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
@@ -26,7 +25,10 @@ class PeftFolder {
   /// transformers has a module for each piece of a fused matrix.
   void add_linear(const Origin& origin) {
     const std::vector<Spelling> spellings = spellings_of(origin);
-    auto piece = spellings[0].begin();
+    // Some checkpoints are saved under other names than the modules have.
+    auto piece = std::ranges::find_if(spellings, [](const Spelling& one) {
+                   return one[0].name.ends_with("_proj.weight") || one[0].name == "lm_head.weight";
+                 })->begin();
     for (int64_t row = 0; row < origin.first_row; ++piece) row += piece->shape[0];
     const std::string module(absl::StripSuffix(piece->name, ".weight"));
     modules_.push_back(module);
@@ -116,9 +118,8 @@ class PeftFolder {
 void save_peft_adapters(const ModelConfig& config, const WeightSource& source, const Path& folder) {
   if (!config.adaptation.lora)
     throw ValueError("the model has no adapters: it was trained without --lora-rank");
-  if (dynamic_cast<const DecoderConfig*>(&config) == nullptr)
-    throw ValueError(
-        "Weft does not know PEFT's names for this architecture: export the merged model instead");
+  if (config.architecture.empty())
+    throw ValueError("transformers and PEFT cannot load this architecture: export the merged model instead");
 
   PeftFolder peft(config, source);
   std::map<std::string, std::vector<Origin>> experts;
