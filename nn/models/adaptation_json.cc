@@ -75,7 +75,7 @@ Adaptation read_adaptation(const Json& json) {
 }
 
 Json with_adaptation(const Json& json, const Adaptation& adaptation) {
-  const Json plain = json.without(kSection).without(kForeignSection);
+  Json plain = json.without(kSection).without(kForeignSection);
   if (adaptation.empty()) return plain;
   std::string text = absl::StrFormat(R"({"version": %d, "model_type": %s, "source": %s, "source_names": %s)",
                                      kVersion, json["model_type"].dump(), Json::quote(adaptation.source),

@@ -26,14 +26,12 @@ std::vector<Architecture> architectures() {
 }
 
 /// With no initializers and no spellings.
-std::vector<Weight> declared_weights(const ModelConfig& config, DType dtype) {
+std::vector<Weight> declared_weights(Module& model) {
   std::vector<Weight> weights;
   std::set<ParameterId> seen;
-  config.build({Device::interpreter(), dtype})
-      ->for_each_parameter([&](const std::string& name, const Parameter& held) {
-        if (seen.insert(held.id()).second)
-          weights.push_back({name, held.value().shape(), held.value().dtype()});
-      });
+  model.for_each_parameter([&](const std::string& name, const Parameter& held) {
+    if (seen.insert(held.id()).second) weights.push_back({name, held.value().shape(), held.value().dtype()});
+  });
   return weights;
 }
 
@@ -51,7 +49,7 @@ bool ModelConfig::ignores(const std::string& tensor) const {
 }
 
 std::vector<Weight> ModelConfig::weights(DType dtype) const {
-  std::vector<Weight> all = declared_weights(*this, dtype);
+  std::vector<Weight> all = declared_weights(*build({Device::interpreter(), dtype}));
   describe_adapted(*this, all);
   for (Weight& weight : all) {
     if (weight.spellings.empty()) describe(weight);
@@ -61,7 +59,7 @@ std::vector<Weight> ModelConfig::weights(DType dtype) const {
 
 double ModelConfig::parameter_count() const {
   double count = 0;
-  for (const Weight& weight : declared_weights(*this, f32))
+  for (const Weight& weight : declared_weights(*construct({Device::interpreter()})))
     count += static_cast<double>(element_count(weight.shape));
   return count;
 }

@@ -36,7 +36,7 @@ struct ModelConfig {
 
   /// Each tie once, in the model's order, as a model in `dtype` has them.
   [[nodiscard]] std::vector<Weight> weights(DType dtype = f32) const;
-  /// A real number, since a config may ask for more than an integer holds.
+  /// Without the adaptation. A real number, since a config may ask for more than an integer holds.
   [[nodiscard]] double parameter_count() const;
 
   int64_t vocabulary = 0;

@@ -152,6 +152,11 @@ TEST_P(EveryBackend, AdaptersOnPackedExpertsAgreeWithTheCpuInBf16) {
   }
 }
 
+TEST(Adaptation, LeavesTheCountOfParameters) {
+  EXPECT_EQ(adapted("qwen3_moe", {{Scheme::nf4, 64}}, {}).config->parameter_count(),
+            ModelSource::open(test_data("qwen3_moe")).config->parameter_count());
+}
+
 TEST(Adapters, StartWithNoEffect) {
   const Model model = adapted("qwen3_moe", {}, {.rank = 4}).load({Device::cpu()});
   EXPECT_NEAR(differentiate(*model).loss /

@@ -79,9 +79,10 @@ void run(const TrainArguments& given, const Console& console) {
 
   const StopSignals signals;
   console.notes << absl::StrFormat(
-      "Training %.1fM parameters in %s on %s (%s): %d rows of up to %d tokens, %d a step, %d at once\n",
-      config.parameter_count() / 1e6, to_string(placement.dtype), placement.device.info().id,
-      placement.device.info().name, batches.rows(), setup.seq(), batch, options.micro_batch);
+      "Training %s%.1fM parameters in %s on %s (%s): %d rows of up to %d tokens, %d a step, %d at once\n",
+      config.adaptation.lora ? "adapters on " : "", config.parameter_count() / 1e6,
+      to_string(placement.dtype), placement.device.info().id, placement.device.info().name, batches.rows(),
+      setup.seq(), batch, options.micro_batch);
   if (console.world.size() > 1) {
     console.notes << "On " << to_string(setup.mesh().shape())
                   << ". To save and stop, send mpirun SIGUSR1: after Ctrl-C it leaves little time to save\n";
