@@ -78,7 +78,7 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
         mesh.shape(), mesh.rank());
     const Tensor own = held.has_memory() ? piece.cut_from(held) : read(piece, name, held, options);
     const bool is_unchanged = held.has_memory() && own.data() == held.data();
-    const nn::Parameter shard = is_unchanged ? whole : whole.with_value(own);
+    nn::Parameter shard = is_unchanged ? whole : whole.with_value(own);
     shards_->push_back({name, shard, piece});
     if (piece.shard_count() == 1) return shard;
 

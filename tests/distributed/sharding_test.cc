@@ -231,9 +231,9 @@ TEST(Ranks, AnObjectiveIsASumOverAllRanksNormalizersNotAMeanOfMeans) {
                                                         : std::vector<double>();
     const Shape shape{std::ssize(own)};
     for (const auto& [normalizer, value, slope] : {std::array{1.0, 2.5, 0.25}, {0.0625, 40, 4}, {0, 0, 0}}) {
-      const ObjectiveTerms terms{Variable::tracked(Array(shape, own).to(device)),
-                                 Array::filled(shape, normalizer).to(device),
-                                 Array::filled(shape, 1).to(device, boolean)};
+      ObjectiveTerms terms{Variable::tracked(Array(shape, own).to(device)),
+                           Array::filled(shape, normalizer).to(device),
+                           Array::filled(shape, 1).to(device, boolean)};
       nn::Tape tape;
       const Loss loss =
           forward_objective(model, integers({1, 2}, device).reshape({1, 2}), [&](const ObjectiveInput& in) {
