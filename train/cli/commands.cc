@@ -35,7 +35,7 @@ bool runs_on_ranks(const Arguments& arguments) {
 }
 
 int fail(const Console& console, const std::string& message, int status) {
-  if (console.world.size() > 1) console.job->fail(message, status);
+  if (console.job != nullptr && console.world.size() > 1) console.job->fail(message, status);
   console.notes << "weft: " << message << '\n';
   return status;
 }

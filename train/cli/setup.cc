@@ -112,7 +112,6 @@ LoadedModel Setup::load() const {
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
   const distributed::ShardedBackbone sharded =
       distributed::shard_model(*model, mesh_, source_.weights(seed_));
-  if (mesh_.world().size() > 1) *notes_ << "The mesh is " << to_string(mesh_.shape()) << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
