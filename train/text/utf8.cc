@@ -49,8 +49,8 @@ std::string_view first(std::string_view text) {
 }
 
 std::string_view last(std::string_view text) {
-  size_t begin = text.size();
-  while (begin > 0 && is_continuation(text[--begin])) continue;
+  size_t begin = text.empty() ? 0 : text.size() - 1;
+  while (begin > 0 && is_continuation(text[begin])) --begin;
   return text.substr(begin);
 }
 
