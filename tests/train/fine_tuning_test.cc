@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 #include <map>
-#include <numeric>
-#include <sstream>
+#include <optional>
+#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/merge.h"
@@ -319,6 +319,23 @@ TEST_F(FineTuning, ExportsTheModelThatWasTrained) {
   EXPECT_EQ(nn::SafetensorsFolder(path("half")).entry("model.layers.1.mlp.experts.7.up_proj.weight").dtype,
             bf16);
   EXPECT_NEAR(loss(path("half")) / trained, 1, 0x1p-8);
+}
+
+TEST_F(FineTuning, ExportBringsTheTokenizerOrSaysThatItIsGone) {
+  fs::copy(data_, path("base"));
+  const std::array files{"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
+  for (const char* name : files)
+    nn::write_text(folder_ / "base" / name, "{\"file\": " + Json::quote(name) + "}");
+  succeed(run({"train", "--model", path("base"), "--lora-rank", "4", "--steps", "1", "--out", path("run")}));
+  for (const char* out : {"of-model", "of-checkpoint"}) {
+    succeed(run({"export", path("run"), "--out", path(out)}));
+    for (const char* name : files)
+      EXPECT_EQ(nn::read_text(folder_ / out / name), nn::read_text(folder_ / "base" / name));
+    fs::remove_all(path("run/model"));
+  }
+  fs::remove_all(path("base"));
+  EXPECT_THAT(run({"export", path("run"), "--out", path("bare")}).notes, HasSubstr("has no tokenizer"));
+  EXPECT_EQ(loss(path("bare")), loss(path("of-model")));
 }
 
 TEST_F(FineTuning, AResumedRunDrawsTheSameMasks) {

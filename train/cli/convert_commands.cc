@@ -105,7 +105,7 @@ Trained from_folder(const nn::Path& folder) {
   return {folder, source.config, source.weights(), folder};
 }
 
-Trained from_checkpoint(const distributed::Checkpoint& checkpoint) {
+Trained from_checkpoint(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
   const ModelArguments model = arguments_of(checkpoint).model;
   const auto read = [checkpoint](const std::string& name, const Tensor& out, int64_t offset) {
     nn::copy_elements(checkpoint.whole(name, out.device()), offset, out);
@@ -114,7 +114,11 @@ Trained from_checkpoint(const distributed::Checkpoint& checkpoint) {
   std::error_code ignored;
   nn::Path tokenizer = checkpoint.path() / "../../model";
   if (!fs::is_directory(tokenizer, ignored))
-    tokenizer = model.tokenizer.empty() ? ModelSource::open(model.name).folder : nn::Path(model.tokenizer);
+    tokenizer = model.tokenizer.empty() ? model.name : model.tokenizer;
+  const bool exists = fs::exists(tokenizer, ignored);
+  if (!exists && tokenizer.is_absolute())
+    notes << "warning: " << tokenizer.string() << " is gone, so the export has no tokenizer\n";
+  if (!exists || (model.tokenizer.empty() && !fs::is_directory(tokenizer, ignored))) tokenizer.clear();
   return {checkpoint.path(), nn::read_config(config_of(checkpoint)), read, tokenizer};
 }
 
@@ -122,7 +126,7 @@ Trained open_trained(const nn::Path& path, std::ostream& notes) {
   std::error_code ignored;
   if (fs::exists(path / "config.json", ignored)) return from_folder(path);
   if (fs::canonical(path, ignored).filename().string().starts_with("step-"))
-    return from_checkpoint(distributed::Checkpoint(path));
+    return from_checkpoint(distributed::Checkpoint(path), notes);
   // A run that was resumed and cut short has checkpoints that are newer than its model.
   const nn::Path model = path / "model";
   if (fs::exists(model / "config.json", ignored) && fs::last_write_time(model / "config.json", ignored) >=
@@ -133,7 +137,7 @@ Trained open_trained(const nn::Path& path, std::ostream& notes) {
   const std::optional<distributed::Checkpoint> newest = RunFolder::newest_checkpoint(path, {}, &passed_over);
   for (const std::string& problem : passed_over)
     notes << "warning: passing over a checkpoint: " << problem << '\n';
-  if (newest) return from_checkpoint(*newest);
+  if (newest) return from_checkpoint(*newest, notes);
   if (fs::exists(model / "config.json", ignored)) return from_folder(model);
   throw FileError(path.string() +
                   " is neither a run's folder with a checkpoint or a model, nor a model's folder");
