@@ -109,7 +109,7 @@ TEST_P(EveryBackend, AFailedCheckNamesItsLineAndTheFirstElement) {
   EXPECT_THAT(y, IsExactly(values));
 }
 
-void squares(Out out, int offset) {
+void running_sums(Out out, int offset) {
   for (Scalar i : tiles(out.size(0), 256).warps(2)) out.store({i}, cumsum(iota(256) * i, 0) + offset);
 }
 
@@ -118,11 +118,11 @@ TEST_P(EveryBackend, EachStageOfCompilingIsDumpedOnRequest) {
   const TemporaryFolder folder;
   const ScopedVariable dumps("WEFT_DUMP_DIR", (folder / "new").c_str());
   // A kernel that no other run of this test has compiled.
-  launch(squares, Tensor::empty({4}, i32, device()), 100 + static_cast<int>(GetParam()));
+  launch(running_sums, Tensor::empty({4}, i32, device()), 100 + static_cast<int>(GetParam()));
   device().synchronize();
   const auto texts = texts_in(folder / "new");
   for (const char* step : {"0-traced", "1-fold", "2-hoist", "3-common_subexpressions", "4-dead_code"})
-    EXPECT_THAT(texts, Contains(Pair(std::string(step) + ".weft", HasSubstr("kernel squares"))));
+    EXPECT_THAT(texts, Contains(Pair(std::string(step) + ".weft", HasSubstr("kernel running_sums"))));
   const std::string target = device().info().target;
   if (device().is_cuda()) {
     EXPECT_THAT(
@@ -136,13 +136,13 @@ TEST_P(EveryBackend, EachStageOfCompilingIsDumpedOnRequest) {
   }
 
   const ScopedVariable under_a_file("WEFT_DUMP_DIR", "/dev/null/dumps");
-  EXPECT_THAT(message_of<FileError>([&] { launch(squares, Tensor::empty({4}, i32, device()), -1); }),
+  EXPECT_THAT(message_of<FileError>([&] { launch(running_sums, Tensor::empty({4}, i32, device()), -1); }),
               HasSubstr("WEFT_DUMP_DIR: cannot write"));
 }
 
 TEST_P(EveryBackend, AProfileHasEachKernelsTimeAndResources) {
   const Profile profile;
-  for (const int64_t size : {8, 8, 4000}) launch(squares, Tensor::empty({size}, i32, device()), 0);
+  for (const int64_t size : {8, 8, 4000}) launch(running_sums, Tensor::empty({size}, i32, device()), 0);
   const std::vector<Profile::Row> rows = profile.rows();
   ASSERT_EQ(rows.size(), 2);
   const Profile::Row& twice = rows[0].shapes == "[8]" ? rows[0] : rows[1];
@@ -152,13 +152,13 @@ TEST_P(EveryBackend, AProfileHasEachKernelsTimeAndResources) {
     EXPECT_EQ(twice.resources.threads, 64);
     EXPECT_GT(twice.resources.registers, 0);
   }
-  EXPECT_THAT(profile.table(), HasSubstr("squares [4000] (" + to_string(twice.resources) + ")"));
-  EXPECT_THAT(compiled_kernels(device()), Contains(testing::Field(&KernelInfo::name, "squares")));
+  EXPECT_THAT(profile.table(), HasSubstr("running_sums [4000] (" + to_string(twice.resources) + ")"));
+  EXPECT_THAT(compiled_kernels(device()), Contains(testing::Field(&KernelInfo::name, "running_sums")));
 
   const nlohmann::json events = nlohmann::json::parse(profile.chrome_trace()).at("traceEvents");
   ASSERT_EQ(events.size(), 4);
   EXPECT_EQ(events[0]["args"]["name"], device().info().id);
-  EXPECT_EQ(events[3]["name"], "squares");
+  EXPECT_EQ(events[3]["name"], "running_sums");
   EXPECT_GT(events[3]["ts"].get<double>(), events[1]["ts"].get<double>());
 }
 
@@ -176,8 +176,8 @@ TEST(Profile, AVariableAsksForThatOfAWholeProcess) {
   waitpid(child, &status, 0);
   ASSERT_EQ(status, 0);
   const auto texts = texts_in(folder.path());
-  EXPECT_THAT(texts.at("txt"), HasSubstr("squares [4000]"));
-  EXPECT_EQ(nlohmann::json::parse(texts.at("json"))["traceEvents"][1]["name"], "squares");
+  EXPECT_THAT(texts.at("txt"), HasSubstr("running_sums [4000]"));
+  EXPECT_EQ(nlohmann::json::parse(texts.at("json"))["traceEvents"][1]["name"], "running_sums");
 }
 
 }  // namespace

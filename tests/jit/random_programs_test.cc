@@ -125,7 +125,7 @@ Device interpreter_of(DeviceKind kind, std::function<ir::Kernel(const ir::Kernel
   return Device(runtimes.emplace_back(kind, std::move(rewrite)));
 }
 
-ir::Kernel optimized(const ir::Kernel& kernel) {
+ir::Kernel after_passes(const ir::Kernel& kernel) {
   ir::Kernel result = jit::optimize(kernel);
   ir::verify(result);
   return result;
@@ -133,7 +133,7 @@ ir::Kernel optimized(const ir::Kernel& kernel) {
 
 TEST_P(EveryBackend, RandomProgramsAgreeWithTheInterpreter) {
   if (GetParam() == Backend::interpreter)
-    return expect_agreement(interpreter_of(DeviceKind::interpreter, optimized), 100, 40);
+    return expect_agreement(interpreter_of(DeviceKind::interpreter, after_passes), 100, 40);
   if (GetParam() != Backend::sm_90a && GetParam() != Backend::sm_80) return expect_agreement(device(), 0, 10);
   // Unlike an operator's kernel, a random one may spill.
   const auto compiled = [target = cuda_target(device().info().cuda_generation)](const ir::Kernel& kernel) {

@@ -34,6 +34,18 @@ Speed speed_of(const tune::Report& report, const tune::Trial& trial, const ops::
           std::max(operations / peak.operations_per_second, bytes / peak.bytes_per_second)};
 }
 
+bool spills(const tune::Trial& trial) {
+  return std::ranges::any_of(trial.kernels,
+                             [](const KernelInfo& kernel) { return kernel.resources.spilled_bytes > 0; });
+}
+
+void append_json(std::string* text, const KernelInfo& kernel) {
+  const auto& [threads, registers, spilled_bytes, shared_bytes] = kernel.resources;
+  absl::StrAppendFormat(
+      text, R"({"name": %s, "threads": %d, "registers": %d, "spilled_bytes": %d, "shared_bytes": %d})",
+      nn::Json::quote(kernel.name), threads, registers, spilled_bytes, shared_bytes);
+}
+
 void print_table(const tune::Report& report, const ops::Peak& peak, std::ostream& out) {
   out << report.key << '\n';
   for (const tune::Trial& trial : report.trials) {
@@ -41,8 +53,9 @@ void print_table(const tune::Report& report, const ops::Peak& peak, std::ostream
                            trial.configuration);
     if (trial.outcome == tune::Trial::Outcome::timed) {
       const Speed speed = speed_of(report, trial, peak);
-      out << absl::StrFormat("%10.1f us %8.3f TFLOP/s %7.1f GB/s %4.0f%% of peak\n", trial.seconds * 1e6,
-                             speed.tflops, speed.gigabytes, speed.share_of_peak * 100);
+      out << absl::StrFormat("%10.1f us %8.3f TFLOP/s %7.1f GB/s %4.0f%% of peak%s\n", trial.seconds * 1e6,
+                             speed.tflops, speed.gigabytes, speed.share_of_peak * 100,
+                             spills(trial) ? ", spills" : "");
     } else {
       out << kOutcomes.at(static_cast<size_t>(trial.outcome)) << '\n';
     }
@@ -60,6 +73,7 @@ void print_json(const tune::Report& report, const ops::Peak& peak, std::ostream&
       absl::StrAppendFormat(text, R"(, "seconds": %s, "tflops": %s, "gb_per_s": %s, "share_of_peak": %s)",
                             json_number(trial.seconds), json_number(speed.tflops),
                             json_number(speed.gigabytes), json_number(speed.share_of_peak));
+      absl::StrAppendFormat(text, R"(, "launches": [%s])", absl::StrJoin(trial.kernels, ", ", append_json));
     }
     *text += "}";
   };
