@@ -90,12 +90,12 @@ Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
   const DType from = e.type(op.operands.back()).dtype;
   const DType to = e.type(op.result()).dtype;
   const int count = layout.register_count();
-  if (op.kind == OpKind::cast && from == f32 && is_half(to) && count > 1) {
+  if (op.kind == OpKind::cast && is_half(to) && count > 1) {
     // One instruction rounds two, into the word that a store or a product wants.
     const Registers source = e.operand(op, 0, layout);
     Registers result = e.declare(to, count);
     e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, pack_", to_string(to), "(",
-               source["i"], ", ", source["(i + 1)"], "));");
+               cast(source["i"], from, f32), ", ", cast(source["(i + 1)"], from, f32), "));");
     return result;
   }
   std::vector<std::string> operands;

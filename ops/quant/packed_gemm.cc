@@ -31,19 +31,26 @@ void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In l
 }
 
 /// The first is the default. `rows` is a typical expert's count.
-std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWeights& weights, int64_t rows) {
+std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWeights& weights, Pass pass,
+                                       int64_t rows) {
   if (device.kind != DeviceKind::cuda) return {{.m = rows <= 8 ? 16 : 64, .n = 64, .k = 64}};
   if (!has_tiles(weights) || weights.block < 32) return {{.m = 32, .n = 64, .k = 16, .stages = 0}};
   const auto config = [](int64_t m, int64_t n, int64_t k) -> GemmConfig {
     return {.m = m,
             .n = n,
             .k = k,
-            .stages = m == 256 ? 4 : 6,
+            .stages = m == 256 || k == 256 ? 4 : 6,
             .band = 4,
-            .schedule = {.warps = static_cast<int>(n / 16), .persistent = m > 16}};
+            .schedule = {.warps = static_cast<int>(n / 16), .persistent = true}};
   };
   // Few rows are bound by decoding, and many by the products, which a tall tile shares the decoding among.
-  if (rows <= 8) return {config(16, 128, 128), config(16, 64, 128), config(16, 128, 64), config(16, 256, 64)};
+  if (rows <= 8) {
+    // A tile loads best if it is long in the direction in which the codes are packed.
+    std::vector configs{config(16, 128, 256), config(16, 256, 128), config(16, 128, 128),
+                        config(16, 64, 128)};
+    if ((weights.scheme == Scheme::awq) == (pass == Pass::forward)) std::swap(configs[0], configs[1]);
+    return configs;
+  }
   if (rows <= 48 || device.cuda_generation != 90) return {config(64, 128, 64), config(32, 128, 64)};
   if (rows <= 384) return {config(128, 128, 64), config(64, 128, 64), config(256, 128, 64)};
   return {config(256, 128, 64), config(128, 128, 64)};
@@ -61,7 +68,7 @@ void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const Packed
              {x, sources, weights.codes, weights.scales},
              {y},
              product_operations(rows, weights.outputs(), weights.inputs())},
-            packed_configs(x.device().info(), weights, rows / groups.count()),
+            packed_configs(x.device().info(), weights, pass, rows / groups.count()),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(packed_gemm_kernel, x, sources, argument, groups.tile_list(c.m), to[0], pass, c);
             });

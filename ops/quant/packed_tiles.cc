@@ -17,15 +17,28 @@ Tile nf4_book() {
   return book;
 }
 
-/// Words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a broadcast
-/// suits any layout that a product asks for.
-Tile spread(const Tile& words, Scheme scheme) {
+/// NF4's words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a
+/// broadcast suits any layout that a product asks for.
+Tile spread(const Tile& words) {
   const Shape shape = words.shape();
-  return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(scheme)).reshape({shape[0], 8 * shape[1]});
+  return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(Scheme::nf4))
+      .reshape({shape[0], 8 * shape[1]});
 }
 
-/// 2²³ + code as an f32, whose differences are exact. Two bit operations cost a GPU less than a conversion.
-Tile raised(const Tile& codes) { return ((codes & 15) | 0x4B000000).bitcast(f32); }
+/// AWQ's words [a,b] as f32 [a,8b]: each code times 2 to its shift, which costs only a mask and a conversion.
+Tile shifted_codes(const Tile& words) {
+  const Shape shape = words.shape();
+  const Tile masks = (15 << nibble_shifts(Scheme::awq)).bitcast(u32);
+  return (words.bitcast(u32).reshape({shape[0], shape[1], 1}) & masks)
+      .to(f32)
+      .reshape({shape[0], 8 * shape[1]});
+}
+
+/// f32 [count]: what undoes those shifts.
+Tile unshifts(int64_t count) {
+  const Tile factors = ((127 - nibble_shifts(Scheme::awq)) << 23).bitcast(f32);
+  return factors.broadcast({count / 8, 8}).reshape({count});
+}
 
 }  // namespace
 
@@ -81,7 +94,7 @@ Tile PackedIn::nf4_tile(const Origin& origin, int64_t rows, int64_t columns) con
   const Tile words = codes_[expert].load({n, k / 8}, {rows, columns / 8});
   const Tile scales = scales_[expert].load({n, k / key_.block}, {rows, blocks});
   // A look-up wraps around its table, so the higher codes need no mask.
-  const Tile values = lookup(book_, spread(words, Scheme::nf4)).reshape({rows, blocks, columns / blocks});
+  const Tile values = lookup(book_, spread(words)).reshape({rows, blocks, columns / blocks});
   return (values * scales.reshape({rows, blocks, 1})).reshape({rows, columns});
 }
 
@@ -104,9 +117,14 @@ Tile PackedIn::awq_tile(const Origin& origin, int64_t rows, int64_t columns) con
   const Tile words = codes_[expert].load({k, n / 8}, {columns, rows / 8});
   const Tile zero_words = In(key_.zeros)[expert].load({group, n / 8}, {groups, rows / 8});
   const Tile scales = scales_[expert].load({group, n}, {groups, rows});
-  const Tile steps = raised(spread(words, Scheme::awq)).reshape({groups, columns / groups, rows}) -
-                     raised(spread(zero_words, Scheme::awq)).reshape({groups, 1, rows});
-  return (steps * scales.reshape({groups, 1, rows})).to(scales.dtype()).reshape({columns, rows}).transposed();
+  const Tile codes = shifted_codes(words).reshape({groups, columns / groups, rows});
+  const Tile zero = shifted_codes(zero_words).reshape({groups, 1, rows});
+  const Tile scale = scales.reshape({groups, 1, rows});
+  const Tile unshift = unshifts(rows);
+  // With f16 scales every product is exact, so a weight takes one multiply-add.
+  const Tile weights = scales.dtype() == f16 ? codes * (scale * unshift) - zero * (scale * unshift)
+                                             : (codes * unshift - zero * unshift) * scale;
+  return weights.to(scales.dtype()).reshape({columns, rows}).transposed();
 }
 
 }  // namespace weft::ops
