@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <map>
 #include <ranges>
 #include <span>
 #include <tuple>
@@ -76,9 +77,14 @@ class Layouts::Solver {
                         node.access != nullptr && run(node) > 1,
                         node.access == nullptr ? 0 : size_of(kernel_.parameter(*node.access).dtype));
     });
+    // A tile that only cheap values join to an access of its size takes the same layout, to share them.
+    std::map<int, int> first_runs;
     for (const size_t i : order_) {
       if (self_.homes_[i]) continue;
-      self_.homes_[i] = blocked_layout(int64_t{1} << nodes_[i].bits, self_.warps_, run(nodes_[i]));
+      const Node& node = nodes_[i];
+      if (run(node) > 1) first_runs.emplace(node.bits, run(node));
+      self_.homes_[i] = blocked_layout(int64_t{1} << node.bits, self_.warps_,
+                                       node.access != nullptr ? run(node) : first_runs.at(node.bits));
       frontier_.push_back(i);
       spread();
     }

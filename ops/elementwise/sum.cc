@@ -46,7 +46,7 @@ void sum_rows(const Tensor& partials, const Tensor& out, bool accumulate) {
   // A long sum that would fall to one instance is taken in two rounds.
   constexpr int64_t kMostTurns = 4;
   if (width > tile.columns || turns <= kMostTurns) {
-    return launch(sum_rows_kernel, partials, out, accumulate, tile, device.is_cuda());
+    return launch(sum_rows_kernel, partials, out, accumulate, tile, device.is_cuda() && turns > 1);
   }
   const Tensor shares =
       Tensor::empty({std::min(share_count(device, turns), kMostTurns * tile.rows), width}, f32, device);
