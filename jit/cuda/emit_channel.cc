@@ -4,6 +4,7 @@
 
 #include "weft/jit/cuda/access.h"
 #include "weft/jit/cuda/emitter.h"
+#include "weft/jit/cuda/pairing.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -72,19 +73,24 @@ void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
   const SharedPlan::Ring& ring = e.block.shared.rings[slot.channel];
   const std::string step = step_of(e, slot.channel);
   const std::string full = barrier_at(ring.full_barriers, ring.full_count, step);
+  // A warp that a stage does not wait for could fall a lap behind, and so must not wait for stages either.
+  const bool all_send =
+      pipeline.uses(channel.ring, Transport::async_copy) || pipeline.uses(channel.ring, Transport::registers);
 
   if (op.attribute(0) == channel.slots.front()) {
-    e.out.line("await(", barrier_at(ring.empty_barriers, ring.depth, step), ", (", phase(ring.depth, step),
-               ") ^ 1);");
+    e.out.line(all_send ? "" : "if (warp == 0) ", "await(", barrier_at(ring.empty_barriers, ring.depth, step),
+               ", (", phase(ring.depth, step), ") ^ 1);");
     int bytes = 0;
     for (const int i : channel.slots)
       bytes += pipeline.slots[i].transport == Transport::tma ? pipeline.slots[i].tile.bytes() : 0;
     if (pipeline.uses(channel.ring, Transport::tma))
-      e.out.line("if (tid == 0) arrive_expecting(", full, ", ", bytes, ");");
+      e.out.line("if (warp == 0) if (elect()) arrive_expecting(", full, ", ", bytes, ");");
+    if (std::ranges::any_of(channel.slots, [&](int i) { return pipeline.is_multicast(i); }))
+      e.out.line("pair.offer(warp);");
   }
   const SharedPlace place = slot_place(e, slot);
   if (slot.transport == Transport::tma) {
-    emit_tma_load(e, op, place, full);
+    emit_tma_load(e, op, place, full, all_send ? kProducerWarps : 1);
   } else {
     emit_copy(e, op, layout, place, slot.transport);
   }
@@ -124,6 +130,20 @@ SharedPlace received_place(const Emitter& e, ir::Value value) {
 std::string release_statement(const Emitter& e, int channel, const std::string& step) {
   const SharedPlan::Ring& ring = e.block.shared.rings[channel];
   return StrCat("arrive_as_warp(", barrier_at(ring.empty_barriers, ring.depth, step), ");");
+}
+
+void emit_pair_comparison(Emitter& e, const ir::Region& body) {
+  for (const auto& [slot, key] : e.block.pipeline.multicasts) {
+    const auto sends_it = [number = slot](const ir::Op& op) {
+      return op.kind == ir::OpKind::send && op.attribute(0) == number;
+    };
+    if (std::ranges::none_of(body.ops, sends_it)) continue;
+    const int channel = e.block.pipeline.slots[slot].channel;
+    std::string words =
+        StrCat(slot * kPairRingDepth, " + ", step_of(e, channel), " % ", e.block.shared.rings[channel].depth);
+    for (const ir::Value value : key) absl::StrAppend(&words, ", ", e.scalar(value));
+    e.out.line("pair.compare(warp, ", words, ");");
+  }
 }
 
 void emit_await_turn(Emitter& e) {

@@ -13,10 +13,6 @@ using ir::OpKind;
 using ir::Value;
 using Tuple = std::vector<Registers>;
 
-bool is_wgmma(const Emitter& e, const Op& op) {
-  return op.kind == OpKind::dot && product_unit(e.kernel, op, e.warps, e.block.target) == ProductUnit::wgmma;
-}
-
 void wait_for_operands(Emitter& e, const Op& op) {
   if (e.in_flight.empty()) return;
   if (ir::is_control_flow(op.kind) &&
@@ -25,7 +21,7 @@ void wait_for_operands(Emitter& e, const Op& op) {
   }
   std::set<Value> needed = values_read(op);
   // The tensor cores order products that add to one accumulator.
-  if (is_wgmma(e, op) && e.uses[op.operands[2]] == 1) needed.erase(op.operands[2]);
+  if (e.is_wgmma(op) && e.uses[op.operands[2]] == 1) needed.erase(op.operands[2]);
   wait_for(e, [&](const ProductInFlight& product) { return needed.contains(product.result); });
 }
 
@@ -119,6 +115,7 @@ class CountedLoop {
 
   /// Its last products may still be in flight afterwards.
   void emit() {
+    if (e_.is_producer) emit_pair_comparison(e_, body_);
     carried_.assign(op_.operands);
     // What is in flight at the top of the body is what was at its end, which a trial run shows.
     if (contains(op_, OpKind::dot)) {

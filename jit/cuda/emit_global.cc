@@ -20,6 +20,15 @@ void keep_program_order(Emitter& e, const ir::Op& op) {
   (writes ? e.unordered_writes : e.unordered_reads).insert(parameter);
 }
 
+bool is_in_loop(const ir::Kernel& kernel, const ir::Op& op) {
+  bool found = false;
+  ir::walk(kernel.body, [&](const ir::Op& loop) {
+    if (loop.kind != ir::OpKind::for_loop) return;
+    for (const ir::Op& nested : loop.regions[0].ops) found = found || &nested == &op;
+  });
+  return found;
+}
+
 int piece_length(const Emitter& e, const ir::Op& op, const Layout& layout) {
   return std::min(vector_length(e.kernel, e.facts, op), layout.run_length());
 }
@@ -31,6 +40,7 @@ void emit_address(Emitter& e, const ir::Op& op, const Layout& layout) {
   const std::string index_type = e.kernel.index_type == i32 ? "u32" : "u64";
   std::string address = view + ".data";
   std::string inside = "true";
+  std::vector<std::string> gathers;
   for (int d = 0; d < std::ssize(op.access.dimensions); ++d) {
     const auto& [kind, axis, windowed] = op.access.dimensions[d];
     // A thread's start and a register's constant distance from it stay apart, so that the first is
@@ -46,11 +56,16 @@ void emit_address(Emitter& e, const ir::Op& op, const Layout& layout) {
     inside += StrCat(" & (", plus(StrCat("at", d), distance), " < ", index_type, "(",
                      e.scalar(op.window_size(d)), "))");
     const std::string first = plus(StrCat("at", d), windowed ? e.scalar(op.window_begin(d)) : "0");
-    const std::string stride =
-        d == e.kernel.parameter(op).unit_dimension ? "" : StrCat(" * ", view, ".stride[", d, "]");
+    const bool strided = d != e.kernel.parameter(op).unit_dimension;
+    if (kind == Kind::gather && strided && e.kernel.index_type == i32) {
+      gathers.push_back(StrCat(first, ", ", view, ".stride[", d, "]"));
+      continue;
+    }
+    const std::string stride = strided ? StrCat(" * ", view, ".stride[", d, "]") : "";
     address += StrCat(" + i64(", c_type(e.kernel.index_type), "(", first, "))", stride);
     if (distance != "0") address += StrCat(" + ", distance, stride);
   }
+  for (const std::string& step : gathers) address = StrCat("advanced(", address, ", ", step, ")");
   e.out.line("const bool inside = ", inside, ";");
   e.out.line("auto* const address = ", address, ";");
 }
@@ -64,6 +79,7 @@ Registers emit_load(Emitter& e, const ir::Op& op, const Layout& layout) {
   emit_address(e, op, layout);
   e.out.line("load<", length, ", ", parameter.kind == ir::Parameter::Kind::in ? "true" : "false", ">(&",
              result["i"], ", address, inside, ", e.scalar(op.operands[0]), ");");
+  if (e.is_producer && is_in_loop(e.kernel, op)) e.out.line("if (i == 0) prefetch_beyond(address);");
   return result;
 }
 

@@ -42,7 +42,7 @@ std::string coordinates(const Emitter& e, const ir::Op& op, const TensorMapPlan&
 }
 
 /// Defines the function for one instruction and rank. Operands: shared address, map, barrier, coordinates.
-std::string tma_function(Emitter& e, OpKind kind, size_t rank) {
+std::string tma_function(Emitter& e, OpKind kind, size_t rank, bool multicast = false) {
   std::vector<std::string> places;
   std::string parameters;
   std::string operands;
@@ -56,9 +56,10 @@ std::string tma_function(Emitter& e, OpKind kind, size_t rank) {
   std::string name = StrCat("tma_store", rank);
   std::string instruction = StrCat("cp.", tensor, ".global.shared::cta.bulk_group ", box, ", [%0]");
   if (kind == OpKind::send) {
-    name = StrCat("tma_load", rank);
+    name = StrCat(multicast ? "tma_multicast" : "tma_load", rank);
     instruction =
-        StrCat("cp.", tensor, ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], ", box, ", [%2]");
+        StrCat("cp.", tensor, ".shared::cluster.global.mbarrier::complete_tx::bytes",
+               multicast ? ".multicast::cluster" : "", " [%0], ", box, ", [%2]", multicast ? ", 3" : "");
   } else if (kind == OpKind::atomic) {
     name = StrCat("tma_add", rank);
     instruction = StrCat("cp.reduce.", tensor, ".global.shared::cta.add.bulk_group ", box, ", [%0]");
@@ -77,8 +78,7 @@ bool may_write_behind(const Emitter& e, const ir::Op& op) {
   bool has_wgmma = false;
   ir::walk(e.kernel.body, [&](const ir::Op& other) {
     accesses += other.access.parameter == op.access.parameter ? 1 : 0;
-    has_wgmma = has_wgmma || (other.kind == OpKind::dot &&
-                              product_unit(e.kernel, other, e.warps, e.block.target) == ProductUnit::wgmma);
+    has_wgmma = has_wgmma || e.is_wgmma(other);
   });
   const auto& outermost = e.kernel.parallel_loop().regions[0].ops;
   const bool once =
@@ -111,18 +111,36 @@ std::optional<Shape> warp_box(const ir::Type& type, const Layout& layout) {
 
 }  // namespace
 
-void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier) {
-  const auto& [dtype, shape] = e.type(send.result());
-  Shape box = shape;
-  box.back() = std::min<int64_t>(box.back(), kPanelBytes / size_of(dtype));
+void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier,
+                   int senders) {
+  const ir::Type& type = e.type(send.result());
+  Shape box = type.shape;
+  box.back() = std::min<int64_t>(box.back(), kPanelBytes / size_of(type.dtype));
   const auto plan = TensorMapPlan::for_access(e.kernel, send, box, place.tile.swizzle);
-  std::vector<std::string> shifts(shape.size(), "0");
-  for (int64_t column = 0; column < shape.back(); column += box.back()) {
-    shifts.back() = StrCat(column);
-    e.out.line("if (tid == 0) ", tma_function(e, send.kind, plan.dimensions.size()), "(",
-               plus(place.base, StrCat(move_bits(column, place.tile.offsets))), ", ", e.tensor_map(plan),
-               ", ", barrier, ", ", coordinates(e, send, plan, shifts), ");");
+  const auto load = [&](bool multicast) {
+    std::vector<std::string> shifts(box.size(), "0");
+    const int panels = static_cast<int>(type.shape.back() / box.back());
+    const int warps = std::min(panels, senders);
+    // Consecutive slots start at different warps.
+    const std::string turn = warps == 1 ? "0" : StrCat("warp % ", warps);
+    const auto chosen = e.out.block("if (warp / ", warps, " == ", (send.attribute(0) + 1) % (senders / warps),
+                                    ") if (elect())");
+    if (multicast) e.out.line("pair.accept();");
+    for (int first = 0; first < panels; first += warps) {
+      const std::string panel = StrCat("(", plus(turn, StrCat(first)), ")");
+      shifts.back() = StrCat("i32", panel, " * ", box.back());
+      e.out.line(tma_function(e, send.kind, plan.dimensions.size(), multicast), "(", place.base, " + ", panel,
+                 " * ", place.tile.bytes() / panels, ", ", e.tensor_map(plan), ", ", barrier, ", ",
+                 coordinates(e, send, plan, shifts), ");");
+    }
+  };
+  if (!e.block.pipeline.is_multicast(send.attribute(0))) return load(false);
+  {
+    const auto apart = e.out.block("if (!pair.same)");
+    load(false);
   }
+  const auto together = e.out.block("else if (pair.leads())");
+  load(true);
 }
 
 // Each warp sends its own elements through its own buffers, so warps never wait for each other.
@@ -156,7 +174,7 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
                   {layout.register_of(move_bits(-1, round_bits)), layout.register_of(first)});
     e.out.line("fence_async_proxy();");
     e.out.line("__syncwarp();");
-    const auto elected = e.out.block("if (tid % 32 == 0)");
+    const auto elected = e.out.block("if (elect())");
     for (int part = 0; part < 1 << box_bits.size(); ++part) {
       const int64_t index = first | move_bits(part, box_bits);
       std::vector<std::string> shifts;

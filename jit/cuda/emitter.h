@@ -54,6 +54,9 @@ class Emitter {
 
   [[nodiscard]] const ir::Type& type(ir::Value value) const { return kernel.type(value); }
   [[nodiscard]] int threads() const { return warps * kLanes; }
+  [[nodiscard]] bool is_wgmma(const ir::Op& op) const {
+    return op.kind == ir::OpKind::dot && product_unit(kernel, op, warps, block.target) == ProductUnit::wgmma;
+  }
 
   /// Declares uninitialised registers.
   Registers declare(DType dtype, int count);
@@ -139,7 +142,9 @@ void emit_address(Emitter& e, const ir::Op& op, const Layout& layout);
 Registers emit_reserve(Emitter& e, const ir::Op& op);
 
 // emit_tma.cc
-void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier);
+/// The producer's first `senders` warps share the tile's panels.
+void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier,
+                   int senders);
 /// Returns false, and emits nothing, if TMA does not suit the write.
 bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout);
 
@@ -152,6 +157,8 @@ SharedPlace received_place(const Emitter& e, ir::Value value);
 std::string release_statement(const Emitter& e, int channel, const std::string& step);
 /// The variable that counts a channel's stages.
 std::string step_of(const Emitter& e, int channel);
+/// Before a loop of the producer, finds out whether the other block of a pair will load the same tiles.
+void emit_pair_comparison(Emitter& e, const ir::Region& body);
 /// The two halves of the ping-pong handshake, around the loop that uses nested channels.
 void emit_await_turn(Emitter& e);
 void emit_pass_turn(Emitter& e);

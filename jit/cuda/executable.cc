@@ -111,8 +111,8 @@ class CudaExecutable final : public Executable {
     pointers.clear();
     for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
     for (TensorMap& map : packed.maps) pointers.push_back(&map);
-    const auto blocks =
-        static_cast<unsigned>(program_.persistent ? std::min(bound, resident_blocks_) : bound);
+    const auto blocks = static_cast<unsigned>(
+        round_up(program_.persistent ? std::min(bound, resident_blocks_) : bound, program_.cluster_blocks));
     driver().launch(function_, blocks, 1, 1, program_.threads, 1, 1, program_.shared_bytes, stream,
                     pointers.data(), nullptr);
   }

@@ -8,7 +8,9 @@
 #include "weft/dsl/verifier.h"
 #include "weft/jit/cuda/access.h"
 #include "weft/jit/cuda/emitter.h"
+#include "weft/jit/cuda/pairing.h"
 #include "weft/jit/cuda/prelude.h"
+#include "weft/jit/cuda/read_ahead.h"
 #include "weft/jit/passes/optimize.h"
 
 namespace weft::jit::cuda {
@@ -44,12 +46,13 @@ class Generator {
     const std::string producer = pipeline_.producer ? producer_code() : "";
     const std::string entry = "weft_" + kernel_.name;
     Source out;
+    if (pipeline_.pairs_blocks()) out.line(pair_source());
     for (const auto& [name, definition] : block_.functions) out.line(definition);
     {
-      const auto function =
-          out.block("extern \"C\" __global__ ", moves_registers() ? "__launch_bounds__(" : "BOUNDS(",
-                    threads_, moves_registers() ? ", 1" : "", ") void ", entry, "(\n    ",
-                    absl::StrJoin(parameters(), ",\n    "), ")");
+      const auto function = out.block(
+          "extern \"C\" __global__ ", pipeline_.pairs_blocks() ? "__cluster_dims__(2, 1, 1) " : "",
+          moves_registers() ? "__launch_bounds__(" : "BOUNDS(", threads_, moves_registers() ? ", 1" : "",
+          ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
       if (pipeline_.producer) {
         set_up_barriers(out);
@@ -64,6 +67,7 @@ class Generator {
             threads_,
             block_.shared.bytes,
             kernel_.schedule.persistent,
+            pipeline_.pairs_blocks() ? 2 : 1,
             block_.tensor_maps};
   }
 
@@ -99,9 +103,10 @@ class Generator {
         out.line("init_barriers(", ring.empty_barriers, ", ", ring.depth, ", ", kernel_.schedule.warps, ");");
       }
       if (block_.teams > 1) out.line("init_barriers(", block_.shared.turns, ", 2, 1);");
+      if (pipeline_.pairs_blocks()) out.line("init_pair<", block_.shared.mailbox, ">();");
       if (block_.target.hopper) out.line("fence_async_proxy();");
     }
-    out.line("__syncthreads();");
+    out.line(pipeline_.pairs_blocks() ? "synchronize_pair();" : "__syncthreads();");
   }
 
   /// With three warpgroups or more, an even share of the registers is too little for the consumers.
@@ -134,7 +139,8 @@ class Generator {
     Emitter e(block_, true);
     if (moves_registers()) e.out.line("keep_registers<", producer_registers(), ">();");
     e.out.line("const u32 tid = (threadIdx.x - ", consumer_threads_, ") % ", e.threads(),
-               ", team = ", block_.teams, ", scratch = ", block_.shared.producer_scratch, ";");
+               ", warp = block_warp - ", consumer_threads_ / kLanes, ", team = ", block_.teams,
+               ", scratch = ", block_.shared.producer_scratch, ";");
     const bool only_tma = std::ranges::all_of(
         pipeline_.slots, [](const Slot& slot) { return slot.transport == Transport::tma; });
     bool only_scalars = only_tma;
@@ -142,9 +148,13 @@ class Generator {
       for (const ir::Value operand : op.operands)
         only_scalars = only_scalars && e.type(operand).elements() == 1;
     });
-    if (only_scalars) e.out.line("if (tid != 0) return;");
+    if (only_scalars) e.out.line("if (warp != 0) return;");
     declare_steps(e);
+    if (pipeline_.pairs_blocks())
+      e.out.line("Pair<", block_.shared.mailbox, ", ", only_scalars ? 1 : kProducerWarps, ", ",
+                 block_.teams + 1, "> pair;");
     emit_region(e, e.kernel.body);
+    if (pipeline_.pairs_blocks()) e.out.line("pair.part(warp);");
     if (!only_tma) e.out.line("await_copies();");
     return e.out.text();
   }
@@ -190,7 +200,7 @@ Program generate(const Pipeline& pipeline, const Target& target) {
 }  // namespace
 
 Program generate(const ir::Kernel& traced, const Target& target) {
-  const ir::Kernel kernel = add_in_memory(optimize(traced));
+  const ir::Kernel kernel = read_indices_ahead(add_in_memory(optimize(traced)));
   Program program;
   for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
     const Pipeline pipeline = split_pipeline(kernel, target, staging);

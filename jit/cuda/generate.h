@@ -17,6 +17,8 @@ struct Program {
   int threads = 0;
   int shared_bytes = 0;
   bool persistent = false;
+  /// The grid is a multiple of this.
+  int cluster_blocks = 1;
   std::vector<TensorMapPlan> tensor_maps;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/jit/cuda/access.h"
+#include "weft/jit/cuda/pairing.h"
 #include "weft/jit/cuda/tensor_map.h"
 #include "weft/jit/passes/dead_code.h"
 
@@ -39,6 +40,7 @@ class Splitter {
     pipeline_.consumer = remove_dead_code(std::move(pipeline_.consumer));
     lodge_epilogue_tiles();
     if (!staged_.empty()) pipeline_.producer = producer();
+    pipeline_.multicasts = find_multicasts(pipeline_);
     return std::move(pipeline_);
   }
 
@@ -220,6 +222,10 @@ bool Pipeline::uses(int ring, Transport transport) const {
   return std::ranges::any_of(slots, [&](const Slot& slot) {
     return channels[slot.channel].ring == ring && slot.transport == transport;
   });
+}
+
+bool Pipeline::is_multicast(int slot) const {
+  return std::ranges::count(multicasts, slot, &Multicast::slot) > 0;
 }
 
 std::map<int, const Op*> Pipeline::last_readers(const ir::Region& region) const {

@@ -53,6 +53,13 @@ struct SharedValue {
   SharedTile tile;
 };
 
+/// A slot that one block of a pair loads for both: see pairing.h.
+struct Multicast {
+  int slot = 0;
+  /// The producer's scalars that must be equal in the two.
+  ir::Values key;
+};
+
 struct Pipeline {
   ir::Kernel consumer;
   /// Absent if no load is staged.
@@ -60,9 +67,13 @@ struct Pipeline {
   std::vector<Slot> slots;
   std::vector<Channel> channels;
   std::map<ir::Value, SharedValue> shared;
+  /// With any, blocks run in clusters of two.
+  std::vector<Multicast> multicasts;
 
   /// Whether any load on this ring travels so.
   [[nodiscard]] bool uses(int ring, Transport transport) const;
+  [[nodiscard]] bool pairs_blocks() const { return !multicasts.empty(); }
+  [[nodiscard]] bool is_multicast(int slot) const;
   [[nodiscard]] bool is_guest(int channel) const { return channels[channel].ring != channel; }
   /// For each channel that a consumer's region receives on, the operation after which its stage is not read.
   [[nodiscard]] std::map<int, const ir::Op*> last_readers(const ir::Region& region) const;

@@ -85,6 +85,17 @@ template <int kCount, class T> DEVICE void store(T* to, const T (&values)[kCount
   STORE(16, ".v4.b32 [%0], {%2, %3, %4, %5}") STORE(8, ".v2.b32 [%0], {%2, %3}")
   STORE(4, ".b32 [%0], %2") STORE(2, ".u16 [%0], %2") STORE(1, ".u8 [%0], %2")
 }
+// Indices are mostly read in order. A prefetch never faults.
+DEVICE void prefetch_beyond(const void* address) {
+  asm volatile("prefetch.global.L1 [%0 + 512]; prefetch.global.L2 [%0 + 8192];" :: "l"(address));
+}
+// One instruction, which no pass splits to keep a pointer for each gathered row across a loop.
+template <class T> DEVICE T* advanced(T* start, i32 index, i32 stride) {
+  T* address;
+  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "r"(u32(stride) * u32(sizeof(T))), "l"(start));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 template <class T> DEVICE void atomic_add(T* to, T x) { atomicAdd(to, x); }
 DEVICE void atomic_add(i64* to, i64 x) { atomicAdd(reinterpret_cast<u64*>(to), u64(x)); }
 template <class T> DEVICE void atomic_min(T* to, T x) { atomicMin(to, x); }
@@ -158,6 +169,13 @@ constexpr const char* kHopper = R"cuda(
 struct alignas(64) TensorMap { u64 opaque[16]; };
 template <class T> DEVICE i32 box_origin(T index) { return i32(max(min(index, T(1 << 30)), T(-(1 << 30)))); }
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
+// True in one lane, always the same. Unlike a test of the lane's number, it tells the assembler so, which
+// otherwise wraps each TMA instruction in a loop over the lanes.
+DEVICE bool elect() {
+  u32 chosen;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
+  return chosen;
+}
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(shared_address(barrier)), "r"(bytes) : "memory");

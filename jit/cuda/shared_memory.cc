@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "weft/jit/cuda/pairing.h"
+
 namespace weft::jit::cuda {
 namespace {
 
@@ -29,6 +31,7 @@ SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps
   plan.consumer_scratch_bytes = aligned(needs.consumer_scratch);
   plan.consumer_scratch = take(teams * plan.consumer_scratch_bytes);
   plan.producer_scratch = take(aligned(needs.producer_scratch));
+  if (pipeline.pairs_blocks()) plan.mailbox = take(kPairMailboxBytes);
   for (int i = 0; i < std::ssize(plan.rings); ++i) {
     SharedPlan::Ring& ring = plan.rings[i];
     if (pipeline.is_guest(i)) {

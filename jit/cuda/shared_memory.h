@@ -39,6 +39,8 @@ struct SharedPlan {
   int store_buffers_per_warp = 0;
   /// For ping-pong: a barrier for each team, and then each channel's position.
   int turns = 0;
+  /// For paired blocks: see pairing.h.
+  int mailbox = 0;
   int bytes = 0;
 };
 

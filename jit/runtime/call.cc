@@ -23,9 +23,18 @@ using Kind = ir::Parameter::Kind;
 constexpr int64_t kNarrowIndexLimit = (int64_t{1} << 31) - (int64_t{1} << 24);
 constexpr int64_t kAlignedSizeLimit = int64_t{1} << 30;
 
+/// With narrow indices, a stride's bytes fit 32 bits too, so that a gather's address takes one
+/// multiplication.
+bool needs_wide_indices(const Tensor& tensor) {
+  for (int d = 0; d < tensor.rank(); ++d) {
+    if (tensor.size(d) > 1 && tensor.strides()[d] > INT32_MAX / size_of(tensor.dtype())) return true;
+  }
+  return tensor.elements() >= kNarrowIndexLimit;
+}
+
 DType index_type(Slots slots) {
   const auto is_wide = [](const Call::Slot& slot) {
-    if (slot.tensor != nullptr) return slot.tensor->elements() >= kNarrowIndexLimit;
+    if (slot.tensor != nullptr) return needs_wide_indices(*slot.tensor);
     const auto* integer = std::get_if<int64_t>(&slot.number);
     return integer != nullptr && (*integer >= kNarrowIndexLimit || *integer <= -kNarrowIndexLimit);
   };

@@ -21,6 +21,14 @@ int64_t hopper_band(const GemmProblem& problem) {
   return grouped && problem.n * problem.k <= kCachedElements ? 4 : 16;
 }
 
+/// Sharing B between two blocks saves the L2 cache a third of its reads, but each block then waits for the
+/// other. That loses where loads are late already: gathered rows, and long sums over matrices beyond the
+/// cache.
+bool gains_from_pairs(const GemmProblem& problem) {
+  if (problem.gathers || problem.m < 256 || problem.n < 256 || problem.k <= 128) return false;
+  return problem.k <= (problem.kind == GemmKind::outer_product ? 4096 : 2048);
+}
+
 GemmConfig hopper_config(const GemmProblem& problem) {
   if (problem.kind == GemmKind::swiglu_backward) {
     // Without TMA, which needs rows of whole vectors, the epilogue's addresses take many more registers.
@@ -40,7 +48,7 @@ GemmConfig hopper_config(const GemmProblem& problem) {
           .k = 64,
           .stages = n == 256 ? 4 : 6,
           .band = hopper_band(problem),
-          .schedule = {.warps = 8, .persistent = true}};
+          .schedule = {.warps = 8, .persistent = true, .paired = gains_from_pairs(problem)}};
 }
 
 GemmConfig ampere_config(const GemmProblem& problem) {
@@ -108,7 +116,11 @@ std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem
     add(128, n, first.k, first.band, {.warps = 8, .persistent = true});
     if (hopper) add(128, n, first.k, first.band, {.warps = 4, .persistent = true, .ping_pong = true});
   }
-  if (hopper) add(256, 128, first.k, first.band, {.warps = 8, .persistent = true});
+  if (hopper) {
+    add(256, 128, first.k, first.band, {.warps = 8, .persistent = true});
+    add(first.m, first.n, first.k, first.band,
+        {.warps = 8, .persistent = true, .paired = !first.schedule.paired});
+  }
   return configs;
 }
 

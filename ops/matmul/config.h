@@ -40,6 +40,8 @@ struct GemmProblem {
   int64_t m;
   int64_t n;
   int64_t k;
+  /// The left operand's rows are picked by indices.
+  bool gathers = false;
 };
 
 /// What the tuner chooses from. The first is the default, which depends on a token count only through a

@@ -34,13 +34,10 @@ void grouped_outer(In a, std::optional<In> sources, In b, In by_length, InOut ou
     const GroupRows left(a, sources, rows);
     const In right = b.slice(rows);
     Tile acc = zeros({c.m, c.n});
-    // Indices are read one step early, so that a gather never waits for them.
-    Tile at = left.index(0, c.k);
     for (Scalar k : range(0, right.size(0), c.k).pipelined(c.stages)) {
-      const Tile next = left.index(k + c.k, c.k);
+      const Tile at = left.index(k, c.k);
       acc = dot(left.load({at, m}, {c.k, c.m}).to(factors).transposed(),
                 right.load({k, n}, {c.k, c.n}).to(factors), acc);
-      at = next;
     }
     deposit(out[group], {m, n}, acc, accumulate);
   }
@@ -81,8 +78,8 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups,
              {x, sources, w},
              {y},
              product_operations(rows, w.size(2), w.size(1))},
-            gemm_configs(x.device().info(),
-                         {GemmKind::grouped, factors, rows / groups.count(), w.size(2), w.size(1)}),
+            gemm_configs(x.device().info(), {GemmKind::grouped, factors, rows / groups.count(), w.size(2),
+                                             w.size(1), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), to[0], factors, c);
             });
@@ -105,8 +102,8 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
              {a, sources, b},
              {out.tensor},
              product_operations(a.size(1), b.size(1), rows)},
-            gemm_configs(a.device().info(),
-                         {GemmKind::outer_product, factors, a.size(1), b.size(1), rows / groups.count()}),
+            gemm_configs(a.device().info(), {GemmKind::outer_product, factors, a.size(1), b.size(1),
+                                             rows / groups.count(), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(grouped_outer, a, sources, b, groups.by_length(), to[0], out.accumulate, factors, c);
             });

@@ -123,17 +123,18 @@ FusedExpertsResult fused_experts(const Tensor& x, const ExpertWeights& weights, 
   const Tensor gate_up = weights.gate_up.reshape({experts, 2, inner, hidden});
   const Tensor h = Tensor::empty({rows, 2, inner}, x.dtype(), x.device());
   const Tensor activations = Tensor::empty({rows, inner}, x.dtype(), x.device());
-  tune::run({"experts_up",
-             gate_up.shape(),
-             {rows},
-             {x, gate_up},
-             {h, activations},
-             product_operations(rows, 2 * inner, hidden)},
-            gemm_configs(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden}),
-            [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1],
-                     weights.swiglu_limit, c);
-            });
+  tune::run(
+      {"experts_up",
+       gate_up.shape(),
+       {rows},
+       {x, gate_up},
+       {h, activations},
+       product_operations(rows, 2 * inner, hidden)},
+      gemm_configs(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden, true}),
+      [&](const GemmConfig& c, const tune::Tensors& to) {
+        launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1],
+               weights.swiglu_limit, c);
+      });
   const Tensor y = grouped_matmul(activations, weights.down.transposed(), plan.groups);
   return {combine(y, plan, routing), h.reshape({rows, 2 * inner})};
 }

@@ -88,7 +88,7 @@ TEST(SharedTile, KeepsRowsInPanelsOf128Bytes) {
 }
 
 /// y += a·b, on aligned matrices.
-Program product_program(int generation, int64_t depth, int stages) {
+Program product_program(int generation, int64_t depth, int stages, bool paired = false) {
   const auto matrix = [](ir::Parameter::Kind kind, DType dtype) {
     return ir::Parameter{kind, dtype, 2, 1, true, true};
   };
@@ -97,7 +97,8 @@ Program product_program(int generation, int64_t depth, int stages) {
     const In a(0);
     const In b(1);
     const InOut y(2);
-    for (auto [m, n] : tiles(y.size(0), 128, y.size(1), 128).scheduled({.warps = 8, .persistent = true})) {
+    for (auto [m, n] : tiles(y.size(0), 128, y.size(1), 128)
+                           .scheduled({.warps = 8, .persistent = true, .paired = paired})) {
       Tile acc = zeros({128, 128});
       for (Scalar k : range(0, a.size(1), depth).pipelined(stages)) {
         acc = dot(a.load({m, k}, {128, depth}), b.load({k, n}, {depth, 128}), acc);
@@ -125,6 +126,14 @@ TEST(CudaCode, UsesHoppersUnitsOnlyOnHopper) {
               testing::AllOf(HasSubstr("copy_async<16>"), HasSubstr("read_matrices"), HasSubstr("mma_bf16"),
                              Not(HasSubstr("wgmma")), Not(HasSubstr("tma_"))));
   EXPECT_THAT(hopper.source, Not(HasSubstr("#include")));
+}
+
+TEST(CudaCode, PairsBlocksOnlyOnHopperAndWhenAsked) {
+  const Program paired = product_program(90, 64, 4, true);
+  EXPECT_EQ(paired.cluster_blocks, 2);
+  EXPECT_THAT(kernel_text(paired), HasSubstr("tma_multicast"));
+  EXPECT_EQ(product_program(90, 64, 4).cluster_blocks, 1);
+  EXPECT_EQ(product_program(80, 64, 4, true).cluster_blocks, 1);
 }
 
 TEST(CudaCode, DropsStagesToFitAndRefusesWhatCannot) {

@@ -79,11 +79,41 @@ TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
       total += a.values[i[0] * 32 + k % 32] * b.values[k * 32 + i[1]];
     return total;
   });
-  for (const Schedule& schedule : {Schedule{.persistent = true}, Schedule{.ping_pong = true}}) {
+  for (const Schedule& schedule : {Schedule{.persistent = true}, Schedule{.ping_pong = true},
+                                   Schedule{.paired = true}, Schedule{.persistent = true, .paired = true}}) {
     const Tensor y = c.to(device(), bf16);
     launch(uneven_products, a.to(device(), bf16), b.to(device(), bf16), c.to(device(), bf16),
            steps.to(device(), i32), y, schedule);
-    EXPECT_THAT(y, IsExactly(expected)) << "ping_pong: " << schedule.ping_pong;
+    EXPECT_THAT(y, IsExactly(expected)) << to_string(schedule);
+  }
+}
+
+/// Row m of y sums the blocks of 8 rows of x that every other entry in row m of `picks` names, plus its
+/// number.
+void picked_sums(In x, In picks, Out y) {
+  for (Scalar m : tiles(y.size(0), 1)) {
+    Tile total = zeros({8, 32});
+    for (Scalar k : range(0, picks.size(1), 2).pipelined(3)) {
+      total += x.load({picks.at({m, k}) * 8 + k, 0}, {8, 32});
+    }
+    y.store({m, 0}, sum(total, 0));
+  }
+}
+
+TEST_P(EveryBackend, IndicesThatAreReadEarlyBelongToTheirStep) {
+  const Array x = whole_numbers({90, 32}, -9, 9, 1);
+  for (const int64_t length : {1, 9}) {
+    const Array picks = whole_numbers({3, length}, 0, 9, 2);
+    const Array expected = tabulate({3, 32}, [&](const Shape& i) {
+      double total = 0;
+      for (int64_t k = 0; k < length; k += 2) {
+        for (int64_t row = 0; row < 8; ++row) total += x(std::lround(picks(i[0], k)) * 8 + k + row, i[1]);
+      }
+      return total;
+    });
+    const Tensor y = Tensor::empty(expected.shape, f32, device());
+    launch(picked_sums, x.to(device()), picks.to(device(), i32), y);
+    EXPECT_THAT(y, IsExactly(expected));
   }
 }
 
