@@ -276,7 +276,9 @@ Tensor Tensor::unsqueeze(int dimension) const {
   const auto d = static_cast<ptrdiff_t>(dimension == rank() ? dimension : checked(dimension));
   Tensor view = *this;
   view.shape_.insert(view.shape_.begin() + d, 1);
-  view.strides_.insert(view.strides_.begin() + d, d == rank() ? 1 : shape_[d] * strides_[d]);
+  // Any stride would do, and one beyond 31 bits would keep kernels from their fastest accesses.
+  const int64_t stride = d == rank() ? 1 : shape_[d] * strides_[d];
+  view.strides_.insert(view.strides_.begin() + d, stride <= INT32_MAX ? stride : strides_[d]);
   check_shape(view.shape_);
   return view;
 }
