@@ -38,6 +38,20 @@ function(weft_warnings target)
   endif()
 endfunction()
 
+# With CMAKE_UNITY_BUILD, each folder is one unit. Most of a file's time goes into the standard library's
+# templates, which are then compiled once.
+function(weft_unite_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(files ${target} SOURCES)
+  foreach(file IN LISTS files)
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE relative)
+    cmake_path(GET relative PARENT_PATH folder)
+    string(REPLACE / _ group ${folder})
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # Defines weft::<name> from every source under the current folder but main.cc.
 function(weft_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
@@ -48,4 +62,5 @@ function(weft_library name)
   target_link_libraries(weft_${name} PRIVATE absl::strings absl::str_format)
   weft_expose_headers(weft_${name})
   weft_warnings(weft_${name})
+  weft_unite_folders(weft_${name})
 endfunction()

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/heads.h"
 #include "weft/ops/attention/attention.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
@@ -80,10 +81,6 @@ struct Heads {
   ops::Qkv raw;
   ops::Qkv ready;
 };
-
-Tensor side_by_side(const Tensor& heads) {
-  return heads.reshape({heads.size(0), heads.size(1) * heads.size(2)});
-}
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include "weft/nn/hybrid_functions.h"
 
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/heads.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/hybrid/compressor.h"
 #include "weft/ops/hybrid/rotation.h"
@@ -9,10 +10,6 @@
 
 namespace weft::nn {
 namespace {
-
-Tensor side_by_side(const Tensor& heads) {
-  return heads.reshape({heads.size(0), heads.size(1) * heads.size(2)});
-}
 
 Tensor rotated(const Tensor& x, int64_t heads, const ops::Rotation& rotation, bool back) {
   return side_by_side((back ? ops::rotate_pairs_back : ops::rotate_pairs)(by_head(x, heads), rotation));

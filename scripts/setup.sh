@@ -80,8 +80,8 @@ job_count() {
 build_target() {
   local flags
   read -ra flags <<<"${WEFT_CMAKE_FLAGS:-}"
-  # A folder that plain CMake has configured keeps its generator.
-  [[ -f $build/CMakeCache.txt ]] || flags+=(-G Ninja)
+  # A folder that plain CMake has configured keeps its generator, and its separate units.
+  [[ -f $build/CMakeCache.txt ]] || flags=(-G Ninja -DCMAKE_UNITY_BUILD=ON "${flags[@]}")
   say "Building in $build"
   cmake -S "$root" -B "$build" --log-level=WARNING -DWEFT_BUILD_TESTS=ON "${flags[@]}" >&2
   cmake --build "$build" --target "$1" --parallel "$(job_count)" >&2

@@ -9,6 +9,7 @@ list(FILTER tests INCLUDE REGEX "${WEFT_TEST_FILES}")
 add_executable(weft_tests ${sources} ${tests})
 weft_expose_headers(weft_tests)
 weft_warnings(weft_tests)
+weft_unite_folders(weft_tests)
 # The tests' own code is rarely hot, and GoogleTest's templates are slow to optimize.
 target_compile_options(weft_tests PRIVATE -O1)
 set_source_files_properties(support/files.cc PROPERTIES
@@ -29,16 +30,7 @@ if(WEFT_SANITIZE)
                                  support/files.cc support/matchers.cc support/tensors.cc)
   target_include_directories(weft_core_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
   target_link_libraries(weft_core_tests PRIVATE weft::jit GTest::gmock_main absl::strings absl::str_format)
-  # Instrumenting the standard library's inline functions takes most of the time, so each folder is one unit.
-  foreach(target IN ITEMS weft_dsl weft_jit weft_core_tests)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-    get_target_property(files ${target} SOURCES)
-    foreach(file IN LISTS files)
-      cmake_path(GET file PARENT_PATH folder)
-      cmake_path(GET folder FILENAME folder)
-      set_source_files_properties(${file} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${folder})
-    endforeach()
-  endforeach()
+  weft_unite_folders(weft_core_tests)
 endif()
 
 # One shard for each back end, so that no two compile the same kernel, and one for all other tests.

@@ -14,11 +14,6 @@ namespace {
 
 using Value = nlohmann::json;
 
-struct Document {
-  Value root;
-  std::string origin;
-};
-
 bool nests_deeper(const Value& value, int limit) {
   if (!value.is_structured()) return false;
   return limit == 0 || std::any_of(value.begin(), value.end(),
@@ -59,13 +54,19 @@ std::string explain(const Value::exception& error, bool one_line) {
 
 }  // namespace
 
+struct JsonDocument {
+  Value root;
+  std::string origin;
+};
+
 struct Json::Node {
-  std::shared_ptr<const Document> document;
+  std::shared_ptr<const JsonDocument> document;
   /// Null if the value is missing.
   const Value* value;
 
   static std::shared_ptr<const Node> root(Value value, std::string origin) {
-    const auto document = std::make_shared<const Document>(Document{std::move(value), std::move(origin)});
+    const auto document =
+        std::make_shared<const JsonDocument>(JsonDocument{std::move(value), std::move(origin)});
     return std::make_shared<const Node>(Node{document, &document->root});
   }
 

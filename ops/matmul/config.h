@@ -6,6 +6,7 @@
 
 #include "weft/dsl/dtype.h"
 #include "weft/dsl/schedule.h"
+#include "weft/dsl/shape.h"
 #include "weft/jit/runtime/device.h"
 
 namespace weft::ops {
@@ -48,6 +49,7 @@ struct GemmProblem {
 /// few coarse classes.
 std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem& problem);
 
+using weft::to_string;
 std::string to_string(const GemmConfig& c);
 
 }  // namespace weft::ops

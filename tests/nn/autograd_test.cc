@@ -18,8 +18,6 @@ using nn::Variable;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Array row(double first, double second) { return {{1, 2}, {first, second}}; }
-
 struct Aliases : nn::Module {
   explicit Aliases(const Tensor& value)
       : first(value), alias(first), frozen_alias(first.frozen_alias()), frozen(value, /*trainable=*/false) {}

@@ -247,14 +247,14 @@ TEST(Pretrained, ShardsReplaceOneFileAndEveryRankAsksInOneOrder) {
   expect_each_close(weights_of(*load(folder.path(), on_cpu())), weights_of(*model), 0);
 }
 
-using Tensors = std::vector<nn::NamedTensor>;
+using NamedTensors = std::vector<nn::NamedTensor>;
 
 /// A family's weights, after they were saved in their last spellings and `edit` has changed the file.
-Arrays reloaded(const char* family, const std::function<void(Tensors&)>& edit) {
+Arrays reloaded(const char* family, const std::function<void(NamedTensors&)>& edit) {
   const Model model = load(test_data(family), on_cpu());
   std::vector<nn::Weight> weights = model->config().weights();
   for (nn::Weight& weight : weights) std::ranges::reverse(weight.spellings);
-  Tensors tensors = nn::checkpoint_tensors(weights, nn::parameters_of(*model));
+  NamedTensors tensors = nn::checkpoint_tensors(weights, nn::parameters_of(*model));
   edit(tensors);
   const TemporaryFolder folder;
   nn::write_safetensors(folder / "model.safetensors", tensors);
@@ -263,15 +263,15 @@ Arrays reloaded(const char* family, const std::function<void(Tensors&)>& edit) {
 
 /// Adds the first tensor, the embedding, under one more name.
 auto adding(const std::string& name) {
-  return [name](Tensors& tensors) { tensors.push_back({name, tensors[0].tensor}); };
+  return [name](NamedTensors& tensors) { tensors.push_back({name, tensors[0].tensor}); };
 }
 
 TEST(Pretrained, OtherSpellingsAndTensorsThatChangeNothingGiveTheSameWeights) {
-  const auto has_fused_experts = [](const Tensors& tensors) {
+  const auto has_fused_experts = [](const NamedTensors& tensors) {
     EXPECT_EQ(std::ranges::count(tensors, "model.layers.1.mlp.experts.gate_up_proj", &nn::NamedTensor::name),
               1);
   };
-  const std::vector<std::pair<const char*, std::function<void(Tensors&)>>> cases = {
+  const std::vector<std::pair<const char*, std::function<void(NamedTensors&)>>> cases = {
       {"mixtral", has_fused_experts},
       {"olmoe", has_fused_experts},
       {"granitemoe", adding("model.embed_tokens.weight")},
@@ -282,17 +282,17 @@ TEST(Pretrained, OtherSpellingsAndTensorsThatChangeNothingGiveTheSameWeights) {
 }
 
 TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
-  const auto refusal = [](const char* family, const std::function<void(Tensors&)>& edit) {
+  const auto refusal = [](const char* family, const std::function<void(NamedTensors&)>& edit) {
     return message_of<FileError>([&] { reloaded(family, edit); });
   };
-  EXPECT_THAT(refusal("mixtral", [](Tensors& tensors) { tensors.erase(tensors.end() - 3); }),
+  EXPECT_THAT(refusal("mixtral", [](NamedTensors& tensors) { tensors.erase(tensors.end() - 3); }),
               HasSubstr("no tensor model.layers.1.block_sparse_moe.experts.0.w2.weight"));
   EXPECT_THAT(
-      refusal("llama", [](Tensors& tensors) { tensors[0].tensor = tensors[0].tensor.slice(0, 0, 31); }),
+      refusal("llama", [](NamedTensors& tensors) { tensors[0].tensor = tensors[0].tensor.slice(0, 0, 31); }),
       AllOf(HasSubstr("model.embed_tokens.weight is f32 [31, 32]"), HasSubstr("[32, 32]")));
   EXPECT_THAT(refusal("glm4_moe", adding("model.layers.3.eh_proj.weight")),
               HasSubstr("model.layers.3.eh_proj"));
-  const auto untie = [](Tensors& tensors) {
+  const auto untie = [](NamedTensors& tensors) {
     tensors.push_back({"model.embed_tokens.weight", tensors[0].tensor.transposed()});
   };
   EXPECT_THAT(refusal("granitemoe", untie), HasSubstr("tie_word_embeddings"));

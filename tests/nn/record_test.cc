@@ -16,7 +16,6 @@ namespace {
 using nn::Parameter;
 using testing::HasSubstr;
 
-Array row(double first, double second) { return {{1, 2}, {first, second}}; }
 Tensor on_host(const Array& array, DType dtype = f32) { return array.to(Device::interpreter(), dtype); }
 
 struct Ties : nn::Module {

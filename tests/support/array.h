@@ -40,4 +40,6 @@ double inner(const Array& a, const Array& b);
 /// The gradient of `function` at `point`, by central differences: two calls for each element.
 Array numeric_gradient(const std::function<double(const Array&)>& function, Array point, double step = 1e-5);
 
+inline Array row(double first, double second) { return {{1, 2}, {first, second}}; }
+
 }  // namespace weft::test

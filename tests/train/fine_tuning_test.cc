@@ -31,7 +31,7 @@ using nn::Json;
 using ops::Scheme;
 using testing::HasSubstr;
 using train::ModelSource;
-using Model = std::unique_ptr<nn::LanguageModel>;
+using AdaptedModel = std::unique_ptr<nn::LanguageModel>;
 using Arrays = std::map<std::string, Array>;
 
 /// Of a loss or a gradient of two layers in f32.
@@ -45,8 +45,8 @@ ModelSource adapted(const std::string& name, std::optional<nn::Quantization> exp
 }
 
 /// B starts at zero, which would hide A.
-Model with_trained_adapters(const ModelSource& source, const nn::Placement& placement) {
-  Model model = source.load(placement);
+AdaptedModel with_trained_adapters(const ModelSource& source, const nn::Placement& placement) {
+  AdaptedModel model = source.load(placement);
   uint64_t seed = 0;
   model->for_each_parameter([&](const std::string& name, const nn::Parameter& parameter) {
     if (name.ends_with("_adapter.b"))
@@ -55,12 +55,12 @@ Model with_trained_adapters(const ModelSource& source, const nn::Placement& plac
   return model;
 }
 
-struct Differentiated {
+struct LossAndGradients {
   double loss;
   Arrays gradients;
 };
 
-Differentiated differentiate(nn::LanguageModel& model, bool recompute = false) {
+LossAndGradients differentiate(nn::LanguageModel& model, bool recompute = false) {
   const Tensor ids = random_integers({40}, 37, Seed{1}, model.device());
   const Tensor labels = random_integers({40}, 37, Seed{2}, model.device());
   nn::Tape tape;
@@ -71,7 +71,7 @@ Differentiated differentiate(nn::LanguageModel& model, bool recompute = false) {
           .hidden_states({.ids = ids, .layout = ops::PackedLayout({0, 9, 40}, model.device())},
                          recompute ? again : plain)
           .hidden;
-  Differentiated result{
+  LossAndGradients result{
       model.head_cross_entropy(hidden, labels, scalar(1, model.device()), {}).to_floats()[0]};
   tape.backward();
   model.for_each_parameter([&](const std::string& name, const nn::Parameter& parameter) {
@@ -90,7 +90,7 @@ void expect_close(const Array& got, const Array& expected, double error, const s
 /// With dW the merged model's gradient, dA = s·Bᵀ·dW and dB = s·dW·Aᵀ.
 void expect_gradients_of_the_merged_model(const ModelSource& source) {
   const Device cpu = Device::cpu();
-  const Model model = with_trained_adapters(source, {cpu});
+  const AdaptedModel model = with_trained_adapters(source, {cpu});
   const nn::WeightProvider values = nn::parameters_of(*model);
   const auto value = [&](const std::string& name) { return values({.name = name}); };
   const TemporaryFolder folder;
@@ -99,8 +99,8 @@ void expect_gradients_of_the_merged_model(const ModelSource& source) {
                     nn::copy_elements(value(name), offset, out);
                   },
                   cpu, folder.path(), {});
-  const Differentiated merged = differentiate(*ModelSource::open(folder.path()).load({cpu}));
-  const Differentiated got = differentiate(*model);
+  const LossAndGradients merged = differentiate(*ModelSource::open(folder.path()).load({cpu}));
+  const LossAndGradients got = differentiate(*model);
   EXPECT_NEAR(got.loss / merged.loss, 1, kF32Error);
 
   const std::vector<nn::Origin> adapters = nn::origins(*source.config).adapters;
@@ -143,8 +143,8 @@ TEST_P(EveryBackend, AdaptersOnPackedExpertsAgreeWithTheCpuInBf16) {
     // With every expert chosen, rounding cannot flip a choice.
     ModelSource source = adapted("qwen3_moe", experts, {.rank = 16, .alpha = 8, .dropout = 0.25});
     source.set_field("num_experts_per_tok", "8");
-    const Differentiated expected = differentiate(*with_trained_adapters(source, {Device::cpu()}));
-    const Differentiated got =
+    const LossAndGradients expected = differentiate(*with_trained_adapters(source, {Device::cpu()}));
+    const LossAndGradients got =
         differentiate(*with_trained_adapters(source, {device(), bf16}), /*recompute=*/true);
     // About 100 roundings, whose errors add as a random walk.
     for (const auto& [name, gradient] : expected.gradients)
@@ -158,7 +158,7 @@ TEST(Adaptation, LeavesTheCountOfParameters) {
 }
 
 TEST(Adapters, StartWithNoEffect) {
-  const Model model = adapted("qwen3_moe", {}, {.rank = 4}).load({Device::cpu()});
+  const AdaptedModel model = adapted("qwen3_moe", {}, {.rank = 4}).load({Device::cpu()});
   EXPECT_NEAR(differentiate(*model).loss /
                   differentiate(*ModelSource::open(test_data("qwen3_moe")).load({Device::cpu()})).loss,
               1, kF32Error);
@@ -170,12 +170,12 @@ TEST(Adapters, StartWithNoEffect) {
 
 TEST(Adapters, DrawANewMaskForEachPassAndTheSameWhenRecomputed) {
   const ModelSource source = adapted("qwen3_moe", {}, {.rank = 4, .dropout = 0.25});
-  const Model model = with_trained_adapters(source, {Device::cpu()});
-  const Model recomputed = with_trained_adapters(source, {Device::cpu()});
+  const AdaptedModel model = with_trained_adapters(source, {Device::cpu()});
+  const AdaptedModel recomputed = with_trained_adapters(source, {Device::cpu()});
   double last_loss = 0;
   for (int pass = 0; pass < 2; ++pass) {
-    const Differentiated expected = differentiate(*model);
-    const Differentiated got = differentiate(*recomputed, /*recompute=*/true);
+    const LossAndGradients expected = differentiate(*model);
+    const LossAndGradients got = differentiate(*recomputed, /*recompute=*/true);
     EXPECT_EQ(got.loss, expected.loss);
     for (const auto& [name, gradient] : expected.gradients)
       EXPECT_EQ(got.gradients.at(name).values, gradient.values) << name;

@@ -16,6 +16,9 @@ uint64_t hash_of(const auto& values, uint64_t seed = 0) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
+/// What a fingerprint reads of data that is not read whole.
+constexpr size_t kHashedBytes = 2 << 20;
+
 /// Of the count of `bytes` and about `budget` of them, in evenly spaced samples.
 inline uint64_t sampled_hash(std::span<const std::byte> bytes, size_t budget, uint64_t seed) {
   constexpr size_t kSample = 16 << 10;

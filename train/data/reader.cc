@@ -17,7 +17,6 @@
 namespace weft::train {
 namespace {
 
-constexpr size_t kHashedBytes = 2 << 20;
 constexpr int64_t kTokensAtOnce = 1 << 20;
 
 std::vector<nn::Path> data_files(std::span<const nn::Path> paths) {

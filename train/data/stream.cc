@@ -20,7 +20,6 @@ namespace weft::train {
 namespace {
 
 constexpr int64_t kBlocksInWindow = 512;
-constexpr int64_t kHashedBytes = 2 << 20;
 constexpr int64_t kLineStride = 1 << 20;
 constexpr auto kContext = static_cast<int64_t>(kCutContext);
 

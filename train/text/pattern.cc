@@ -41,7 +41,7 @@ std::string from_oniguruma(const std::string& regex) {
 }  // namespace
 
 struct Pattern::Code {
-  std::unique_ptr<pcre2_code, Free<pcre2_code_free>> compiled;
+  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> compiled{nullptr, pcre2_code_free};
 };
 
 Pattern::Pattern(const std::string& text, bool is_literal) {
