@@ -131,6 +131,7 @@ MODELS: dict[str, Fields] = {
     | {
         "use_sliding_window": True,
         "sliding_window": 11,
+        "head_dim": 32,  # The gradient of a norm over 8 channels is too noisy in bf16.
         "max_window_layers": 1,
         "rope_parameters": {
             "rope_type": "yarn",
@@ -152,7 +153,9 @@ def draw_model(name: str) -> transformers.PreTrainedModel:
         if key.endswith("tid2eid"):
             weight.random_(config.n_routed_experts)
         elif key.endswith("bias"):
-            torch.nn.init.normal_(weight, std=0.2)
+            torch.nn.init.normal_(weight, std=0.05 if "e_score" in key else 0.2)
+        elif name == "qwen3" and "q_norm" in key:  # YaRN sharpens its attention.
+            torch.nn.init.uniform_(weight, 0.3, 0.7)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
         else:
@@ -205,12 +208,37 @@ def train(model: torch.nn.Module, documents: list[Document], noise: float = 0) -
     return steps
 
 
+def suits_bf16(model: transformers.PreTrainedModel, documents: list[Document]) -> bool:
+    """Whether transformers' own gradients in bf16 are inside the bounds that the tests set for them.
+
+    They are not if an expert has so few rows that one flipped choice is most of its gradient, or if the
+    terms of a small tensor's gradient nearly cancel.
+    """
+    has_experts = any(".experts." in name for name in model.state_dict())
+    bound = 1 / 4 if has_experts else 1 / 32
+    exact, half = copy.deepcopy(model), copy.deepcopy(model)
+    pairs = list(zip(half.parameters(), exact.parameters(), strict=True))
+    for rounded, weight in pairs:
+        rounded.data = rounded.data.bfloat16()
+        if not has_experts:
+            weight.data = rounded.data.float()
+    differentiate(exact, documents)
+    for attention in ["eager", "sdpa"]:
+        half.set_attn_implementation(attention)
+        differentiate(half, documents)
+        if any((got.grad - want.grad).norm() >= bound * want.grad.norm() for got, want in pairs):
+            return False
+    return True
+
+
 def draw(name: str) -> tuple[transformers.PreTrainedModel, list[Document], list[dict[str, float]]]:
-    """The first draw in which rounding flips no choice of experts."""
+    """The first draw that suits bf16, and in which rounding in f32 flips no choice of experts."""
     for seed in itertools.count():
         torch.manual_seed(seed)
         model = draw_model(name)
         documents = draw_documents(model.config.vocab_size)
+        if not suits_bf16(model, documents):
+            continue
         steps = train(model, documents)
         pairs = zip(steps, train(model, documents, noise=2e-6), strict=True)
         if all(math.isclose(step["grad_norm"], shaken["grad_norm"], rel_tol=1e-5) for step, shaken in pairs):
