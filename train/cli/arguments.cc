@@ -99,7 +99,7 @@ void add_tokenizer(CLI::App& command, ModelArguments& model) {
 
 void add_model(CLI::App& command, ModelArguments& model, const std::string& seq_help) {
   add_word(command, "--model", model.name, "MODEL",
-           "moe-tiny, moe-1.3b, a config.json, or a Hugging Face folder")
+           "moe-tiny, moe-1.3b, hybrid-tiny, a config.json, or a Hugging Face folder")
       ->required();
   add_tokenizer(command, model);
   add_word(command, "--device", model.device, "DEVICE", "auto, cpu, cuda, cuda:N or interpreter");
@@ -150,7 +150,7 @@ void add_data(CLI::App& command, DataArguments& data) {
 }
 
 void add_step(CLI::App& command, TrainArguments& train) {
-  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for moe-tiny, else 8)");
+  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for the tiny presets, else 8)");
   add_number(command, "--micro-batch", train.data.micro_batch, kSize,
              "Rows in the model at once (the most that fit)");
   command.add_flag("--recompute", train.trainer.recompute,

@@ -1,0 +1,97 @@
+// `weft export`, which holds one weight at a time.
+#include <algorithm>
+#include <filesystem>
+#include <ostream>
+
+#include "weft/dsl/error.h"
+#include "weft/nn/adapt/merge.h"
+#include "weft/nn/adapt/peft.h"
+#include "weft/nn/models/weights.h"
+#include "weft/train/cli/commands.h"
+#include "weft/train/cli/new_folder.h"
+#include "weft/train/cli/resume.h"
+#include "weft/train/model_source.h"
+#include "weft/train/run_folder.h"
+#include "weft/train/text/tokenizer.h"
+
+namespace weft::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Trained {
+  nn::Path path;
+  std::shared_ptr<const nn::ModelConfig> config;
+  nn::WeightSource weights;
+  /// As Tokenizer takes it.
+  nn::Path tokenizer;
+};
+
+Trained from_folder(const nn::Path& folder) {
+  const ModelSource source = ModelSource::open(folder);
+  return {folder, source.config, source.weights(), folder};
+}
+
+Trained from_checkpoint(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
+  const ModelArguments model = arguments_of(checkpoint).model;
+  const auto read = [checkpoint](const std::string& name, const Tensor& out, int64_t offset) {
+    nn::copy_elements(checkpoint.whole(name, out.device()), offset, out);
+  };
+  // A checkpoint holds no tokenizer. The run's model has it, and so has what the run started from.
+  std::error_code ignored;
+  nn::Path tokenizer = checkpoint.path() / "../../model";
+  if (!fs::is_directory(tokenizer, ignored))
+    tokenizer = model.tokenizer.empty() ? model.name : model.tokenizer;
+  const bool exists = fs::exists(tokenizer, ignored);
+  if (!exists && tokenizer.is_absolute())
+    notes << "warning: " << tokenizer.string() << " is gone, so the export has no tokenizer\n";
+  if (!exists || (model.tokenizer.empty() && !fs::is_directory(tokenizer, ignored))) tokenizer.clear();
+  return {checkpoint.path(), nn::read_config(config_of(checkpoint)), read, tokenizer};
+}
+
+Trained open_trained(const nn::Path& path, std::ostream& notes) {
+  std::error_code ignored;
+  if (fs::exists(path / "config.json", ignored)) return from_folder(path);
+  if (fs::canonical(path, ignored).filename().string().starts_with("step-"))
+    return from_checkpoint(distributed::Checkpoint(path), notes);
+  // A run that was resumed and cut short has checkpoints that are newer than its model.
+  const nn::Path model = path / "model";
+  if (fs::exists(model / "config.json", ignored) && fs::last_write_time(model / "config.json", ignored) >=
+                                                        fs::last_write_time(path / "checkpoints", ignored)) {
+    return from_folder(model);
+  }
+  std::vector<std::string> passed_over;
+  const std::optional<distributed::Checkpoint> newest = RunFolder::newest_checkpoint(path, {}, &passed_over);
+  for (const std::string& problem : passed_over)
+    notes << "warning: passing over a checkpoint: " << problem << '\n';
+  if (newest) return from_checkpoint(*newest, notes);
+  if (fs::exists(model / "config.json", ignored)) return from_folder(model);
+  throw FileError(path.string() +
+                  " is neither a run's folder with a checkpoint or a model, nor a model's folder");
+}
+
+}  // namespace
+
+void run(const ExportArguments& arguments, const Console& console) {
+  const Trained trained = open_trained(arguments.run, console.notes);
+  const std::string best = cuda_device_count() > 0 ? "cuda" : "cpu";
+  const Device device = Device::parse(arguments.device == "auto" ? best : arguments.device);
+  const nn::ModelConfig& config = *trained.config;
+  write_new_folder(arguments.out, [&](const nn::Path& to) {
+    if (arguments.adapters) {
+      nn::save_peft_adapters(config, trained.weights, to);
+    } else {
+      nn::save_merged(config, trained.weights, device, to,
+                      {.dtype = arguments.dtype == "f32" ? f32 : bf16,
+                       .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
+    }
+    Tokenizer(config.vocabulary, trained.tokenizer).save(to, /*used=*/false);
+  });
+  if (arguments.adapters && config.adaptation.experts)
+    console.notes << "These adapters were trained on quantized experts, so on the original weights they give "
+                     "a slightly different model.\n";
+  console.notes << "Saved the " << (arguments.adapters ? "adapters" : "model") << " of "
+                << trained.path.string() << " in " << arguments.out.string() << '\n';
+}
+
+}  // namespace weft::train
