@@ -1,6 +1,5 @@
 #include "weft/nn/models/decoder.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -108,7 +107,8 @@ LanguageModel::Continuation Decoder::start_text() {
 // Between the units go two variables: a branch's output, and the residual that it joins inside the next norm.
 Variable Decoder::forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches) {
   const int64_t earlier = caches.empty() ? 0 : caches[0].tokens();
-  const Tensor& angles = rope_table(earlier + input.layout.longest(), input.ids.device());
+  const Tensor& angles =
+      config_.rope.cover(rope_table_, earlier + input.layout.longest(), input.ids.device());
 
   Variables state = runner.run(Unit(Unit::Kind::embedding, embedding), {}, [&](const Variables& /*none*/) {
     return Variables{scale(look_up(embedding, input.ids, config_.padding_token), config_.embedding_scale)};
@@ -142,12 +142,6 @@ Variables Decoder::run_layer(const Block& block, const Variables& inputs, const 
   const Variable fed = block.dense ? block.dense->forward(second.out)
                                    : block.mixture.value().forward(second.out, context.statistics);
   return {scale(fed, config_.branch_scale), second.sum};
-}
-
-const Tensor& Decoder::rope_table(int64_t positions, Device device) {
-  if (!rope_table_.defined() || rope_table_.size(0) < positions || rope_table_.device() != device)
-    rope_table_ = config_.rope.table(next_power_of_two(std::max<int64_t>(positions, 16)), device);
-  return rope_table_;
 }
 
 }  // namespace weft::nn

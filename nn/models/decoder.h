@@ -50,7 +50,6 @@ class Decoder : public AdaptableModel {
   Variable forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches);
   [[nodiscard]] UnitRunner::Variables run_layer(const Block& block, const UnitRunner::Variables& inputs,
                                                 const Context& context) const;
-  const Tensor& rope_table(int64_t positions, Device device);
 
   DecoderConfig config_;
   Tensor rope_table_;

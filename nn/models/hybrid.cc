@@ -172,11 +172,8 @@ BackboneOutput HybridModel::forward(const BackboneInput& input, UnitRunner& runn
 
 Tensor HybridModel::rope_table(const RopeConfig& rope, const BackboneInput& input) {
   if (rope.frequencies.empty()) return {};
-  Tensor& table = rope_tables_[{rope.frequencies, rope.magnitude}];
-  const int64_t positions = input.layout.longest();
-  if (!table.defined() || table.size(0) < positions || table.device() != input.ids.device())
-    table = rope.table(next_power_of_two(std::max<int64_t>(positions, 16)), input.ids.device());
-  return table;
+  Tensor& kept = rope_tables_[{rope.frequencies, rope.magnitude}];
+  return rope.cover(kept, input.layout.longest(), input.ids.device());
 }
 
 }  // namespace weft::nn

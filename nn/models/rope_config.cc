@@ -60,6 +60,12 @@ Tensor RopeConfig::table(int64_t positions, Device device) const {
   return magnitude == 1 ? plain : ops::scale(plain, magnitude);
 }
 
+const Tensor& RopeConfig::cover(Tensor& kept, int64_t positions, Device device) const {
+  if (!kept.defined() || kept.size(0) < positions || kept.device() != device)
+    kept = table(next_power_of_two(std::max<int64_t>(positions, 16)), device);
+  return kept;
+}
+
 Json rope_field(const Json& json, const char* name) {
   return either(either(json[name], json["rope_parameters"][name]), json["rope_scaling"][name]);
 }

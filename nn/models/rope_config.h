@@ -17,6 +17,8 @@ struct RopeConfig {
 
   /// As `ops::rope_table`.
   [[nodiscard]] Tensor table(int64_t positions, Device device) const;
+  /// Replaces `kept`, which may be absent, unless it is a table of at least `positions` on `device`.
+  const Tensor& cover(Tensor& kept, int64_t positions, Device device) const;
 };
 
 /// A field of the rotation, wherever config.json has it: transformers 5 writes all into `rope_parameters`,
