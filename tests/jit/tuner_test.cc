@@ -14,6 +14,8 @@
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/moe/fused_experts.h"
 #include "weft/ops/norm/rms_norm.h"
+#include "weft/ops/quant/codec.h"
+#include "weft/ops/quant/packed_matmul.h"
 #include "weft/ops/rope/rope.h"
 #include "weft/tests/jit/environment.h"
 #include "weft/tests/support/backends.h"
@@ -190,6 +192,14 @@ TEST(Tuner, TheCacheKeepsToItsLimitAndClearsOnlyItsOwnFiles) {
   EXPECT_EQ(nn::read_text(cache.folder / "notes.txt"), "mine");
 }
 
+void expect_no_dissent(const std::vector<tune::Report>& reports, size_t count) {
+  EXPECT_EQ(reports.size(), count);
+  for (const tune::Report& report : reports) {
+    for (const tune::Trial& trial : report.trials)
+      EXPECT_NE(trial.outcome, Outcome::disagrees) << report.key << ": " << trial.configuration;
+  }
+}
+
 TEST_P(EveryBackend, EveryCandidateOfTheOperatorsAgreesWithItsReference) {
   if (GetParam() != Backend::cpu && GetParam() != Backend::cuda)
     GTEST_SKIP() << "only defaults are held to no spills";
@@ -226,11 +236,22 @@ TEST_P(EveryBackend, EveryCandidateOfTheOperatorsAgreesWithItsReference) {
   ops::norm_rope_backward(ops::rope(in.q, rotation), ops::norm_rope(in.q, head_gain, 1e-6F, rotation),
                           head_gain, 1e-6F, rotation, heads(15).q, {});
 
-  EXPECT_EQ(exploring.reports.size(), 17);
-  for (const tune::Report& report : exploring.reports) {
-    for (const tune::Trial& trial : report.trials)
-      EXPECT_NE(trial.outcome, Outcome::disagrees) << report.key << ": " << trial.configuration;
+  expect_no_dissent(exploring.reports, 17);
+}
+
+TEST_P(EveryBackend, EveryCandidateOfThePackedProductsAgreesWithItsReference) {
+  if (GetParam() != Backend::cuda) GTEST_SKIP() << "only a GPU has a choice";
+  const Exploring exploring;
+  const Tensor weights = randn({2, 256, 384}, Seed{1}, device());
+  for (const ops::PackedWeights& packed : {ops::encode_nf4(weights), ops::encode_awq(weights)}) {
+    // The candidates depend on a typical expert's rows.
+    for (const int64_t rows : {7, 60, 300}) {
+      const ops::RowGroups groups(integers({0, rows / 3, rows}, device()), rows);
+      const Tensor x = randn({rows, 384}, Seed{2}, device(), bf16);
+      ops::packed_matmul_backward(ops::packed_matmul(x, packed, groups), packed, groups);
+    }
   }
+  expect_no_dissent(exploring.reports, 12);
 }
 
 }  // namespace

@@ -62,10 +62,13 @@ struct Part {
 };
 
 void on_mesh(const MeshShape& shape, const std::function<void(const Mesh&)>& work) {
+  jit::CachingAllocator& allocator = Device::cpu().runtime().allocator();
+  allocator.poison(true);
   on_ranks(shape.ranks(), [&](const Communicator& world) {
     SCOPED_TRACE(to_string(shape));
     work(Mesh(world, shape));
   });
+  allocator.poison(false);
 }
 
 /// The raw gradients and all that a step reports. Gives one process's report.
@@ -191,6 +194,11 @@ TEST(Parallel, ATiedVocabularyThatDoesNotDivideIsPaddedOutsideTheSoftmax) {
                      replacing(source, "embedding", [](const Tensor& out, int64_t) { ops::fill(out, 0); }));
     EXPECT_NEAR(Trainer(zeros.sharded, {}).compute_gradients(rows()).wait().loss, std::log(101), 1e-5);
   });
+
+  source.set_field("num_attention_heads", "6");
+  source.set_field("num_key_value_heads", "3");
+  source.set_field("moe_intermediate_size", "48");
+  expect_same_on({{.tensors = 3}}, source, source.weights());
 }
 
 nn::Adaptation adapters_over(std::optional<nn::Quantization> experts) {
