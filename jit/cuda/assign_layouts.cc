@@ -273,11 +273,11 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
 }
 
 void Layouts::want(Value value, const Layout& layout) {
-  if (layout.register_count() > kMostPerThread) {
-    throw ResourceError(absl::StrCat(kernel_->name, ": a tile of shape ",
-                                     to_string(kernel_->type(value).shape), " gives a GPU thread ",
-                                     layout.register_count(), " elements, and the limit is ", kMostPerThread,
-                                     "; use smaller tiles or more warps"));
+  if (const int64_t share = kernel_->type(value).elements() / (int64_t{warps_} * kLanes);
+      share > kMostPerThread) {
+    throw ResourceError(absl::StrCat(
+        kernel_->name, ": a tile of shape ", to_string(kernel_->type(value).shape), " gives a GPU thread ",
+        share, " elements, and the limit is ", kMostPerThread, "; use smaller tiles or more warps"));
   }
   if (std::ranges::count(wanted_[value], layout) == 0) wanted_[value].push_back(layout);
 }
