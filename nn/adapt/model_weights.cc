@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -34,6 +35,8 @@ class Quantizer {
       : quantization_(quantization), floats_(std::move(floats)), observe_(std::move(observe)) {}
 
   void read(const Origin& origin, const std::string& part, const Tensor& out, int64_t offset) {
+    // Ranks that are threads share a source.
+    const std::scoped_lock lock(mutex_);
     if (origin.module != held_ || packed_.codes.device() != out.device()) {
       held_.clear();
       packed_ = {};
@@ -75,6 +78,7 @@ class Quantizer {
   Quantization quantization_;
   WeightSource floats_;
   QuantizationObserver observe_;
+  std::mutex mutex_;
   std::set<std::string> observed_;
   std::string held_;
   ops::PackedWeights packed_;
