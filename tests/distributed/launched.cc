@@ -41,7 +41,6 @@ void in_each_world(const std::function<void(const distributed::Communicator&, De
   } else {
     for (const int count : {1, 2, 3}) on_ranks(count, [&](const auto& world) { work(world, device); });
   }
-  device.runtime().allocator().poison(false);
 }
 
 }  // namespace weft::test

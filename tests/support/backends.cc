@@ -19,6 +19,22 @@ jit::Runtime& runtime_of(Backend backend) {
   }
 }
 
+/// Each test starts alike on the host: new memory holds NaN, and no block that an earlier test left in the
+/// allocator's cache changes how much a tensor takes.
+class FreshAllocators final : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& /*test*/) override {
+    for (jit::Runtime* runtime : {&jit::interpreter_runtime(), &jit::cpu_runtime()}) {
+      runtime->allocator().release_cached();
+      runtime->allocator().poison(true);
+    }
+  }
+};
+
+[[maybe_unused]] const bool kListening = [] {
+  testing::UnitTest::GetInstance()->listeners().Append(new FreshAllocators);
+  return true;
+}();
+
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, Backend backend) {

@@ -62,13 +62,10 @@ struct Part {
 };
 
 void on_mesh(const MeshShape& shape, const std::function<void(const Mesh&)>& work) {
-  jit::CachingAllocator& allocator = Device::cpu().runtime().allocator();
-  allocator.poison(true);
   on_ranks(shape.ranks(), [&](const Communicator& world) {
     SCOPED_TRACE(to_string(shape));
     work(Mesh(world, shape));
   });
-  allocator.poison(false);
 }
 
 /// The raw gradients and all that a step reports. Gives one process's report.
