@@ -77,7 +77,7 @@ void tuned_launches(benchmark::State& state, Device device, bool stored) {
   });
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kCompilingRegistered = [] {
   const auto add = [](const std::string& name, auto time, auto... arguments) {
     const auto on_cpu = [=](benchmark::State& state) { time(state, Device::cpu(), arguments...); };
     const auto on_gpu = [=](benchmark::State& state) {

@@ -150,7 +150,7 @@ void attention(benchmark::State& state) {
   print_profile(both);
 }
 
-const bool registered = [] {
+[[maybe_unused]] const bool kProductsRegistered = [] {
   const std::vector<MoeShape> shapes{{"granite-1b", 16384, 1024, 512, 32, 8},
                                      {"olmoe-7b", 16384, 2048, 1024, 64, 8},
                                      {"qwen3-30b", 16384, 2048, 768, 128, 8},

@@ -69,7 +69,7 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   print_profile(run_packed);
 }
 
-const bool registered = [] {
+[[maybe_unused]] const bool kQuantizedRegistered = [] {
   for (const ops::Scheme scheme : {ops::Scheme::nf4, ops::Scheme::awq}) {
     const std::string name = "gpu_quantized/" + scheme_name(scheme);
     benchmark::RegisterBenchmark((name + "/16/forward").c_str(), quantized, scheme, 16, false)

@@ -246,7 +246,7 @@ void time_work(benchmark::State& state, const std::function<Work(Inputs&)>& prep
   print_profile(work.run);
 }
 
-[[maybe_unused]] const bool kRegistered = [] {
+[[maybe_unused]] const bool kMemoryBoundRegistered = [] {
   const auto add = [](const std::string& name, auto prepare, auto... arguments) {
     const auto bound = [=](Inputs& inputs) { return prepare(inputs, arguments...); };
     benchmark::RegisterBenchmark(("gpu_memory/" + name).c_str(), time_work, bound)->Apply(timed_once);
