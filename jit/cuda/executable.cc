@@ -3,8 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <limits>
-#include <semaphore>
+#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -16,10 +17,30 @@
 namespace weft::jit::cuda {
 namespace {
 
+/// Holds one of the machine's cores. GCC 12's std::counting_semaphore can miss a wake-up and sleep for good.
+class CoreClaim {
+ public:
+  CoreClaim() {
+    std::unique_lock lock(mutex_);
+    freed_.wait(lock, [] { return taken_ < std::max(1U, std::thread::hardware_concurrency()); });
+    ++taken_;
+  }
+  CoreClaim(const CoreClaim&) = delete;
+  CoreClaim& operator=(const CoreClaim&) = delete;
+  ~CoreClaim() {
+    const std::scoped_lock lock(mutex_);
+    --taken_;
+    freed_.notify_one();
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline std::condition_variable freed_;
+  static inline unsigned taken_ = 0;
+};
+
 /// Runs `compile` beside the caller, at most one for each core.
 std::shared_future<void> in_background(std::function<void()> compile) {
-  using Cores = std::counting_semaphore<>;
-  static Cores cores(std::max(1U, std::thread::hardware_concurrency()));
   // A thread's objects are destroyed before any static one, so the process never ends under NVRTC's feet.
   thread_local struct Started {
     std::vector<std::shared_future<void>> all;
@@ -27,8 +48,7 @@ std::shared_future<void> in_background(std::function<void()> compile) {
   } started;
   std::erase_if(started.all, is_ready);
   return started.all.emplace_back(std::async(std::launch::async, [compile = std::move(compile)] {
-    cores.acquire();
-    const std::unique_ptr<Cores, void (*)(Cores*)> core(&cores, [](Cores* taken) { taken->release(); });
+    const CoreClaim core;
     compile();
   }));
 }
