@@ -168,6 +168,7 @@ TEST(Profile, AVariableAsksForThatOfAWholeProcess) {
   if (child == 0) {
     const std::string program = std::filesystem::read_symlink("/proc/self/exe");
     setenv("WEFT_PROFILE", folder.path().c_str(), 1);
+    for (const char* name : {"GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"}) unsetenv(name);
     execl(program.c_str(), program.c_str(), "--gtest_brief=1", "--gtest_filter=*AProfileHas*/interpreter",
           nullptr);
     _exit(1);
