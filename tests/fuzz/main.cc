@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
+#include <random>
 
 #include "weft/dsl/error.h"
 #include "weft/nn/io/files.h"
+#include "weft/tests/fuzz/damage.h"
 #include "weft/tests/fuzz/targets.h"
 
 namespace {
@@ -28,6 +30,14 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   for (size_t i = 0; i < target.seeds.size(); ++i)
     weft::nn::write_text(corpus / ("seed-" + std::to_string(i)), target.seeds[i]);
   return 0;
+}
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
+  std::mt19937 random(seed);
+  if (size == 0 || random() % 2 == 0) return LLVMFuzzerMutate(data, size, room);
+  return weft::test::damaged({data, data + size}, random).copy(reinterpret_cast<char*>(data), room);
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

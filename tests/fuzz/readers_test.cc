@@ -1,28 +1,14 @@
 // A short, seeded run of the fuzzers' targets, with no need for libFuzzer.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <array>
 #include <random>
 
 #include "weft/dsl/error.h"
+#include "weft/tests/fuzz/damage.h"
 #include "weft/tests/fuzz/targets.h"
 
 namespace weft::test {
 namespace {
-
-std::string damaged(std::string input, std::mt19937& random) {
-  constexpr std::array kWords = {"0", "-", "1e99", "99999999999", "null", "\"", "[", "}", "\n", "\xFF"};
-  const size_t at = random() % input.size();
-  switch (random() % 4) {
-    case 0: return input.erase(at, 1 + random() % 8);
-    case 1: return input.replace(at, 1, 1, static_cast<char>(random()));
-    case 2: return input.insert(at, input.substr(random() % input.size(), 16));
-    default:
-      return input.insert(std::min(input.find_first_of("0123456789", at), input.size()),
-                          kWords.at(random() % kWords.size()));
-  }
-}
 
 TEST(Readers, TakeADamagedFileOrRefuseItAsTheUsersMistake) {
   constexpr int kRounds = 200;

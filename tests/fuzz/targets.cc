@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
+#include <utility>
 
 #include "weft/distributed/checkpoint.h"
 #include "weft/distributed/checkpoint/checksums.h"
@@ -25,6 +26,7 @@ namespace fs = std::filesystem;
 using namespace std::string_literals;
 
 constexpr int64_t kVocabulary = 1000;
+constexpr const char* kSample = " ab <s> abb  12\né😀e\u0301";
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
@@ -43,6 +45,12 @@ std::string stored(const fs::path& name) { return bytes_of(test_data(name)); }
 const nn::Json& text_reference() {
   static const nn::Json json = nn::Json::read(test_data("text/expected.json"));
   return json;
+}
+
+/// An input that is two things has a zero byte between them. Without one, the second is `usual`.
+std::pair<std::string, std::string> halves(const std::string& input, const std::string& usual) {
+  const size_t zero = input.find('\0');
+  return {input.substr(0, zero), zero == std::string::npos ? usual : input.substr(zero + 1)};
 }
 
 void read_json(const std::string& input) {
@@ -97,19 +105,20 @@ void read_checkpoint(const std::string& input) {
 }
 
 void read_tokenizer(const std::string& input) {
-  const train::Tokenizer tokenizer(kVocabulary, put("tokenizer/tokenizer.json", input));
+  const auto [file, sample] = halves(input, kSample);
+  const train::Tokenizer tokenizer(kVocabulary, put("tokenizer/tokenizer.json", file));
   train::TextDecoder decoder(tokenizer);
   std::string text;
-  for (const int32_t id : tokenizer.encode(" ab <s> abb  12\né😀e\u0301", "text")) text += decoder.push(id);
+  for (const int32_t id : tokenizer.encode(sample, "text")) text += decoder.push(id);
   require(train::utf8::find_invalid(text + decoder.finish()) == std::string::npos,
           "decoded text is not UTF-8");
 }
 
 void read_template(const std::string& input) {
   static const train::Tokenizer tokenizer(256, put("chat/chat_template.jinja", "").parent_path());
-  put("chat/chat_template.jinja", input);
-  const auto [ids, answers] =
-      train::ChatTemplate(tokenizer).example(text_reference()["conversation"].string(), "row", 0);
+  const auto [source, row] = halves(input, text_reference()["conversation"].string());
+  put("chat/chat_template.jinja", source);
+  const auto [ids, answers] = train::ChatTemplate(tokenizer).example(row, "row", 0);
   for (const auto& [begin, end] : answers)
     require(begin >= 0 && begin <= end && end <= std::ssize(ids), "an answer lies outside its row");
 }
@@ -169,14 +178,15 @@ std::vector<std::string> tokenizer_seeds() {
     nn::Json file = small;
     for (const std::string& key : variant["parts"].keys())
       file = file.with(key, variant["parts"][key].dump());
-    seeds.push_back(file.dump());
+    seeds.push_back(file.dump() + '\0' + kSample);
   }
   return seeds;
 }
 
 std::vector<std::string> template_seeds() {
   std::vector<std::string> seeds;
-  for (const nn::Json& chat : text_reference()["chats"].items()) seeds.push_back(chat["template"].string());
+  for (const nn::Json& chat : text_reference()["chats"].items())
+    seeds.push_back(chat["template"].string() + '\0' + text_reference()["conversation"].string());
   for (const nn::Json& snippet : text_reference()["snippets"].items())
     seeds.push_back(snippet.items().front().string());
   return seeds;
