@@ -5,7 +5,7 @@
 #include "weft/distributed/checkpoint.h"
 #include "weft/optim/clip.h"
 #include "weft/optim/schedule.h"
-#include "weft/train/data/packing.h"
+#include "weft/train/data/shuffled_batches.h"
 #include "weft/train/model_source.h"
 #include "weft/train/trainer.h"
 

@@ -11,7 +11,6 @@
 namespace weft::nn {
 
 void TextFilter::push(std::string_view bytes, std::string& text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
   pending_ += bytes;
   if (!started_ && pending_.size() < kMark.size() && !bytes.empty()) return;
   if (!started_ && is_utf16(pending_)) encoding_ = pending_[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE";

@@ -13,6 +13,9 @@ namespace weft::nn {
 /// and converts UTF-16 that starts with one.
 class TextFilter {
  public:
+  /// The byte-order mark, in UTF-8.
+  static constexpr std::string_view kMark = "\xEF\xBB\xBF";
+
   /// `path` names the file in an error.
   explicit TextFilter(Path path) : path_(std::move(path)) {}
 

@@ -143,8 +143,8 @@ void read_data(const std::string& input) {
   if (rows.size() == 0) return;
   const train::Batch whole = train::ShuffledBatches(rows, rows.size(), 0).next();
   check_batch(whole);
-  if (const auto stream = reader.stream(files)) {
-    const train::Batch streamed = train::ShuffledBatches(*stream, 16, INT32_MAX, 0).next();
+  if (auto stream = reader.stream(files, 16, INT32_MAX, 0)) {
+    const train::Batch streamed = stream->next();
     check_batch(streamed);
     require(streamed.targets() == whole.targets(), "a stream has other targets than its file");
   }
@@ -165,6 +165,7 @@ std::vector<std::string> data_seeds() {
           "\xFF\xFE"
           "a\0\r\0\n\0"s,
           gzip(rows),
+          gzip(text),
           zstd(rows)};
 }
 

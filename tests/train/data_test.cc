@@ -7,7 +7,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/tests/support/matchers.h"
-#include "weft/train/data/packing.h"
+#include "weft/train/data/shuffled_batches.h"
 #include "weft/train/generate.h"
 
 namespace weft::test {
@@ -113,6 +113,19 @@ TEST(Batch, RowsAreDealtInTurn) {
   EXPECT_THAT(first.rows, ElementsAre(0, 4, 7));
   EXPECT_THAT(batch.share(1, 2).ids, ElementsAre(4, 5, 6, 7));
   EXPECT_EQ(batch.share(3, 4).row_count(), 0);
+}
+
+TEST(Batch, OneWhoseArraysDoNotFitIsRefused) {
+  const std::vector<Batch> faulty = {
+      {.ids = {1, 2}, .labels = {2}, .documents = {0, 2}, .rows = {0, 2}},
+      {.ids = {1, 2}, .labels = {2, 3}, .documents = {0, 2}, .rows = {0, 3}},
+      {.ids = {1, 2}, .labels = {2, 3}, .documents = {0, 2}, .rows = {0, 1, 2}},
+      {.ids = {1, 2}, .labels = {2, 3}, .rows = {0, 2}}};
+  for (const Batch& batch : faulty) {
+    EXPECT_THAT(message_of<ShapeError>([&] { return batch.share(0, 1); }), HasSubstr("has 2 ids"));
+    EXPECT_THROW(train::MicroBatch(batch, 0, 1, Device::cpu()), ShapeError);
+  }
+  EXPECT_THROW(train::random_batch(1, 1, /*vocabulary=*/0, 0), ValueError);
 }
 
 TEST(Sampler, DrawsByTemperatureFromTheTopOfTheMass) {

@@ -67,7 +67,7 @@ TEST_F(Program, LearnsASentenceAndStopsAtItsEndToken) {
   succeed(run("train", {"--model", byte_model(), "--data", file("text.txt", sentence), "--steps", "60",
                         "--lr", "1e-2"}));
   const Words greedy = {"--model", out_ / "model", "--prompt", "Warp", "--temperature", "0"};
-  EXPECT_EQ(succeed(run("generate", greedy)), sentence + "\n");
+  EXPECT_EQ(succeed(run("generate", greedy)), sentence + "\n\n");
   Words short_one = greedy;
   short_one.insert(short_one.end(), {"--max-tokens", "4"});
   EXPECT_EQ(succeed(run("generate", short_one)), "Warp and\n");
@@ -77,7 +77,7 @@ TEST_F(Program, LearnsASentenceAndStopsAtItsEndToken) {
   chat.insert(chat.end(), {"--chat"});
   expect_mistake(run("generate", chat), "chat_template.jinja");
   nn::write_text(out_ / "model/chat_template.jinja", "{{ messages[0].content }} and ");
-  EXPECT_EQ(succeed(run("generate", chat)), "weft make cloth, café.\n");
+  EXPECT_EQ(succeed(run("generate", chat)), "weft make cloth, café.\n\n");
   nn::write_text(out_ / "model/generation_config.json", R"({"eos_token_id": [1, 44]})");
   EXPECT_EQ(succeed(run("generate", chat)), "weft make cloth\n");
 }

@@ -1,8 +1,11 @@
 // Reading data files of every kind.
 #include "weft/train/data/reader.h"
 
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <random>
 #include <sstream>
@@ -36,8 +39,34 @@ Corpus read(const std::string& name, const std::string& content,
 
 TEST(Reader, TextIsOneDocumentWithTheEndToken) {
   const Corpus corpus = read("a.txt", "a\r\n\r\n{}");
-  EXPECT_THAT(corpus.ids(), ElementsAre('a', '\n', '\n', '{', '}', 1));
-  EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 6));
+  EXPECT_THAT(corpus.ids(), ElementsAre('a', '\n', '\n', '{', '}', '\n', 1));
+  EXPECT_THAT(corpus.boundaries(), ElementsAre(0, 7));
+}
+
+/// `text`, which lacks its last newline, with the ends that a file may give it.
+std::vector<std::string> with_untidy_ends(const std::string& text) {
+  const std::string many = repeated("\n", 70'000);
+  return {text, text + "\r", text + "\n \t", "\xEF\xBB\xBF\r\n \r\n" + text + "\r\n\r\n\t\r\n",
+          many + text + many};
+}
+
+TEST(Reader, BlankLinesAroundATextAndItsLastNewlineChangeNothing) {
+  for (const std::string& content : with_untidy_ends(" a\n\nb "))
+    EXPECT_THAT(read("a.txt", content).ids(), ElementsAre(' ', 'a', '\n', '\n', 'b', ' ', '\n', 1));
+  EXPECT_THAT(read("a.txt", "\n \n").ids(), ElementsAre(1));
+  EXPECT_THAT(message_of<FileError>([] { read("a.txt", "\n\na\0"s); }), HasSubstr("a.txt:3 "));
+}
+
+TEST(Reader, OptionsThatDoNotFitAreRefused) {
+  EXPECT_THAT(message_of<ValueError>([] { read("a", "a", {.vocabulary = 200, .end_token = 65'537}); }),
+              HasSubstr("end_token is 65537"));
+  EXPECT_THAT(message_of<ValueError>([] { read("a", "a", {.vocabulary = 200, .raw_id_bytes = 3}); }),
+              HasSubstr("raw_id_bytes is 3"));
+  const TemporaryFolder folder;
+  nn::write_text(folder / "a", "a");
+  CorpusReader smaller(Tokenizer(256), {.vocabulary = 97});
+  EXPECT_THAT(message_of<ValueError>([&] { smaller.read(std::array{folder / "a"}); }),
+              HasSubstr("the id 97"));
 }
 
 TEST(Reader, JsonLinesReadAlikeHoweverTheyWereSaved) {
@@ -106,7 +135,7 @@ std::string prose(size_t bytes, const std::string& line_end = "\n") {
   std::mt19937 random(1);
   std::string text;
   for (size_t word = 0; word < bytes / 3; ++word) text += words.at(random() % words.size());
-  return text;
+  return "A" + text + "." + line_end;
 }
 
 TEST(Reader, CompressedFilesReadLikePlainOnesUnlessCutShort) {
@@ -132,7 +161,7 @@ TEST(Reader, Utf16IsConvertedAcrossBlocks) {
     wide += "\x3D\xD8\0\xDE\r\0\n\0a\0"s;
     text += "😀\na";
   }
-  EXPECT_EQ(read("a.txt", wide, {.vocabulary = 256}).ids(), Tokenizer(256).encode(text, ""));
+  EXPECT_EQ(read("a.txt", wide, {.vocabulary = 256}).ids(), Tokenizer(256).encode(text + "\n"));
 }
 
 class Files : public testing::Test {
@@ -153,7 +182,8 @@ TEST_F(Files, AFolderIsItsFilesInOrder) {
   for (const char* name : {"d/b/1.txt", "d/a.txt", "d/c.txt", "d/.hidden", "d/README.md"})
     file(name, {name[2]});
   CorpusReader bytes(Tokenizer(256), {.vocabulary = 256});
-  EXPECT_THAT(bytes.read(std::array{folder_ / "d", file("e", "e")}).ids(), ElementsAre('a', 'b', 'c', 'e'));
+  EXPECT_THAT(bytes.read(std::array{folder_ / "d", file("e", "e")}).ids(),
+              testing::ElementsAreArray("a\nb\nc\ne\n"s));
   nn::create_folder(folder_ / "none");
   EXPECT_THAT(message_of<FileError>([&] { bytes.read(std::array{folder_ / "none"}); }),
               HasSubstr("no data files"));
@@ -240,7 +270,7 @@ TEST(Reader, AStoredTokenFileOfVersionOneIsRead) {
 }
 
 /// How often each id has each target, until there are `targets`.
-std::map<std::pair<int32_t, int32_t>, int> count_pairs(train::ShuffledBatches batches, int64_t targets) {
+std::map<std::pair<int32_t, int32_t>, int> count_pairs(train::ShuffledBatches& batches, int64_t targets) {
   std::map<std::pair<int32_t, int32_t>, int> counts;
   while (targets > 0) {
     const train::Batch batch = batches.next();
@@ -252,56 +282,148 @@ std::map<std::pair<int32_t, int32_t>, int> count_pairs(train::ShuffledBatches ba
   return counts;
 }
 
-TEST_F(Files, APassOverAStreamHasEveryTargetOnce) {
+/// Rows of the ids `first` and a serial number, each longer than a block of these tests.
+std::string numbered_rows(int first, int count) {
+  std::string rows;
+  for (int row = 0; row < count; ++row)
+    rows += absl::StrFormat("{\"input_ids\": [%d, %3d], \"other\": \"%40s\"}\r\n", first, row, "ignored");
+  return rows;
+}
+
+std::string unchanged(const std::string& text) { return text; }
+
+/// Its files are stored in one way: plain ones are scattered, and compressed ones interleaved.
+class Streams : public Files, public testing::WithParamInterface<std::string> {
+ protected:
+  nn::Path stored(const std::string& name, const std::string& content) {
+    return file(name, (GetParam() == "gzip" ? gzip : GetParam() == "zstd" ? zstd : unchanged)(content));
+  }
+
+  train::ShuffledBatches stream(const nn::Path& path, int64_t batch_rows, uint64_t seed = 0) {
+    return CorpusReader(tokenizer_, options_).stream(std::array{path}, /*seq=*/2, batch_rows, seed).value();
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Stored, Streams, testing::Values("plain", "gzip", "zstd"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Streams, EachPassHasEveryTargetOnce) {
   std::string rows = "\xEF\xBB\xBF";
   for (int row = 0; row < 300; ++row) rows += "{\"text\": \"" + std::string(row % 100, 'a') + " fox\"}\r\n";
-  const std::array files = {file("a.txt", prose(20'000, "\r\n") + std::string(300, 'a')), file("b.txt", ""),
-                            file("c.jsonl", rows)};
+  const std::array files = {stored("a.txt", prose(20'000, "\r\n") + std::string(300, 'a')),
+                            stored("b.txt", ""), file("c.jsonl", rows)};
   for (const Tokenizer& tokenizer :
        {tokenizer_, Tokenizer(1000, test_data("text/bytes.json")), Tokenizer(256)}) {
     CorpusReader reader(tokenizer, options_);
-    const train::PackedRows whole(reader.read(files), 16);
-    const int64_t targets = train::ShuffledBatches(whole, whole.size(), 0).next().targets();
-    const train::CorpusStream stream = reader.stream(files).value();
-    EXPECT_EQ(stream.windows, 2);
-    EXPECT_EQ(count_pairs({stream, 16, 7, 0}, targets), count_pairs({whole, 7, 0}, targets));
+    const train::PackedRows rows_read(reader.read(files), 16);
+    train::ShuffledBatches whole(rows_read, rows_read.size(), 0);
+    const int64_t targets = whole.next().targets();
+    const auto expected = count_pairs(whole, targets);
+    train::ShuffledBatches streamed = reader.stream(files, 16, 7, 0).value();
+    for (const int pass : {1, 2}) EXPECT_EQ(count_pairs(streamed, targets), expected) << "pass " << pass;
   }
 }
 
-TEST_F(Files, AStreamCountsLinesFarIntoAFile) {
-  // Some CRLF lies across each place where the count is kept.
-  const std::string blank_lines = repeated("\r\n", 1'200'000);
-  options_.block_bytes = 100'000;
-  const auto stream =
-      CorpusReader(tokenizer_, options_).stream(std::array{file("a.jsonl", " " + blank_lines + "x")});
-  EXPECT_THAT(message_of<FileError>([&] { train::ShuffledBatches(stream.value(), 2, 1, 0); }),
-              HasSubstr("a.jsonl:1200001:"));
+TEST_P(Streams, BlankLinesAroundATextAndItsLastNewlineChangeNoBatch) {
+  const std::string text = prose(1000) + "end ";
+  const train::Batch clean = stream(stored("a.txt", text + "\n"), 10'000).next();
+  for (const std::string& content : with_untidy_ends(text)) {
+    const train::Batch batch = stream(stored("a.txt", content), 10'000).next();
+    EXPECT_EQ(batch.ids, clean.ids);
+    EXPECT_EQ(batch.labels, clean.labels);
+  }
 }
 
-TEST_F(Files, AStreamSeeksAndNamesTheLineOfAFault) {
-  std::string rows;
-  for (int row = 0; row < 999; ++row)
-    rows += "{\"input_ids\": [1, " + std::to_string(row) + "], \"other\": \"ignored\"}\r\n";
-  train::ShuffledBatches in_turn(reader_.stream(std::array{file("a.jsonl", rows)}).value(), 2, 400, 0);
-  train::ShuffledBatches sought = in_turn;
-  for (const int step : {0, 1, 2, 3}) {
-    const train::Batch batch = in_turn.next();
-    EXPECT_EQ(batch.row_count(), step == 2 ? 199 : 400);
-    if (step < 2) continue;
+TEST_P(Streams, FilesAreMixedInProportionFromTheStartToTheEnd) {
+  // Noise makes the stored sizes follow the content.
+  std::mt19937 random(1);
+  for (const auto& [id, count] : {std::pair{3, 1536}, std::pair{4, 512}}) {
+    std::string rows;
+    for (int row = 0; row < count; ++row)
+      rows += absl::StrFormat("{\"input_ids\": [%d, 0], \"noise\": \"%040d\"}\n", id, random());
+    stored(absl::StrFormat("d/%d.jsonl", id), rows);
+  }
+  train::ShuffledBatches batches = stream(folder_ / "d", 512);
+  // Four standard errors of a random draw.
+  for (int step = 0; step < 4; ++step)
+    EXPECT_NEAR(std::ranges::count(batches.next().ids, 4), 128, 4 * std::sqrt(512 * 0.25 * 0.75)) << step;
+}
+
+TEST_P(Streams, SeekingGivesTheBatchOfAnyStepAndTheSeedDecidesTheOrder) {
+  for (int shard = 0; shard < 70; ++shard)
+    stored(absl::StrFormat("d/%d.jsonl", shard), numbered_rows(shard, 14));
+  train::ShuffledBatches in_turn = stream(folder_ / "d", 400);
+  std::vector<train::Batch> batches;
+  for (int step = 0; step < 5; ++step) {
+    batches.push_back(in_turn.next());
+    EXPECT_EQ(batches.back().row_count(), step == 2 ? 70 * 14 - 800 : 400);
+  }
+  EXPECT_NE(batches[0].ids, batches[3].ids);
+  EXPECT_NE(stream(folder_ / "d", 400, /*seed=*/1).next().ids, batches[0].ids);
+
+  const ScopedVariable threads("WEFT_CPU_THREADS", "1");
+  train::ShuffledBatches sought = stream(folder_ / "d", 400);
+  EXPECT_EQ(sought.fingerprint(), in_turn.fingerprint());
+  for (const int step : {2, 4, 0, 3}) {
     sought.seek(step);
-    EXPECT_EQ(sought.next().ids, batch.ids);
+    EXPECT_EQ(sought.next().ids, batches[step].ids) << step;
   }
-  const nn::Path faulty = file("b.jsonl", rows + "{\"text\": 5}");
-  const train::CorpusStream stream = reader_.stream(std::array{faulty}).value();
-  EXPECT_THAT(message_of<FileError>([&] { train::ShuffledBatches(stream, 2, 2000, 0).next(); }),
-              HasSubstr("b.jsonl:1000: text is 5"));
-  // With this seed the fault lies in the second window.
-  train::ShuffledBatches tolerant(stream, 2, 2000, 0);
+  stored("d/69.jsonl", numbered_rows(70, 14));
+  EXPECT_NE(stream(folder_ / "d", 400).fingerprint(), in_turn.fingerprint());
+}
+
+TEST_P(Streams, AFaultyRowIsNamedAndMayBeLeftOut) {
+  const nn::Path faulty = stored("a.jsonl", "\n" + numbered_rows(1, 999) + "{\"text\": 5}");
+  EXPECT_THAT(message_of<FileError>([&] { stream(faulty, 2000).next(); }),
+              HasSubstr("a.jsonl:1001: text is 5"));
+  // With this seed the fault does not lie in the first window.
+  train::ShuffledBatches tolerant = stream(faulty, 2000, /*seed=*/0);
   std::vector<std::string> faults;
   tolerant.skip_faults([&](const std::string& message) { faults.push_back(message); });
   EXPECT_EQ(tolerant.next().row_count(), 999);
-  EXPECT_THAT(faults, ElementsAre(HasSubstr("b.jsonl:1000")));
-  EXPECT_FALSE(reader_.stream(std::array{file("a.gz", gzip(rows))}));
+  EXPECT_THAT(faults, ElementsAre(HasSubstr("a.jsonl:1001")));
+}
+
+TEST_P(Streams, LinesAreCountedFarIntoAFile) {
+  // Some CRLF lies across each place where the count is kept.
+  options_.block_bytes = 100'000;
+  const nn::Path path = stored("a.jsonl", "{\"text\": \"\"} " + repeated("\r\n", 1'200'000) + "x");
+  EXPECT_THAT(message_of<FileError>([&] { stream(path, 1); }), HasSubstr("a.jsonl:1200001:"));
+}
+
+TEST_F(Files, AStreamGoesOnAfterAZeroByteAndAfterAFileThatIsCutShort) {
+  options_ = {.vocabulary = 256, .streamed_bytes = 0, .block_bytes = 1000};
+  const std::string start(600'000, 'a');
+  const std::string packed = gzip(start + start);
+  // Only the start of a corpus is unpacked beforehand, and these lie after it.
+  file("d/1.gz", gzip(repeated("\n", 33 << 20)));
+  file("d/2.gz", packed.substr(0, packed.size() - 1));
+  file("d/3.gz", gzip(start + '\0' + start + "z"));
+  auto batches =
+      CorpusReader(Tokenizer(256), options_).stream(std::array{folder_ / "d"}, 1000, 10'000, 0).value();
+  std::vector<std::string> faults;
+  batches.skip_faults([&](const std::string& message) { faults.push_back(message); });
+  EXPECT_THAT(batches.next().labels, testing::Contains('z'));
+  EXPECT_THAT(faults, testing::UnorderedElementsAre(HasSubstr("2.gz is cut short"),
+                                                    HasSubstr("3.gz:1 has zero bytes")));
+}
+
+TEST_F(Files, WhatIsStreamedDependsOnTheContentsSize) {
+  const auto streams = [&](const std::string& content, int64_t least) {
+    options_.streamed_bytes = least;
+    return CorpusReader(tokenizer_, options_)
+        .stream(std::array{file("a.json", content)}, 2, 1, 0)
+        .has_value();
+  };
+  const std::string rows = numbered_rows(1, 100);
+  const int64_t size = std::ssize(rows);
+  EXPECT_TRUE(streams(rows, size));
+  EXPECT_FALSE(streams(rows, size + 1));
+  for (const std::string& unsplit : {gzip(rows), zstd(rows), "[" + rows + "]"}) {
+    EXPECT_TRUE(streams(unsplit, size / 4));
+    EXPECT_FALSE(streams(unsplit, size / 4 + 1));
+  }
+  EXPECT_FALSE(streams(bytes_of(test_data("text/version-1.tokens")), 0));
 }
 
 TEST_F(Files, TheProgramGivesOneLossForATextAndItsTokenFile) {

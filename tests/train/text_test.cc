@@ -162,6 +162,23 @@ TEST_F(Tokenizers, VeryLongWordsAndRunsAreEncodedWhole) {
               text + run("\u0323") + run("\u0307"));
 }
 
+TEST_F(Tokenizers, APatternMayRepeatAGroupOverALongWord) {
+  const Tokenizer tokenizer = from_text(R"({"model": {"vocab": {"a": 0, "b": 1, "c": 2}, "merges": []},
+      "pre_tokenizer": {"type": "Split", "pattern": {"Regex": "(a|b)+"}, "behavior": "Removed"}})");
+  EXPECT_THAT(tokenizer.encode(repeated("ab", 20'000) + "c"), ElementsAre(2));
+}
+
+TEST_F(Tokenizers, BytesAreSavedAsATokenizerOnlyIfThereIsNoOther) {
+  const TemporaryFolder other;
+  nn::write_text(other / "vocab.json", "{}");
+  Tokenizer(256, other.path()).save(folder_.path());
+  Tokenizer(256).copy_files(folder_.path());
+  EXPECT_TRUE(exists(folder_ / "vocab.json"));
+  EXPECT_FALSE(exists(folder_ / "tokenizer.json"));
+  Tokenizer(256).save(folder_.path());
+  EXPECT_TRUE(Tokenizer(256, folder_ / "tokenizer.json").is_bytes());
+}
+
 TEST(Jinja, RendersAsTransformersDoes) {
   const train::jinja::Value row = train::jinja::from_json(expected()["conversation"].string());
   const train::jinja::Dict variables = {{"messages", row.at("messages"s)}, {"tools", {}}};

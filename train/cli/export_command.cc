@@ -85,7 +85,7 @@ void run(const ExportArguments& arguments, const Console& console) {
                       {.dtype = arguments.dtype == "f32" ? f32 : bf16,
                        .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
     }
-    Tokenizer(config.vocabulary, trained.tokenizer).save(to, /*used=*/false);
+    Tokenizer(config.vocabulary, trained.tokenizer).copy_files(to);
   });
   if (arguments.adapters && config.adaptation.experts)
     console.notes << "These adapters were trained on quantized experts, so on the original weights they give "

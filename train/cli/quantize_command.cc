@@ -90,7 +90,7 @@ void run(const QuantizeArguments& arguments, const Console& console) {
   const DType dtype = arguments.model.dtype.empty() ? stored_dtype(*source.config) : setup.placement().dtype;
   write_new_folder(arguments.out, [&](const nn::Path& to) {
     nn::save_pretrained(*source.config, source.config->weights(dtype), provide, to, {.dtype = dtype});
-    setup.tokenizer().save(to, /*used=*/false);
+    setup.tokenizer().copy_files(to);
   });
   report(errors, quantization, console.results);
   if (source.folder.empty())

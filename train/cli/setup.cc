@@ -78,16 +78,16 @@ PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token
 
 ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, uint64_t seed) {
   CorpusReader reader(tokenizer_, reader_options(data.token_type, &source_));
-  std::optional<CorpusStream> stream = reader.stream(data.files);
+  std::optional<ShuffledBatches> stream = reader.stream(data.files, seq(), batch_rows, seed);
   if (!stream) return {read(data.files, data.token_type), batch_rows, seed};
-  ShuffledBatches batches(*std::move(stream), seq(), batch_rows, seed);
+  ShuffledBatches batches = *std::move(stream);
   uses_text_ = uses_text_ || reader.has_read_text();
   require_same_on_all_ranks("data", batches.fingerprint());
   // Stopping now would lose the run, which could not be resumed with a mended file.
   batches.skip_faults(
       [notes = notes_](const std::string& message) { *notes << "warning: left out: " << message << '\n'; });
-  *notes_
-      << "The data is large, so it is encoded as the run goes; `weft tokenize` would check it all first\n";
+  *notes_ << "The data is large, so it is encoded as the run goes; `weft tokenize` would check and shuffle "
+             "it all first\n";
   return batches;
 }
 
@@ -140,7 +140,8 @@ void Setup::save(const LoadedModel& loaded, const nn::Path& folder) const {
   const bool writes = mesh_.rank() == 0;
   nn::save_pretrained(config, config.weights(placement_.dtype), nn::parameters_of(*loaded.model, gather),
                       folder, {.dtype = placement_.dtype, .writes = writes});
-  if (writes) tokenizer_.save(folder, uses_text_);
+  if (writes && uses_text_) tokenizer_.save(folder);
+  if (writes && !uses_text_) tokenizer_.copy_files(folder);
 }
 
 }  // namespace weft::train

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "weft/train/cli/commands.h"
-#include "weft/train/data/packing.h"
+#include "weft/train/data/shuffled_batches.h"
 #include "weft/train/model_source.h"
 #include "weft/train/text/tokenizer.h"
 

@@ -5,7 +5,7 @@
 
 #include "weft/optim/schedule.h"
 #include "weft/train/cli/commands.h"
-#include "weft/train/data/packing.h"
+#include "weft/train/data/shuffled_batches.h"
 #include "weft/train/run_folder.h"
 
 namespace weft::train {

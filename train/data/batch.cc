@@ -7,14 +7,34 @@
 #include <span>
 
 #include "weft/dsl/error.h"
-#include "weft/train/data/corpus.h"
 
 namespace weft::train {
+namespace {
+
+void check_boundaries(const char* caller, const Batch& batch) {
+  const auto spans_tokens = [&](const std::vector<int64_t>& boundaries) {
+    return !boundaries.empty() && boundaries.front() == 0 && boundaries.back() == batch.tokens() &&
+           std::ranges::is_sorted(boundaries);
+  };
+  const auto ends_document = [&](int64_t row) { return std::ranges::binary_search(batch.documents, row); };
+  if (batch.labels.size() == batch.ids.size() && spans_tokens(batch.rows) && spans_tokens(batch.documents) &&
+      std::ranges::all_of(batch.rows, ends_document)) {
+    return;
+  }
+  throw ShapeError(absl::StrCat(caller, ": the batch has ", batch.tokens(), " ids, ", batch.labels.size(),
+                                " labels, the row boundaries ", to_string(batch.rows),
+                                " and the document boundaries ", to_string(batch.documents),
+                                "; it needs a label for each id, and boundaries from 0 to that count, with "
+                                "whole documents in each row"));
+}
+
+}  // namespace
 
 int64_t Batch::targets() const { return std::ssize(labels) - std::ranges::count(labels, kIgnored); }
 
 Batch Batch::share(int64_t rank, int64_t ranks) const {
   if (rank < 0 || rank >= ranks) throw ValueError(absl::StrCat("Batch::share: rank ", rank, " of ", ranks));
+  check_boundaries("Batch::share", *this);
   Batch own;
   for (int64_t row = rank; row < row_count(); row += ranks) {
     const int64_t begin = rows[row];
@@ -30,6 +50,10 @@ Batch Batch::share(int64_t rank, int64_t ranks) const {
 }
 
 Batch random_batch(int64_t rows, int64_t seq, int64_t vocabulary, uint64_t seed) {
+  if (rows < 0 || seq < 1 || vocabulary < 1 || vocabulary > INT32_MAX) {
+    throw ValueError(absl::StrCat("random_batch: cannot draw ", rows, " rows of ", seq,
+                                  " tokens from a vocabulary of ", vocabulary));
+  }
   std::mt19937_64 random(seed);
   Batch batch;
   for (int64_t row = 0; row < rows; ++row) {
@@ -48,11 +72,7 @@ MicroBatch::MicroBatch(const Batch& batch, int64_t begin, int64_t end, Device de
     throw ValueError(
         absl::StrCat("MicroBatch: rows ", begin, " to ", end, " of a batch with ", batch.row_count()));
   }
-  if (batch.labels.size() != batch.ids.size() || batch.rows.front() != 0 ||
-      batch.rows.back() != batch.tokens() || !std::ranges::is_sorted(batch.rows)) {
-    throw ShapeError(absl::StrCat("MicroBatch: the batch has ", batch.tokens(), " ids, ", batch.labels.size(),
-                                  " labels and the row boundaries ", to_string(batch.rows)));
-  }
+  check_boundaries("MicroBatch", batch);
   const int64_t first = batch.rows[begin];
   const int64_t tokens = batch.rows[end] - first;
   const auto upload = [&](std::span<const int32_t> values) {

@@ -5,6 +5,7 @@
 
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/attention/packed_layout.h"
+#include "weft/train/data/corpus.h"
 
 namespace weft::train {
 
@@ -33,8 +34,10 @@ struct MicroBatch {
   /// Uploads the rows [begin, end).
   MicroBatch(const Batch& batch, int64_t begin, int64_t end, Device device);
 
+  /// i32 [tokens].
   Tensor ids;
   Tensor labels;
+  /// The rows' boundaries: i32 [rows + 1].
   Tensor rows;
   ops::PackedLayout layout;
 };

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/train/data/corpus_part.h"
 #include "weft/train/data/hash.h"
 
 namespace weft::train {
@@ -16,10 +17,10 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ids are mapped as they lie in their files");
 
-int64_t size_of(const Corpus::Part& part) { return std::ssize(part.ids) / part.id_bytes; }
+int64_t size_of(const CorpusPart& part) { return std::ssize(part.ids) / part.id_bytes; }
 
 template <class Id>
-void append_ids(const Corpus::Part& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
+void append_ids(const CorpusPart& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
   for (int64_t position = begin; position < end; ++position) {
     Id id = 0;
     std::memcpy(&id, &part.ids[position * sizeof(Id)], sizeof(Id));
@@ -32,7 +33,7 @@ void append_ids(const Corpus::Part& part, int64_t begin, int64_t end, std::vecto
   }
 }
 
-void append_ids(const Corpus::Part& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
+void append_ids(const CorpusPart& part, int64_t begin, int64_t end, std::vector<int32_t>& ids) {
   (part.id_bytes == 2 ? append_ids<uint16_t> : append_ids<uint32_t>)(part, begin, end, ids);
 }
 
@@ -50,23 +51,23 @@ void Documents::add(std::span<const int32_t> own_ids, std::span<const int32_t> o
   ends.push_back(std::ssize(ids));
 }
 
+CorpusPart CorpusPart::holding(Documents documents) {
+  const auto kept = std::make_shared<const Documents>(std::move(documents));
+  return {.owner = kept,
+          .ids = std::as_bytes(std::span(kept->ids)),
+          .labels = kept->labels,
+          .ends = kept->ends,
+          .fingerprint = hash_of(kept->ids, hash_of(kept->labels, hash_of(kept->ends))),
+          .file = "the corpus"};
+}
+
 void Corpus::add(std::span<const int32_t> ids, std::span<const int32_t> labels) {
   Documents documents;
   documents.add(ids, labels);
-  add_documents(std::move(documents));
+  add_part(*this, CorpusPart::holding(std::move(documents)));
 }
 
-void Corpus::add_documents(Documents documents) {
-  const auto kept = std::make_shared<const Documents>(std::move(documents));
-  add_part({.owner = kept,
-            .ids = std::as_bytes(std::span(kept->ids)),
-            .labels = kept->labels,
-            .ends = kept->ends,
-            .fingerprint = hash_of(kept->ids, hash_of(kept->labels, hash_of(kept->ends))),
-            .file = "the corpus"});
-}
-
-void Corpus::add_part(Part part) {
+void add_part(Corpus& corpus, CorpusPart part) {
   if ((part.id_bytes != 2 && part.id_bytes != 4) || part.ids.size() % part.id_bytes != 0) {
     throw FileError(absl::StrCat(part.file, " has ", part.ids.size(), " bytes, which is no whole number of u",
                                  8 * part.id_bytes, " ids"));
@@ -77,10 +78,10 @@ void Corpus::add_part(Part part) {
     throw FileError(part.file + " is damaged: its documents do not lie in order within its ids");
   }
   if (size == 0) return;
-  has_labels_ = has_labels_ || !part.labels.empty();
-  fingerprint_ = hash_of(std::array{part.fingerprint}, fingerprint_);
-  starts_.push_back(tokens() + size);
-  parts_.push_back(std::move(part));
+  corpus.has_labels_ = corpus.has_labels_ || !part.labels.empty();
+  corpus.fingerprint_ = hash_of(std::array{part.fingerprint}, corpus.fingerprint_);
+  corpus.starts_.push_back(corpus.tokens() + size);
+  corpus.parts_.push_back(std::make_shared<const CorpusPart>(std::move(part)));
 }
 
 void Corpus::for_each_part(int64_t begin, int64_t end, const auto& visit) const {
@@ -88,14 +89,14 @@ void Corpus::for_each_part(int64_t begin, int64_t end, const auto& visit) const 
   end = std::min(end, tokens());
   for (size_t part = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1; begin < end; ++part) {
     const int64_t stop = std::min(end, starts_[part + 1]);
-    visit(parts_[part], starts_[part], begin - starts_[part], stop - starts_[part]);
+    visit(*parts_[part], starts_[part], begin - starts_[part], stop - starts_[part]);
     begin = stop;
   }
 }
 
 std::vector<int32_t> Corpus::ids(int64_t begin, int64_t end) const {
   std::vector<int32_t> ids;
-  for_each_part(begin, end, [&](const Part& part, int64_t, int64_t from, int64_t to) {
+  for_each_part(begin, end, [&](const CorpusPart& part, int64_t, int64_t from, int64_t to) {
     append_ids(part, from, to, ids);
   });
   return ids;
@@ -103,7 +104,7 @@ std::vector<int32_t> Corpus::ids(int64_t begin, int64_t end) const {
 
 std::vector<int32_t> Corpus::labels(int64_t begin, int64_t end) const {
   std::vector<int32_t> labels;
-  for_each_part(begin, end, [&](const Part& part, int64_t, int64_t from, int64_t to) {
+  for_each_part(begin, end, [&](const CorpusPart& part, int64_t, int64_t from, int64_t to) {
     const int64_t first_labelled = size_of(part) - std::ssize(part.labels);
     append_ids(part, from, std::min(to, first_labelled), labels);
     for (int64_t position = std::max(from, first_labelled); position < to; ++position) {
@@ -118,7 +119,7 @@ std::vector<int32_t> Corpus::labels(int64_t begin, int64_t end) const {
 
 std::vector<int64_t> Corpus::boundaries(int64_t begin, int64_t end) const {
   std::vector<int64_t> found;
-  for_each_part(begin, end, [&](const Part& part, int64_t start, int64_t from, int64_t to) {
+  for_each_part(begin, end, [&](const CorpusPart& part, int64_t start, int64_t from, int64_t to) {
     auto next = std::ranges::upper_bound(part.ends, from);
     if (found.empty()) found.push_back(start + (next == part.ends.begin() ? 0 : next[-1]));
     while (found.back() < start + to)

@@ -58,7 +58,7 @@ Documents DocumentEncoder::encode(const TextPart& part, const nn::Path& file) co
   Documents documents;
   if (part.context.empty()) append(documents.ids, tokenizer_.before());
   append(documents.ids, encode_after(tokenizer_, part.context, part.text, origin));
-  if (part.is_last) {
+  if (part.is_last()) {
     end(documents.ids);
     documents.ends.push_back(std::ssize(documents.ids));
   }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "weft/nn/io/json.h"
-#include "weft/train/data/corpus.h"
+#include "weft/train/data/corpus_part.h"
 #include "weft/train/data/text_file.h"
 #include "weft/train/text/chat.h"
 #include "weft/train/text/tokenizer.h"

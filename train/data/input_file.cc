@@ -142,7 +142,8 @@ bool InputFile::is_plain() const {
 std::string InputFile::read_stored() {
   std::string block(kBlockBytes, '\0');
   block.resize(std::feof(file_.get()) != 0 ? 0 : std::fread(block.data(), 1, block.size(), file_.get()));
-  if (std::ferror(file_.get()) != 0) nn::throw_file_error("read", path_);
+  if (has_read_error()) nn::throw_file_error("read", path_);
+  stored_bytes_ += std::ssize(block);
   return block;
 }
 

@@ -31,6 +31,10 @@ class InputFile {
   [[nodiscard]] std::string extension() const;
   /// Whether any part of its content can be read directly.
   [[nodiscard]] bool is_plain() const;
+  /// Of a compressed file: how many of its bytes the content so far came from.
+  [[nodiscard]] int64_t packed_bytes_taken() const { return stored_bytes_ - std::ssize(packed_); }
+  /// Whether the system has failed to read it, which says nothing about its content.
+  [[nodiscard]] bool has_read_error() const { return std::ferror(file_.get()) != 0; }
 
   /// The next bytes, which are a whole block but at the end. They stay until `read` has given them.
   std::string_view peek();
@@ -47,6 +51,7 @@ class InputFile {
   nn::Path path_;
   std::shared_ptr<std::FILE> file_;
   std::unique_ptr<Codec> codec_;
+  int64_t stored_bytes_ = 0;
   std::string stored_;
   /// The end of `stored_` that the codec has yet to take.
   std::string_view packed_;

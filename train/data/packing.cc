@@ -1,16 +1,12 @@
 #include "weft/train/data/packing.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/train/data/hash.h"
 #include "weft/train/data/ordered_tasks.h"
-#include "weft/train/data/permutation.h"
 
 namespace weft::train {
 namespace {
@@ -103,72 +99,5 @@ void PackedRows::append(std::span<const int64_t> rows, Batch& batch) const {
     batch.rows.push_back(batch.tokens());
   }
 }
-
-ShuffledBatches::ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t seed)
-    : stream_{.windows = 1, .fingerprint = rows.corpus().fingerprint()},
-      rows_(std::move(rows)),
-      batch_rows_(batch_rows),
-      seed_(seed) {
-  start();
-}
-
-ShuffledBatches::ShuffledBatches(CorpusStream stream, int64_t seq, int64_t batch_rows, uint64_t seed)
-    : stream_(std::move(stream)), rows_({}, seq), seq_(seq), batch_rows_(batch_rows), seed_(seed) {
-  start();
-}
-
-void ShuffledBatches::start() {
-  for (int64_t window = 0; window < stream_.windows && pass_rows_ == 0; ++window) {
-    open(0, window);
-    pass_rows_ = rows_.size() * (stream_.windows - window);
-  }
-  if (pass_rows_ == 0 || batch_rows_ < 1) {
-    throw ValueError(
-        absl::StrCat("ShuffledBatches: cannot take batches of ", batch_rows_, " from ", pass_rows_, " rows"));
-  }
-}
-
-void ShuffledBatches::open(int64_t pass, int64_t window) {
-  if (stream_.read)
-    rows_ = PackedRows(stream_.read(window, hash_of(std::array{pass}, seed_), on_fault_), seq_);
-  pass_ = pass;
-  window_ = window;
-  taken_ = 0;
-}
-
-void ShuffledBatches::advance(Batch* batch) {
-  for (int64_t wanted = batch_rows_; wanted > 0;) {
-    if (taken_ == rows_.size()) {
-      const bool ends_pass = window_ + 1 == stream_.windows;
-      if (ends_pass && wanted < batch_rows_) return;
-      open(pass_ + (ends_pass ? 1 : 0), ends_pass ? 0 : window_ + 1);
-    }
-    const uint64_t key = hash_of(std::array{pass_, window_}, seed_);
-    std::vector<int64_t> chosen(std::min(wanted, rows_.size() - taken_));
-    for (int64_t& row : chosen) row = permuted(taken_++, rows_.size(), key);
-    if (batch != nullptr) rows_.append(chosen, *batch);
-    wanted -= std::ssize(chosen);
-  }
-}
-
-Batch ShuffledBatches::next() {
-  Batch batch;
-  advance(&batch);
-  return batch;
-}
-
-void ShuffledBatches::seek(int64_t steps) {
-  if (steps < 0) throw ValueError(absl::StrCat("ShuffledBatches: cannot seek to step ", steps));
-  if (stream_.read) {
-    if (pass_ != 0 || window_ != 0 || taken_ != 0) open(0, 0);
-    for (int64_t step = 0; step < steps; ++step) advance(nullptr);
-    return;
-  }
-  const int64_t steps_in_pass = ceil_div(pass_rows_, batch_rows_);
-  open(steps / steps_in_pass, 0);
-  taken_ = steps % steps_in_pass * batch_rows_;
-}
-
-std::string ShuffledBatches::fingerprint() const { return absl::StrFormat("%016x", stream_.fingerprint); }
 
 }  // namespace weft::train

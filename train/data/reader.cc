@@ -40,7 +40,7 @@ void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<
   for (bool is_done = false; !is_done;) {
     if (file.form() == TextFile::Form::text) {
       TextPart part = file.next_part(encoder.tokenizer());
-      is_done = part.is_last;
+      is_done = part.is_last();
       add(std::move(part));
     } else {
       std::vector<Row> rows = file.next_rows();
@@ -50,9 +50,9 @@ void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<
   }
 }
 
-void copy_documents(Corpus::Part part, TokenFileWriter& writer) {
+void copy_documents(CorpusPart part, TokenFileWriter& writer) {
   Corpus corpus;
-  corpus.add_part(std::move(part));
+  add_part(corpus, std::move(part));
   for (int64_t begin = 0; begin < corpus.tokens(); begin += kTokensAtOnce) {
     const int64_t end = begin + kTokensAtOnce;
     Documents documents{.ids = corpus.ids(begin, end)};
@@ -69,7 +69,15 @@ void copy_documents(Corpus::Part part, TokenFileWriter& writer) {
 CorpusReader::CorpusReader(const Tokenizer& tokenizer, const Options& options)
     : options_(options),
       encoder_(std::make_shared<DocumentEncoder>(tokenizer, options.vocabulary, options.end_token)) {
-  if (options.block_bytes < 1) throw ValueError("CorpusReader: block_bytes needs to be at least 1");
+  const auto require = [](bool holds, const char* name, int64_t value, const char* needs) {
+    if (!holds) throw ValueError(absl::StrCat("CorpusReader: ", name, " is ", value, ", needs ", needs));
+  };
+  const int64_t end = options.end_token.value_or(0);
+  const int width = options.raw_id_bytes;
+  require(options.vocabulary >= 1, "vocabulary", options.vocabulary, "at least 1");
+  require(end >= 0 && end < options.vocabulary, "end_token", end, "to be an id of the vocabulary");
+  require(width == 0 || width == 2 || width == 4, "raw_id_bytes", width, "0, 2 or 4");
+  require(options.block_bytes >= 1, "block_bytes", options.block_bytes, "at least 1");
 }
 
 bool CorpusReader::has_read_text() const {
@@ -77,7 +85,7 @@ bool CorpusReader::has_read_text() const {
          (files_tokenizer_ != 0 && files_tokenizer_ == encoder_->tokenizer().fingerprint());
 }
 
-void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<void(Corpus::Part)>& add_ids,
+void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<void(CorpusPart)>& add_ids,
                         const std::function<void(Documents)>& add_documents) {
   OrderedTasks<Documents> tasks(add_documents);
   for (const nn::Path& path : data_files(paths)) {
@@ -94,7 +102,7 @@ void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<voi
   tasks.finish();
 }
 
-Corpus::Part CorpusReader::map_token_file(InputFile& input) {
+CorpusPart CorpusReader::map_token_file(InputFile& input) {
   auto [summary, part] = TokenFile::open(input.map(), input.path().string());
   if (std::cmp_greater(summary.vocabulary, options_.vocabulary)) {
     throw FileError(absl::StrCat(part.file, " has the id ", summary.vocabulary - 1,
@@ -115,17 +123,17 @@ Corpus::Part CorpusReader::map_token_file(InputFile& input) {
   return part;
 }
 
-Corpus::Part CorpusReader::map_raw_ids(InputFile& input) const {
+CorpusPart CorpusReader::map_raw_ids(InputFile& input) const {
   const SharedBytes file = input.map();
-  const Corpus::Part part{.owner = file.owner,
-                          .ids = file.bytes,
-                          .id_bytes = options_.raw_id_bytes,
-                          .fingerprint = sampled_hash(file.bytes, kHashedBytes, options_.raw_id_bytes),
-                          .vocabulary = options_.vocabulary,
-                          .file = input.path().string()};
+  const CorpusPart part{.owner = file.owner,
+                        .ids = file.bytes,
+                        .id_bytes = options_.raw_id_bytes,
+                        .fingerprint = sampled_hash(file.bytes, kHashedBytes, options_.raw_id_bytes),
+                        .vocabulary = options_.vocabulary,
+                        .file = input.path().string()};
   // Reading the first ids checks them, which finds a wrong width or tokenizer before the run starts.
   Corpus alone;
-  alone.add_part(part);
+  add_part(alone, part);
   static_cast<void>(alone.ids(0, kTokensAtOnce));
   return part;
 }
@@ -139,13 +147,13 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
     if (!writer) return;
     writer->finish(0);
     writer.reset();
-    Corpus::Part part = TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part;
+    CorpusPart part = TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part;
     part.fingerprint = encoder_->dateless_fingerprint().value_or(part.fingerprint);
-    corpus.add_part(std::move(part));
+    add_part(corpus, std::move(part));
   };
-  const auto add_ids = [&](Corpus::Part part) {
+  const auto add_ids = [&](CorpusPart part) {
     end_encoded();
-    corpus.add_part(std::move(part));
+    add_part(corpus, std::move(part));
   };
   scan(paths, add_ids, [&](const Documents& documents) {
     if (!writer)
@@ -156,18 +164,12 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
   return corpus;
 }
 
-std::optional<CorpusStream> CorpusReader::stream(std::span<const nn::Path> paths) {
+std::optional<ShuffledBatches> CorpusReader::stream(std::span<const nn::Path> paths, int64_t seq,
+                                                    int64_t batch_rows, uint64_t seed) {
   if (options_.raw_id_bytes != 0) return std::nullopt;
-  const std::vector<nn::Path> files = data_files(paths);
-  uintmax_t bytes = 0;
-  for (const nn::Path& file : files) {
-    std::error_code is_no_file;
-    bytes += std::filesystem::file_size(file, is_no_file);
-    // A look into a pipe would lose what it saw.
-    if (is_no_file) return std::nullopt;
-  }
-  if (std::cmp_less(bytes, options_.streamed_bytes)) return std::nullopt;
-  return stream_files(files, encoder_, options_.block_bytes);
+  auto files = CorpusStream::open(data_files(paths), encoder_, options_.streamed_bytes, options_.block_bytes);
+  if (files == nullptr) return std::nullopt;
+  return ShuffledBatches(std::move(files), seq, batch_rows, seed);
 }
 
 CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const nn::Path& out) {
@@ -181,7 +183,7 @@ CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const 
   nn::StagedFile file(out);
   TokenFileWriter writer([&](std::span<const std::byte> bytes) { file.write(bytes); }, options_.vocabulary);
   scan(
-      files, [&](Corpus::Part part) { copy_documents(std::move(part), writer); },
+      files, [&](CorpusPart part) { copy_documents(std::move(part), writer); },
       [&](const Documents& documents) { writer.add(documents); });
   const TokenFileSummary summary =
       writer.finish(encoder_->has_encoded_text() ? encoder_->tokenizer().fingerprint() : files_tokenizer_);

@@ -8,12 +8,13 @@
 
 #include "weft/nn/io/files.h"
 #include "weft/train/data/corpus.h"
-#include "weft/train/data/packing.h"
+#include "weft/train/data/shuffled_batches.h"
 #include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
 
 class DocumentEncoder;
+struct Documents;
 class InputFile;
 
 /// Reads data files and folders for one model, on all cores and in bounded memory. docs/data.md has the
@@ -21,13 +22,16 @@ class InputFile;
 class CorpusReader {
  public:
   struct Options {
+    /// The model's count of tokens. An id from it up is an error.
     int64_t vocabulary = 0;
     /// Follows each text and completion. By default it is the tokenizer's, if that has one.
     std::optional<int64_t> end_token;
     /// If it is 2 or 4, each file is instead one document of little-endian ids of this many bytes.
     int raw_id_bytes = 0;
-    /// For `stream`: the least size of all files together, and that of the blocks that are shuffled.
+    /// The least content that `stream` takes. Files that can only be read from their start, such as
+    /// compressed ones, need four times as much.
     int64_t streamed_bytes = int64_t{128} << 20;
+    /// The size of the blocks that a stream mixes.
     int64_t block_bytes = int64_t{32} << 10;
   };
 
@@ -40,8 +44,9 @@ class CorpusReader {
 
   /// Maps ids, and encodes the rest now.
   Corpus read(std::span<const nn::Path> paths);
-  /// Encodes nothing yet. Only large, uncompressed UTF-8 text and JSON Lines have a stream.
-  std::optional<CorpusStream> stream(std::span<const nn::Path> paths);
+  /// Batches that encode large files of text or JSON as they go. Nothing if `read` has to be used.
+  std::optional<ShuffledBatches> stream(std::span<const nn::Path> paths, int64_t seq, int64_t batch_rows,
+                                        uint64_t seed);
   /// Writes all documents as one file that `read` maps.
   Counts write(std::span<const nn::Path> paths, const nn::Path& out);
 
@@ -50,10 +55,10 @@ class CorpusReader {
 
  private:
   /// Hands each file of ids to `add_ids`, and the documents of the others to `add_documents`, in order.
-  void scan(std::span<const nn::Path> paths, const std::function<void(Corpus::Part)>& add_ids,
+  void scan(std::span<const nn::Path> paths, const std::function<void(CorpusPart)>& add_ids,
             const std::function<void(Documents)>& add_documents);
-  Corpus::Part map_token_file(InputFile& input);
-  [[nodiscard]] Corpus::Part map_raw_ids(InputFile& input) const;
+  CorpusPart map_token_file(InputFile& input);
+  [[nodiscard]] CorpusPart map_raw_ids(InputFile& input) const;
 
   Options options_;
   std::shared_ptr<const DocumentEncoder> encoder_;

@@ -12,9 +12,7 @@
 namespace weft::train {
 namespace {
 
-constexpr size_t kPartBytes = 256 << 10;
-
-bool is_blank(char byte) { return byte == ' ' || byte == '\t' || byte == '\n'; }
+bool is_blank(char byte) { return kBlanks.find(byte) != std::string_view::npos; }
 bool is_filled(char byte) { return !is_blank(byte); }
 bool is_line_end(char byte) { return byte == '\n'; }
 
@@ -37,13 +35,25 @@ std::vector<Row> split_lines(std::string_view text, int64_t line) {
   return rows;
 }
 
-TextFile::TextFile(InputFile& input) : input_(&input), filter_(input.path()), form_(find_form()) {}
+TextFile::TextFile(InputFile& input, size_t part_bytes)
+    : input_(&input), part_bytes_(part_bytes), filter_(input.path()), form_(find_form()) {
+  const size_t first = find(0, is_filled);
+  take(buffer_.rfind('\n', first) + 1);
+}
 
 bool TextFile::fill() {
   if (is_at_end_) return false;
   const std::string block = input_->read();
   is_at_end_ = block.empty();
-  filter_.push(block, buffer_);
+  std::string text;
+  filter_.push(block, text);
+  const size_t filled = text.find_last_not_of(kBlanks) + 1;
+  if (filled > 0) {
+    buffer_.append(std::exchange(blanks_, "")).append(text, 0, filled);
+    has_content_ = true;
+  }
+  blanks_.append(text, filled);
+  if (is_at_end_ && has_content_) buffer_.append(blanks_, 0, blanks_.find('\n')).push_back('\n');
   return true;
 }
 
@@ -76,14 +86,15 @@ TextFile::Form TextFile::find_form() {
 
 TextPart TextFile::next_part(const Tokenizer& tokenizer) {
   std::optional<size_t> cut;
-  for (size_t from = kPartBytes; !cut; from += kPartBytes) {
-    while (buffer_.size() < from + kPartBytes + kCutContext && fill()) continue;
-    // A file that is no text has no cuts either, and is refused at its first part.
-    if (from >= buffer_.size() || buffer_.find('\0', from - kPartBytes) < from) break;
-    cut = find_cut(tokenizer, buffer_, from, from + kPartBytes);
+  for (size_t from = part_bytes_; !cut; from += part_bytes_) {
+    while (buffer_.size() < from + part_bytes_ + kCutContext + 1 && fill()) continue;
+    if (from >= buffer_.size()) break;
+    // What is no text has no cuts either, and is refused as soon as it is encoded.
+    const bool is_binary = buffer_.find('\0', from - part_bytes_) < from;
+    cut = is_binary ? from : find_cut(tokenizer, buffer_, from, from + part_bytes_);
   }
-  TextPart part{
-      .line = line_, .context = context_, .text = take(cut.value_or(buffer_.size())), .is_last = !cut};
+  TextPart part{.line = line_, .context = context_, .text = take(cut.value_or(buffer_.size()))};
+  part.following = start_of(buffer_);
   context_ = context_of(part.text);
   return part;
 }
@@ -91,7 +102,7 @@ TextPart TextFile::next_part(const Tokenizer& tokenizer) {
 std::vector<Row> TextFile::next_rows() {
   std::vector<Row> rows;
   if (form_ == Form::json_objects) {
-    for (size_t size = 0; size < kPartBytes; size += rows.back().text.size()) {
+    for (size_t size = 0; size < part_bytes_; size += rows.back().text.size()) {
       std::optional<Row> row = next_object();
       if (!row) break;
       rows.push_back(*std::move(row));
@@ -100,7 +111,7 @@ std::vector<Row> TextFile::next_rows() {
   }
   while (rows.empty() && (!is_at_end_ || !buffer_.empty())) {
     const int64_t line = line_;
-    rows = split_lines(take(find(kPartBytes, is_line_end) + 1), line);
+    rows = split_lines(take(find(part_bytes_, is_line_end) + 1), line);
   }
   return rows;
 }

@@ -12,6 +12,9 @@
 
 namespace weft::train {
 
+/// All that a blank line holds, with its end.
+constexpr std::string_view kBlanks = " \t\r\n";
+
 /// The JSON text of one document.
 struct Row {
   int64_t line;
@@ -24,13 +27,17 @@ struct TextPart {
   /// What comes before it, for `encode_after`. It is empty at the start.
   std::string context;
   std::string text;
-  bool is_last = false;
+  /// The start of what comes after it.
+  std::string following;
+
+  [[nodiscard]] bool is_last() const { return following.empty(); }
 };
 
 /// The lines of `text` that are not blank. The first is number `line`.
 std::vector<Row> split_lines(std::string_view text, int64_t line);
 
-/// Splits text or JSON, as it is read, into parts that can be encoded apart.
+/// Splits text or JSON, as it is read, into parts that can be encoded apart. Blank lines at the start and
+/// at the end are dropped, and the last line gets a newline if it has none.
 class TextFile {
  public:
   enum class Form : uint8_t {
@@ -42,7 +49,7 @@ class TextFile {
   };
 
   /// Reads enough to tell the form. `input` must outlive this.
-  explicit TextFile(InputFile& input);
+  explicit TextFile(InputFile& input, size_t part_bytes = 256 << 10);
 
   [[nodiscard]] Form form() const { return form_; }
 
@@ -52,7 +59,7 @@ class TextFile {
   std::vector<Row> next_rows();
 
  private:
-  /// Appends to the buffer. False at the end of the file.
+  /// Reads on into the buffer. False at the end of the file.
   bool fill();
   /// Fills the buffer until it has such a character from `from` on. Without one, gives its size.
   size_t find(size_t from, bool (*is_wanted)(char));
@@ -63,9 +70,13 @@ class TextFile {
   [[noreturn]] void refuse(size_t at, const std::string& problem) const;
 
   InputFile* input_;
+  size_t part_bytes_;
   nn::TextFilter filter_;
   bool is_at_end_ = false;
+  bool has_content_ = false;
   std::string buffer_;
+  /// The white space after the buffer, which waits to see whether the file ends with it.
+  std::string blanks_;
   /// Of the buffer's front.
   int64_t line_ = 1;
   std::string context_;

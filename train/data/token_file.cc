@@ -67,7 +67,7 @@ TokenFileWriter::Section::Section() : hash(XXH3_createState(), XXH3_freeState) {
 }
 
 TokenFileWriter::TokenFileWriter(ByteSink sink, int64_t vocabulary)
-    : sink_(std::move(sink)), id_bytes_(vocabulary <= 1 << 16 ? 2 : 4) {
+    : sink_(std::move(sink)), vocabulary_(vocabulary), id_bytes_(vocabulary <= 1 << 16 ? 2 : 4) {
   sink_(bytes_of(std::array{Header{.id_bytes = id_bytes_}}));
 }
 
@@ -98,6 +98,10 @@ void TokenFileWriter::add(const Documents& documents) {
   int32_t largest = -1;
   for (const int32_t id : ids) largest = std::max(largest, id);
   for (const int32_t label : documents.labels) largest = std::max(largest, label);
+  if (largest >= vocabulary_) {
+    throw ValueError(
+        absl::StrCat("the data has the id ", largest, ", but the model has only ", vocabulary_, " tokens"));
+  }
   summary_.vocabulary = std::max<uint64_t>(summary_.vocabulary, int64_t{largest} + 1);
 }
 

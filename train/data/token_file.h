@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/train/data/corpus.h"
+#include "weft/train/data/corpus_part.h"
 #include "weft/train/data/spill.h"
 
 namespace weft::train {
@@ -32,13 +32,13 @@ struct TokenFile {
   static TokenFile open(const SharedBytes& file, const std::string& name);
 
   TokenFileSummary summary;
-  Corpus::Part part;
+  CorpusPart part;
 };
 
 /// Writes the file from front to back, in bounded memory.
 class TokenFileWriter {
  public:
-  /// All ids are below `vocabulary`.
+  /// An id or a label from `vocabulary` up is an error.
   TokenFileWriter(ByteSink sink, int64_t vocabulary);
 
   /// Ids after the last of their ends belong to a document that the next call goes on with.
@@ -57,6 +57,7 @@ class TokenFileWriter {
   void pad(uint64_t written);
 
   ByteSink sink_;
+  int64_t vocabulary_;
   uint32_t id_bytes_;
   TokenFileSummary summary_;
   Section ids_;

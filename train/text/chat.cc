@@ -28,20 +28,18 @@ struct Source {
   std::string name;
 };
 
-Source find_template(const Tokenizer& tokenizer) {
-  const nn::Path& folder = tokenizer.folder();
+Source find_template(const nn::Path& folder, const nn::Json& config) {
   std::error_code missing;
   if (const nn::Path file = folder / "chat_template.jinja"; !folder.empty() && exists(file, missing))
     return {nn::read_text(file), file.string()};
-  nn::Json field = tokenizer.config()["chat_template"];
+  nn::Json field = config["chat_template"];
   for (const nn::Json& named : field.is_array() ? field.items() : std::vector<nn::Json>()) {
     if (named["name"].string() == "default") field = named["template"];
   }
   if (!field.present()) {
     throw FileError(
-        "a conversation needs a chat template, and the tokenizer has none: put one beside its tokenizer.json "
-        "as "
-        "chat_template.jinja, or use the model's instruct version");
+        "a conversation needs a chat template, and the tokenizer has none: put one beside its "
+        "tokenizer.json as chat_template.jinja, or use the model's instruct version");
   }
   return {field.string(), "the chat_template of " + (folder / "tokenizer_config.json").string()};
 }
@@ -65,6 +63,45 @@ void check_messages(const nn::Json& messages) {
         (content.present() || !message["tool_calls"].present()))
       content.refuse("needs to be a string");
   }
+}
+
+struct Conversation {
+  jinja::List messages;
+  /// Those before it are the prompt's.
+  size_t first_trained = 0;
+  /// What else the row gives the template.
+  jinja::Dict variables;
+
+  [[nodiscard]] size_t trained_answers() const {
+    return std::count_if(messages.begin() + first_trained, messages.end(), is_answer);
+  }
+};
+
+Conversation read_conversation(std::string_view row, const std::string& origin) {
+  const nn::Json checked = nn::Json::parse(row, origin);
+  const Value fields = jinja::from_json(row);
+  Conversation conversation;
+  for (const char* name :
+       checked["messages"].present() ? std::vector{"messages"} : std::vector{"prompt", "completion"}) {
+    check_messages(checked[name]);
+    conversation.first_trained = conversation.messages.size();
+    std::ranges::copy(member(fields, name).list(), std::back_inserter(conversation.messages));
+  }
+  if (const nn::Json more = checked["chat_template_kwargs"]; more.present() && !more.keys().empty())
+    conversation.variables = member(fields, "chat_template_kwargs").dict();
+  for (const char* name : {"tools", "documents"}) {
+    if (!checked[name].present()) continue;
+    if (!checked[name].is_array()) checked[name].refuse("needs to be a list");
+    conversation.variables.emplace_back(name, member(fields, name));
+  }
+  return conversation;
+}
+
+/// The `generation` blocks, without those of a prompt's answers.
+std::vector<Span> marked_answers(const jinja::Output& output, const Conversation& conversation) {
+  const std::vector<Span>& all = output.generated;
+  if (conversation.first_trained == 0) return all;
+  return {all.end() - std::min(conversation.trained_answers(), all.size()), all.end()};
 }
 
 size_t common_prefix(std::string_view a, std::string_view b) {
@@ -91,10 +128,11 @@ size_t shared_header(std::string_view turn, std::string_view header) {
   return bracket != std::string_view::npos && shared[bracket] == '<' ? bracket : shared.size();
 }
 
-/// Where each answer from message `first` on lies in the text: in what the template's loop wrote for it,
-/// after `header`. If that cannot be told, it starts at its content.
-std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& messages, size_t first,
+/// Where each answer to train on lies in the text: in what the template's loop wrote for it, after `header`.
+/// If that cannot be told, it starts at its content.
+std::vector<Span> find_answers(const jinja::Output& output, const Conversation& conversation,
                                std::string_view header) {
+  const jinja::List& messages = conversation.messages;
   std::map<const jinja::Dict*, Span> turns;
   for (const auto& [item, span] : output.turns) {
     Span& longest = turns[&item.dict()];
@@ -107,7 +145,7 @@ std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& m
   size_t passed = 0;
   for (size_t index = 0; index < messages.size(); ++index) {
     const std::string content = member(messages[index], "content").text();
-    const std::string_view said = jinja::strip(content, true, true);
+    const std::string_view said = jinja::strip(content);
     Span span{passed, passed};
     if (const auto turn = turns.find(&messages[index].dict()); turn != turns.end()) {
       span = turn->second;
@@ -120,7 +158,7 @@ std::vector<Span> find_answers(const jinja::Output& output, const jinja::List& m
     }
     if (span.begin < passed || span.begin == span.end) continue;
     passed = span.end;
-    if (index >= first && is_answer(messages[index])) answers.push_back(span);
+    if (index >= conversation.first_trained && is_answer(messages[index])) answers.push_back(span);
   }
   return answers;
 }
@@ -163,7 +201,7 @@ void find_end_token(const Tokenizer& tokenizer, std::optional<int32_t> end_token
                     int64_t begin, int64_t& end) {
   const auto ends = [&](int64_t at) { return tokenizer.is_special(ids[at]) || ids[at] == end_token; };
   const auto is_blank = [&](int64_t at) {
-    return !ends(at) && jinja::strip(tokenizer.bytes(ids[at]), true, true).empty();
+    return !ends(at) && jinja::strip(tokenizer.bytes(ids[at])).empty();
   };
   int64_t last = end - 1;
   while (last >= begin && is_blank(last)) --last;
@@ -197,10 +235,19 @@ struct ChatTemplate::Parsed {
       throw FileError(absl::StrCat(origin, " is refused by ", name, ", ", error.what()));
     }
   }
+
+  /// What the template adds to the first question when it asks for an answer.
+  [[nodiscard]] std::string header(const Conversation& conversation, const std::string& origin) const {
+    const jinja::List& messages = conversation.messages;
+    const jinja::List asked(messages.begin(), std::find_if(messages.begin() + 1, messages.end(), is_answer));
+    const std::string plain = render(conversation.variables, asked, /*prompts=*/false, origin).text;
+    const std::string prompted = render(conversation.variables, asked, /*prompts=*/true, origin).text;
+    return prompted.substr(common_prefix(prompted, plain));
+  }
 };
 
 ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
-  const Source source = find_template(tokenizer);
+  const Source source = find_template(tokenizer.folder(), tokenizer.config());
   has_date_ = source.text.find("strftime_now") != std::string::npos;
   jinja::Dict variables{{"tools", {}}, {"documents", {}}};
   for (const char* name : kSpecialTokens) {
@@ -215,47 +262,22 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
 
 std::vector<int32_t> ChatTemplate::prompt(const std::string& text) const {
   const Value message = jinja::Dict{{"role", std::string("user")}, {"content", text}};
-  return tokenizer_.encode_bare(parsed_->render({}, {message}, true, "the prompt").text, "the prompt");
+  return tokenizer_.encode_bare(parsed_->render({}, {message}, /*prompts=*/true, "the prompt").text,
+                                "the prompt");
 }
 
 ChatTemplate::Example ChatTemplate::example(std::string_view row, const std::string& origin,
                                             std::optional<int32_t> end_token) const {
-  const nn::Json checked = nn::Json::parse(row, origin);
-  const Value fields = jinja::from_json(row);
-  jinja::List messages;
-  size_t first_trained = 0;
-  for (const char* name :
-       checked["messages"].present() ? std::vector{"messages"} : std::vector{"prompt", "completion"}) {
-    check_messages(checked[name]);
-    first_trained = messages.size();
-    std::ranges::copy(member(fields, name).list(), std::back_inserter(messages));
-  }
-  jinja::Dict variables;
-  if (const nn::Json more = checked["chat_template_kwargs"]; more.present() && !more.keys().empty())
-    variables = member(fields, "chat_template_kwargs").dict();
-  for (const char* name : {"tools", "documents"}) {
-    if (checked[name].present() && !checked[name].is_array()) checked[name].refuse("needs to be a list");
-    if (checked[name].present()) variables.emplace_back(name, member(fields, name));
-  }
-
-  const jinja::Output output = parsed_->render(variables, messages, false, origin);
-  std::vector<Span> spans = output.generated;
-  const bool is_marked = !spans.empty();
-  if (is_marked) {
-    const auto trained =
-        static_cast<size_t>(std::count_if(messages.begin() + first_trained, messages.end(), is_answer));
-    if (first_trained > 0 && trained < spans.size()) spans.erase(spans.begin(), spans.end() - trained);
-  } else {
-    // The header is what the template adds to the first question when it asks for an answer.
-    const jinja::List asked(messages.begin(), std::find_if(messages.begin() + 1, messages.end(), is_answer));
-    const std::string plain = parsed_->render(variables, asked, false, origin).text;
-    const std::string prompted = parsed_->render(variables, asked, true, origin).text;
-    spans = find_answers(output, messages, first_trained,
-                         std::string_view(prompted).substr(common_prefix(prompted, plain)));
-    if (spans.empty() && std::any_of(messages.begin() + first_trained, messages.end(), is_answer)) {
-      throw FileError(absl::StrCat(origin, ": Weft cannot find the assistant's turns in what ", parsed_->name,
-                                   " writes: mark them there with {% generation %}"));
-    }
+  const Conversation conversation = read_conversation(row, origin);
+  const jinja::Output output =
+      parsed_->render(conversation.variables, conversation.messages, /*prompts=*/false, origin);
+  const bool is_marked = !output.generated.empty();
+  const std::vector<Span> spans =
+      is_marked ? marked_answers(output, conversation)
+                : find_answers(output, conversation, parsed_->header(conversation, origin));
+  if (spans.empty() && conversation.trained_answers() > 0) {
+    throw FileError(absl::StrCat(origin, ": Weft cannot find the assistant's turns in what ", parsed_->name,
+                                 " writes: mark them there with {% generation %}"));
   }
 
   Example example{.ids = tokenizer_.encode_bare(output.text, origin)};

@@ -80,8 +80,14 @@ void Pattern::scan(std::string_view text, const std::function<void(std::string_v
   // PCRE2's own check would go over the whole text at every match.
   uint32_t options = PCRE2_NO_UTF_CHECK;
   for (size_t at = 0; at < text.size(); at = found[1], options |= PCRE2_NOTEMPTY_ATSTART) {
-    const int status = pcre2_match(code_->compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                                   text.size(), at, options, match.get(), context.get());
+    const auto search = [&](uint32_t more) {
+      return pcre2_match(code_->compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
+                         options | more, match.get(), context.get());
+    };
+    int status = search(0);
+    // A repeated group outgrows the compiled code's small stack in a long word. The interpreter uses the
+    // heap.
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(PCRE2_NO_JIT);
     if (status == PCRE2_ERROR_NOMATCH) return visit(text.substr(at), false);
     if (status < 0) throw ValueError("the tokenizer's pattern fails on the text: " + explain(status));
     if (found[0] > at) visit(text.substr(at, found[0] - at), false);

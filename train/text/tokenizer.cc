@@ -47,6 +47,13 @@ std::string byte_tokenizer_json() {
                       vocabulary, "}}\n}\n");
 }
 
+/// Without a tokenizer_config.json, transformers would choose a class by the model's family, which may ignore
+/// parts of the tokenizer.json.
+void name_class(const nn::Path& folder) {
+  if (has_file(folder, "tokenizer_config.json")) return;
+  nn::write_text(folder / "tokenizer_config.json", "{\"tokenizer_class\": \"PreTrainedTokenizerFast\"}\n");
+}
+
 void require_utf8(std::string_view text, const std::string& origin) {
   const size_t at = utf8::find_invalid(text);
   if (at == std::string_view::npos) return;
@@ -165,26 +172,28 @@ std::optional<std::string> Tokenizer::special_token(const std::string& name) con
   return (token.is_string() ? token : token["content"]).string();
 }
 
-void Tokenizer::save(const nn::Path& to, bool used) const {
+void Tokenizer::copy_files(const nn::Path& folder) const {
   const auto copy = [&](const nn::Path& from, const char* name) {
-    nn::StagedFile file(to / name);
+    nn::StagedFile file(folder / name);
     file.write(nn::MappedFile(from).bytes());
     file.commit();
   };
   const auto copy_if_there = [&](const char* name) {
-    if (has_file(folder(), name)) copy(folder() / name, name);
+    if (has_file(state_->folder, name)) copy(state_->folder / name, name);
   };
   std::ranges::for_each(kOtherForms, copy_if_there);
   std::ranges::for_each(kCompanionFiles, copy_if_there);
-  if (!state_->file.empty()) {
-    copy(state_->file, "tokenizer.json");
-  } else if (used) {
-    nn::write_text(to / "tokenizer.json", byte_tokenizer_json());
-  }
-  // Without this, transformers would choose a class by the model's family, which may ignore parts of the
-  // file.
-  if (has_file(to, "tokenizer.json") && !has_file(to, "tokenizer_config.json"))
-    nn::write_text(to / "tokenizer_config.json", "{\"tokenizer_class\": \"PreTrainedTokenizerFast\"}\n");
+  if (state_->file.empty()) return;
+  copy(state_->file, "tokenizer.json");
+  name_class(folder);
+}
+
+void Tokenizer::save(const nn::Path& folder) const {
+  copy_files(folder);
+  const auto is_there = [&](const char* name) { return has_file(state_->folder, name); };
+  if (!state_->file.empty() || std::ranges::any_of(kOtherForms, is_there)) return;
+  nn::write_text(folder / "tokenizer.json", byte_tokenizer_json());
+  name_class(folder);
 }
 
 std::string TextDecoder::push(int32_t id) {

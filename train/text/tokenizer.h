@@ -23,9 +23,13 @@ class Tokenizer {
   /// For a model with `vocabulary` tokens. `path` is a tokenizer.json, a folder that may have one, or empty.
   explicit Tokenizer(int64_t vocabulary, const nn::Path& path = {});
 
-  /// `encode_bare` between `before` and `after`. `origin` names the text in an error.
-  [[nodiscard]] std::vector<int32_t> encode(std::string_view text, const std::string& origin) const;
-  [[nodiscard]] std::vector<int32_t> encode_bare(std::string_view text, const std::string& origin) const;
+  /// `encode_bare` between `before` and `after`.
+  [[nodiscard]] std::vector<int32_t> encode(std::string_view text,
+                                            const std::string& origin = "the text") const;
+  /// The ids of `text` alone. Unless the tokenizer `is_bytes`, it must be UTF-8. `origin` names it in an
+  /// error.
+  [[nodiscard]] std::vector<int32_t> encode_bare(std::string_view text,
+                                                 const std::string& origin = "the text") const;
   /// The tokens that the tokenizer puts around every text, such as a beginning token.
   [[nodiscard]] std::span<const int32_t> before() const;
   [[nodiscard]] std::span<const int32_t> after() const;
@@ -35,30 +39,32 @@ class Tokenizer {
   /// Whether `id` is a marker, such as <|im_end|>.
   [[nodiscard]] bool is_special(int32_t id) const;
 
+  /// Whether each byte is the token of its value.
   [[nodiscard]] bool is_bytes() const;
   /// One more than the largest id.
   [[nodiscard]] int64_t size() const;
-  /// The `eos_token` of `config`.
+  /// The `eos_token` of its tokenizer_config.json.
   [[nodiscard]] std::optional<int32_t> end_token() const;
   /// A hash of the vocabulary, without added tokens. It is never 0.
   [[nodiscard]] uint64_t fingerprint() const;
 
+  /// Copies the files that it has, of any form, without reading them as a tokenizer.
+  void copy_files(const nn::Path& folder) const;
+  /// The same, and if it has none, writes a tokenizer.json that describes the bytes to transformers.
+  void save(const nn::Path& folder) const;
+
+ private:
+  friend class ChatTemplate;
+  friend class TextDecoder;
+  struct State;
+
+  [[nodiscard]] const State& loaded() const;
   /// The folder of its files, or empty.
   [[nodiscard]] const nn::Path& folder() const;
   /// The tokenizer_config.json there, or an absent value.
   [[nodiscard]] const nn::Json& config() const;
   /// The text of a token that `config` names, such as "bos_token".
   [[nodiscard]] std::optional<std::string> special_token(const std::string& name) const;
-
-  /// Writes the tokenizer files of a model trained with this one: its own if it has any, else if `used` is
-  /// set, files that describe the byte tokenizer to transformers.
-  void save(const nn::Path& to, bool used) const;
-
- private:
-  friend class TextDecoder;
-  struct State;
-
-  [[nodiscard]] const State& loaded() const;
 
   std::shared_ptr<State> state_;
 };

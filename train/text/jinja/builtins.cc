@@ -45,7 +45,7 @@ std::string change_case(const std::string& name, std::string_view text) {
 List split(std::string_view text, const Value& separator, int64_t cuts) {
   List parts;
   if (separator.is(Kind::none)) {
-    while (!(text = strip(text, true, false)).empty()) {
+    while (!(text = strip(text, Side::left)).empty()) {
       size_t size = cuts-- == 0 ? text.size() : 0;
       while (size < text.size() && !is_space(utf8::first(text.substr(size))))
         size += utf8::first(text.substr(size)).size();
@@ -138,8 +138,9 @@ int64_t length(const Value& value) {
 
 Value call_string_method(const std::string& name, const std::string& text, const Arguments& arguments) {
   const Value first = arguments.get(0, "sep");
-  if (name == "strip" || name == "lstrip" || name == "rstrip")
-    return std::string(strip(text, name != "rstrip", name != "lstrip", first));
+  if (name == "strip") return std::string(strip(text, Side::both, first));
+  if (name == "lstrip") return std::string(strip(text, Side::left, first));
+  if (name == "rstrip") return std::string(strip(text, Side::right, first));
   if (name == "upper" || name == "lower" || name == "capitalize" || name == "title")
     return change_case(name, text);
   if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
@@ -189,14 +190,14 @@ Value Arguments::get(size_t index, std::string_view name, const Value& fallback)
   return found == nullptr ? fallback : *found;
 }
 
-std::string_view strip(std::string_view text, bool left, bool right, const Value& characters) {
+std::string_view strip(std::string_view text, Side side, const Value& characters) {
   const auto goes = [&](std::string_view character) {
     if (character.empty()) return false;
     return characters.is(Kind::none) ? is_space(character)
                                      : characters.string().find(character) != std::string::npos;
   };
-  while (left && goes(utf8::first(text))) text.remove_prefix(utf8::first(text).size());
-  while (right && goes(utf8::last(text))) text.remove_suffix(utf8::last(text).size());
+  while (side != Side::right && goes(utf8::first(text))) text.remove_prefix(utf8::first(text).size());
+  while (side != Side::left && goes(utf8::last(text))) text.remove_suffix(utf8::last(text).size());
   return text;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -23,7 +24,9 @@ Value call_method(const std::string& name, const Value& value, const Arguments& 
 Value call_function(const std::string& name, const Arguments& arguments);
 bool is_function(const std::string& name);
 
+enum class Side : uint8_t { left, right, both };
+
 /// Without `characters`, white space as Python has it.
-std::string_view strip(std::string_view text, bool left, bool right, const Value& characters = {});
+std::string_view strip(std::string_view text, Side side = Side::both, const Value& characters = {});
 
 }  // namespace weft::train::jinja

@@ -69,8 +69,8 @@ Expression parse_dict(Tokens& tokens) {
 
 Expression parse_name(Tokens& tokens) {
   const std::string name = tokens.take_name();
-  if (name == "true" || name == "True" || name == "false" || name == "False")
-    return constant(name.size() == 4);
+  if (name == "true" || name == "True") return constant(true);
+  if (name == "false" || name == "False") return constant(false);
   if (name == "none" || name == "None") return constant({});
   if (tokens.accept("(")) {
     return Expression([name, call = parse_items(tokens, ")")](Scope& scope) {

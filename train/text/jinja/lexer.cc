@@ -49,7 +49,7 @@ class Lexer {
   }
 
   bool accept(std::string_view text) { return rest_.starts_with(text) && !advance(text.size()).empty(); }
-  void skip_space() { advance(rest_.size() - strip(rest_, true, false).size()); }
+  void skip_space() { advance(rest_.size() - strip(rest_, Side::left).size()); }
 
   void read_text() {
     size_t size = 0;
@@ -58,10 +58,10 @@ class Lexer {
     std::string_view text = rest_.substr(0, size);
     const std::string_view sign = rest_.substr(std::min(size + 2, rest_.size()), 1);
     if (sign == "-") {
-      text = strip(text, false, true);
+      text = strip(text, Side::right);
     } else if (sign != "+" && (opens("{%") || opens("{#"))) {
       const size_t line = text.rfind('\n') + 1;
-      if ((line > 0 || starts_line_) && strip(text.substr(line), true, false).empty())
+      if ((line > 0 || starts_line_) && strip(text.substr(line), Side::left).empty())
         text = text.substr(0, line);
     }
     if (!text.empty()) add(Token::Kind::text, text);
