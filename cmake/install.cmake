@@ -53,7 +53,7 @@ install(FILES README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
-write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT weft NAMESPACE weft:: FILE weft-targets.cmake DESTINATION ${package_folder})
 install(FILES cmake/weft-config.cmake ${PROJECT_BINARY_DIR}/weft-config-version.cmake DESTINATION ${package_folder})
 
