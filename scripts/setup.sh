@@ -46,7 +46,7 @@ require() {
   as_root apt-get update -qq || true
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
     --no-install-recommends "${missing[@]}" >&2 ||
-    die "could not install ${missing[*]}. Debian 12 and Ubuntu 24.04 have them all."
+    die "could not install ${missing[*]}. Debian 12 has them all."
 }
 
 require_build_packages() {
