@@ -15,6 +15,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import peft
@@ -23,6 +24,8 @@ import transformers
 from make_reference import Document, targets
 
 FLAGS = "--experts nf4 --lora-rank 3 --lora-alpha 5 --rslora --lora-targets attention,experts,head"
+RECIPE = "--steps 5 --lr 0.01 --warmup 0"
+QUANTIZATION_FLAGS = ("--experts", "--block-size")
 
 
 @torch.no_grad()
@@ -47,35 +50,14 @@ def check(options: argparse.Namespace, folder: Path, scratch: Path) -> None:
 
     flags = shlex.split(options.flags)
     common = ["--data", folder / "batch.jsonl", "--seq", 80, "--device", "cpu"]
-    weft(
-        "train",
-        "--model",
-        folder,
-        *common,
-        *flags,
-        "--steps",
-        5,
-        "--lr",
-        1e-2,
-        "--warmup",
-        0,
-        "--out",
-        scratch / "run",
-    )
+    weft("train", "--model", folder, *common, *flags, *RECIPE.split(), "--out", scratch / "run")
     weft("export", scratch / "run", "--dtype", "f32", "--out", scratch / "merged")
     weft("export", scratch / "run", "--adapters", "--out", scratch / "peft")
     base = folder
-    if "--experts" in flags:
+    quantization = [f"{flag}={value}" for flag, value in pairwise(flags) if flag in QUANTIZATION_FLAGS]
+    if quantization:
         base = scratch / "decoded"
-        weft(
-            "quantize",
-            "--model",
-            folder,
-            "--experts",
-            flags[flags.index("--experts") + 1],
-            "--out",
-            scratch / "packed",
-        )
+        weft("quantize", "--model", folder, *quantization, "--out", scratch / "packed")
         weft("export", scratch / "packed", "--dtype", "f32", "--out", base)
 
     documents = [json.loads(line) for line in (folder / "batch.jsonl").read_text().splitlines()]
@@ -92,10 +74,9 @@ def check(options: argparse.Namespace, folder: Path, scratch: Path) -> None:
         shutil.copytree(scratch / "peft", options.keep / "peft", dirs_exist_ok=True)
         for config in options.keep.glob("**/*config.json"):
             config.write_text(config.read_text().replace(str(folder.absolute()), folder.name))
-        losses_with = {
-            "made_with": f"transformers {transformers.__version__}, peft {peft.__version__}"
-        } | losses
-        (options.keep / "expected.json").write_text(f"{json.dumps(losses_with, indent=1)}\n")
+        made_with = f"transformers {transformers.__version__}, peft {peft.__version__}"
+        expected = {"made_with": made_with} | losses
+        (options.keep / "expected.json").write_text(f"{json.dumps(expected, indent=1)}\n")
 
 
 def main() -> None:

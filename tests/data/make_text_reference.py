@@ -1,6 +1,8 @@
-"""Writes tests/data/text: small tokenizers and chat templates, with what Hugging Face's libraries give.
+#!/usr/bin/env python3
+"""Makes text/: small tokenizers and chat templates, with what Hugging Face's libraries give.
 
-Run it with tokenizers, transformers and jinja2 installed.
+pip install tokenizers transformers jinja2
+tests/data/make_text_reference.py
 """
 
 import json
@@ -119,7 +121,7 @@ def variants(byte_level: Json) -> list[tuple[str, str, Json, Json]]:
     ]
 
 
-# Each has the build of some published templates.
+# Each marks an assistant's turn as some published templates do.
 TEMPLATES = {
     "headers": """{%- set seen = namespace(question=-1) %}
 {%- for m in messages[::-1] if m.role == 'user' %}
