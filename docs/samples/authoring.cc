@@ -9,9 +9,14 @@ using namespace weft;
 Tensor forward(const Tensor& x, const Tensor& weight);
 std::vector<Tensor> backward(const Tensor& dy, const Tensor& x, const Tensor& weight);  // {dx, dweight}
 
-void on_the_tape(const nn::Variable& x, const nn::Variable& weight) {
+void on_the_tape(const Tensor& input, const Tensor& weight, const Tensor& dy) {
   const auto my_norm = nn::differentiable(forward, backward);
-  const nn::Variable y = my_norm(x, weight);
+  const nn::Variable x = nn::Variable::tracked(input);  // Its gradient is wanted.
+  nn::Tape tape;
+  const nn::Variable y = my_norm(x, nn::Variable(weight));
+  y.gradient().add(dy);
+  tape.backward();
+  const Tensor dx = x.gradient().take();
 }
 
 void share_memory(void* pointer, int64_t rows, int64_t columns, int64_t pitch, DLManagedTensor* managed) {

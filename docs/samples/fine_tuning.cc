@@ -1,4 +1,4 @@
-// The samples of docs/fine-tuning.md.
+// The samples of fine-tuning.md.
 #include <memory>
 #include <string>
 #include <utility>

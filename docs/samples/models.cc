@@ -1,3 +1,4 @@
+// The samples of models.md.
 #include "weft/nn/models/pretrained.h"
 #include "weft/train/generate.h"
 #include "weft/train/model_source.h"

@@ -10,8 +10,8 @@ else()
   find_package(weft 0.1 REQUIRED)
 endif()
 
-add_executable(vector_add ../../examples/vector_add.cc)
-target_link_libraries(vector_add PRIVATE weft::jit)
+add_executable(first_program ../../docs/samples/first_program.cc)
+target_link_libraries(first_program PRIVATE weft::jit)
 
 add_executable(moe_activation ../../examples/moe_activation.cc)
 target_link_libraries(moe_activation PRIVATE weft::train)
