@@ -49,9 +49,9 @@ Numbers some_ids(int64_t count) {
   return random_integers({count}, 11, Seed{5}, Device::interpreter()).to_integers();
 }
 
-nn::BackboneOutput run(nn::LanguageModel& model, const Numbers& ids, const Text& text, bool warmup = false) {
+nn::BackboneOutput run(nn::LanguageModel& model, const Numbers& ids, const Text& text, bool warmup = false,
+                       nn::UnitRunner&& runner = {}) {
   const ops::Tokens tokens = text.on(model.device());
-  nn::UnitRunner runner;
   return model.hidden_states({integers(ids, model.device()), tokens.layout, tokens.valid, warmup, true},
                              runner);
 }
@@ -60,13 +60,63 @@ Array part(const Array& x, int64_t begin, int64_t end) {
   return x.to(Device::interpreter()).slice(0, begin, end);
 }
 
+/// Notes the queries and keys that each indexer multiplies, as the model has rounded them.
+class IndexerWatcher : public nn::UnitRunner {
+ public:
+  IndexerWatcher(const nn::LanguageModel& model, const Text& text, Arrays& operands)
+      : model_(&dynamic_cast<const nn::HybridModel&>(model)),
+        tokens_(text.on(model.device())),
+        operands_(&operands) {}
+
+  Variables run(const nn::Unit& unit, const Variables& inputs, const Body& body) override {
+    if (unit.kind == nn::Unit::Kind::layer) note(next_layer_++, inputs[0]);
+    return body(inputs);
+  }
+
+ private:
+  void note(int number, const nn::Variable& streams) const {
+    const nn::HybridBlock& block = model_->blocks[number];
+    const nn::CompressedAttention& attention = block.attention;
+    if (!attention.indexer) return;
+    const nn::Tape::Pause pause;
+    const auto norm = [&](const nn::Variable& x, const nn::Parameter& weight) {
+      return nn::rms_norm(x, {}, weight, block.norm_epsilon).out;
+    };
+    const nn::Variable x = norm(block.attention_connection.merge(streams), block.attention_norm);
+    const nn::HybridConfig::Layer& layer = model_->config().each_layer[number];
+    const nn::IndexerVariables index = attention.indexer->forward(
+        x.value(), norm(attention.latent.forward(x), attention.latent_norm).value(),
+        {.tokens = tokens_,
+         .entries = ops::find_entries(tokens_, layer.attention.compression.value()),
+         .indexer_rope_table = layer.indexer_rope.table(tokens_.layout.longest(), model_->device())});
+    const std::string name = "blocks." + std::to_string(number) + ".attention.indexer.";
+    operands_->emplace(name + "q", index.values().q);
+    operands_->emplace(name + "keys", index.keys.value());
+  }
+
+  const nn::HybridModel* model_;
+  ops::Tokens tokens_;
+  Arrays* operands_;
+  int next_layer_ = 0;
+};
+
 /// The base variant of tests/data/hybrid-v1/config.json, from its definition.
 struct PlainModel {
   Arrays weights;
   Numbers ids;
   Text text;
   bool warmup;
-  Array indexer_losses = Array::filled({std::ssize(text.boundaries) - 1});
+  /// Of the last pass.
+  Array indexer_losses = Array::filled({0});
+
+  /// Values that the next pass takes in place of its own. Later passes add the same differences.
+  Arrays pins;
+  Arrays shifts;
+
+  Array pinned(const std::string& name, const Array& x) {
+    if (!pins.contains(name)) return x;
+    return x + shifts.try_emplace(name, pins.at(name) + -1 * x).first->second;
+  }
 
   [[nodiscard]] const Array& at(const std::string& name) const { return weights.at(name); }
 
@@ -113,8 +163,9 @@ struct PlainModel {
     Choices choices = visible(text, how);
     std::optional<Array> scores;
     if (sparse) {
-      scores = index_scores(rope(in_heads(map(latent, name + "indexer.queries.weight"), 8), positions, 4, 30),
-                            entries(x, name + "indexer.compressor.", how, 30),
+      const Array queries = rope(in_heads(map(latent, name + "indexer.queries.weight"), 8), positions, 4, 30);
+      const Array keys = entries(x, name + "indexer.compressor.", how, 30);
+      scores = index_scores(pinned(name + "indexer.q", queries), pinned(name + "indexer.keys", keys),
                             map(x, name + "indexer.head_weights.weight"));
       if (!warmup) choices = best(*scores, choices, 3);
     }
@@ -138,6 +189,7 @@ struct PlainModel {
 
   Array hidden_states() {
     constexpr int64_t kStreams = 3;
+    indexer_losses = Array::filled({std::ssize(text.boundaries) - 1});
     const int64_t width = at("embedding").size(1);
     Array x = Array::filled({text.size(), kStreams, width});
     for (int64_t t = 0; t < text.size(); ++t) {
@@ -172,10 +224,18 @@ void expect_plain_model(const nn::Json& config, const Text& text, bool warmup,
   model->for_each_parameter(
       [&](const std::string& name, nn::Parameter& p) { plain.weights.emplace(name, p.value()); });
   nn::Tape tape;
-  const nn::BackboneOutput output = run(*model, plain.ids, text, warmup);
-  PlainModel expected = plain;
-  EXPECT_THAT(output.hidden.value(), IsClose(expected.hidden_states(), error));
-  EXPECT_THAT(output.indexer_loss.value(), IsClose(expected.indexer_losses, error));
+  Arrays operands;
+  const nn::BackboneOutput output =
+      run(*model, plain.ids, text, warmup, IndexerWatcher(*model, text, operands));
+  EXPECT_THAT(output.hidden.value(), IsClose(plain.hidden_states(), error));
+  EXPECT_THAT(output.indexer_loss.value(), IsClose(plain.indexer_losses, error));
+
+  if (placement.dtype != f32) {
+    // Rounding moves a few of the indexer's products across the kink of their ReLU, where the slope jumps. So
+    // the slopes are taken at the model's own operands.
+    plain.pins = operands;
+    plain.hidden_states();
+  }
 
   const Tensor dhidden = randn(output.hidden.value().shape(), Seed{1}, model->device(), placement.dtype);
   const Tensor dlosses = randn(output.indexer_loss.value().shape(), Seed{2}, model->device());
@@ -184,9 +244,7 @@ void expect_plain_model(const nn::Json& config, const Text& text, bool warmup,
   tape.backward();
   model->for_each_parameter([&](const std::string& name, nn::Parameter& parameter) {
     const bool in_indexer = name.find(".indexer.") != std::string::npos;
-    // Rounding moves some of the indexer's products across the kink of their ReLU. The operator's own test
-    // has those gradients in bf16, from exact inputs.
-    if (name == "head" || (in_indexer && placement.dtype != f32)) return;
+    if (name == "head") return;
     SCOPED_TRACE(name);
     // The indexer learns from its loss alone, and nothing else learns from that.
     const auto loss = [&](const Array& value) {
@@ -402,6 +460,7 @@ TEST(HybridModel, RefusesAConfigByTheFieldsName) {
                                           {"o_groups", "3"},
                                           {"layer_types", R"(["full_attention", 1, 2])"},
                                           {"rope_theta", "[100]"},
+                                          {"index_rope_theta", "1"},
                                           {"num_key_value_heads", "2"},
                                           {"weft_format_version", "2"}}) {
     const nn::Json config = small_config().with(field, value);
