@@ -29,7 +29,7 @@ weft_install_headers(ops/rope rope)
 weft_install_headers(nn adaptation attention backbone convert elementwise functions module parameter placement
                      recompute record routing)
 weft_install_headers(nn/autograd check_gradients differentiable tape variable)
-weft_install_headers(nn/io files json safetensors)
+weft_install_headers(nn/io json path safetensors)
 weft_install_headers(nn/models config language_model pretrained weights)
 weft_install_headers(optim adam clip master muon optimizer schedule state tensor_shard)
 weft_install_headers(distributed checkpoint communicator error job losses mesh model_plan piece regions scope

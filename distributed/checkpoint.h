@@ -21,7 +21,7 @@
 
 #include "weft/distributed/sharded_model.h"
 #include "weft/dsl/error.h"
-#include "weft/nn/io/files.h"
+#include "weft/nn/io/path.h"
 #include "weft/optim/optimizer.h"
 
 namespace weft::distributed {

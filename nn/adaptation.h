@@ -21,6 +21,7 @@ struct Quantization {
 
 struct LoraOptions {
   int64_t rank = 16;
+  /// It does not follow `rank`.
   double alpha = 16;
   /// In [0,1). It acts only in training, that is under a tape.
   double dropout = 0;
@@ -40,11 +41,6 @@ struct Adaptation {
   std::optional<LoraOptions> lora;
   /// What has adapters: some of attention.{q,k,v,o}, experts.{gate,up,down}, mlp.{gate,up,down} and head.
   std::vector<std::string> targets;
-  /// The folder that the model was first read from, if any, for PEFT's config to name.
-  std::string source;
-  /// The original checkpoint's tensors that are not spelled as Weft would save them: the first of each
-  /// weight.
-  std::vector<std::string> source_names;
 
   [[nodiscard]] bool empty() const { return !experts && !lora; }
 };

@@ -12,7 +12,9 @@ struct AttentionOptions {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
-  float norm_epsilon = 0;
+  /// Of the `HeadNorms`.
+  float norm_epsilon = 1e-6F;
+  /// The factor on q·k, usually 1/√head_size. It must be set.
   float scale = 0;
   /// If above 0, a token sees only this many, itself included.
   int64_t window = 0;
@@ -24,26 +26,9 @@ struct HeadNorms {
   Variable k;
 };
 
-/// Each head of q and k is first normalized, and then rotated by `rope_table`. A table for fewer channels
-/// than a head has turns only the first.
+/// [T,heads·head_size]. Each head of q and k is first normalized, and then rotated by `rope_table`, from
+/// `ops::rope_table`. A table for fewer channels than a head has turns only the first.
 Variable attention(const Variable& qkv, const HeadNorms& norms, const Tensor& rope_table,
                    const ops::PackedLayout& layout, const AttentionOptions& options);
-
-/// One layer's keys and values of one text, for generation.
-class KeyValueCache {
- public:
-  /// `attention` for the text's next tokens, with no gradient.
-  Variable attend(const Variable& qkv, const HeadNorms& norms, const Tensor& rope_table,
-                  const AttentionOptions& options);
-
-  [[nodiscard]] int64_t tokens() const { return tokens_; }
-
- private:
-  void append(const Tensor& keys, const Tensor& values);
-
-  /// [2,room,kv_heads,head_size]: the keys, then the values.
-  Tensor kept_;
-  int64_t tokens_ = 0;
-};
 
 }  // namespace weft::nn

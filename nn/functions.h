@@ -19,6 +19,8 @@ Variable embedding(const Variable& table, const Tensor& ids, std::optional<int64
 
 /// x · weightᵀ
 Variable linear(const Variable& x, const Variable& weight);
+/// The same in f32, not rounded to the operands' dtype. Its gradient is in theirs.
+Variable linear_in_f32(const Variable& x, const Variable& weight);
 
 struct Normalized {
   Variable out;

@@ -1,8 +1,16 @@
+// Two views of activations that have heads.
 #pragma once
+
+#include <cstdint>
 
 #include "weft/jit/runtime/tensor.h"
 
 namespace weft::nn {
+
+/// [T,heads·d] as [T,heads,d].
+inline Tensor by_head(const Tensor& x, int64_t heads) {
+  return x.reshape({x.size(0), heads, x.size(1) / heads});
+}
 
 /// [T,heads,d] as [T,heads·d].
 inline Tensor side_by_side(const Tensor& heads) {

@@ -11,8 +11,9 @@
 namespace weft::nn {
 namespace {
 
-Tensor rotated(const Tensor& x, int64_t heads, const ops::Rotation& rotation, bool back) {
-  return side_by_side((back ? ops::rotate_pairs_back : ops::rotate_pairs)(by_head(x, heads), rotation));
+Tensor rotated(const Tensor& x, int64_t heads, const ops::Rotation& rotation, Turn turn) {
+  const auto rotate = turn == Turn::forth ? ops::rotate_pairs : ops::rotate_pairs_back;
+  return side_by_side(rotate(by_head(x, heads), rotation));
 }
 
 /// Fills `out`, and records how its gradient passes back.
@@ -21,14 +22,12 @@ Variable normalize_into(const Tensor& out, DType gradient_dtype, const Variable&
   const ops::HeadNorm norm{weight.value(), epsilon};
   ops::norm_rotate(by_head(x.value(), heads), norm, rotation, by_head(out, heads));
   if (!Tape::tracks(x, weight)) return Variable(out);
-  const Gradient gradient(out, gradient_dtype);
-  Tape::record([gradient, x, heads, norm, rotation, dweight = weight.gradient()] {
-    if (const Tensor dout = gradient.take(); dout.defined()) {
-      x.gradient().add(side_by_side(ops::norm_rotate_backward(by_head(dout, heads), by_head(x.value(), heads),
-                                                              norm, rotation, dweight.destination())));
-    }
-  });
-  return Variable(out, gradient);
+  return Tape::record(
+      out, gradient_dtype, [x, heads, norm, rotation, dweight = weight.gradient()](const Tensor& dout) {
+        const Tensor dx = ops::norm_rotate_backward(by_head(dout, heads), by_head(x.value(), heads), norm,
+                                                    rotation, dweight.destination());
+        x.gradient().add(side_by_side(dx));
+      });
 }
 
 /// Part `number` of `count` equal ones along a dimension.
@@ -38,8 +37,6 @@ Tensor part_of(const Tensor& x, int dimension, int64_t number, int64_t count) {
 }
 
 }  // namespace
-
-Tensor by_head(const Tensor& x, int64_t heads) { return x.reshape({x.size(0), heads, x.size(1) / heads}); }
 
 Tensor stacked(const Tensor& upper, const Tensor& lower) {
   if (!lower.defined()) return upper;
@@ -59,10 +56,10 @@ Variable hide_tokens(const Variable& x, const Tensor& valid) {
 
 Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rotation, Turn turn) {
   if (!rotation.table.defined()) return x;
-  const Tensor out = rotated(x.value(), heads, rotation, turn == Turn::back);
+  const Tensor out = rotated(x.value(), heads, rotation, turn);
   if (!Tape::tracks(x)) return Variable(out);
   return Tape::record(out, [heads, rotation, turn, dx = x.gradient()](const Tensor& dout) {
-    dx.add(rotated(dout, heads, rotation, turn != Turn::back));
+    dx.add(rotated(dout, heads, rotation, turn == Turn::forth ? Turn::back : Turn::forth));
   });
 }
 

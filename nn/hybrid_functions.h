@@ -10,9 +10,6 @@
 
 namespace weft::nn {
 
-/// A view [T,heads,d].
-Tensor by_head(const Tensor& x, int64_t heads);
-
 /// One matrix's rows, and then those of another, which may be absent.
 Tensor stacked(const Tensor& upper, const Tensor& lower);
 

@@ -6,13 +6,15 @@
 namespace weft::nn {
 
 void Visitor::operator()(const std::string& name, Module& module) const {
-  if (on_module_ != nullptr) (*on_module_)(prefix_ + name, module);
-  module.members(Visitor(*function_, prefix_ + name + ".", on_module_));
+  if (on_module_) on_module_(prefix_ + name, module);
+  // By reference, since a function may have state.
+  Visitor inner(std::cref(on_parameter_), on_module_ ? std::cref(on_module_) : ModuleFunction());
+  inner.prefix_ = prefix_ + name + ".";
+  module.members(inner);
 }
 
 void Module::for_each_module(const Visitor::ModuleFunction& function) {
-  const Visitor::Function skip = [](const std::string& /*name*/, const Parameter& /*parameter*/) {};
-  members(Visitor(skip, "", &function));
+  members(Visitor([](const std::string& /*name*/, const Parameter& /*parameter*/) {}, std::cref(function)));
 }
 
 std::vector<Parameter> Module::trainable_parameters() {

@@ -18,18 +18,17 @@ class Visitor {
   using ModuleFunction = std::function<void(const std::string& name, Module& module)>;
 
   /// `on_module`, if there is one, is called on each inner module before its members.
-  explicit Visitor(const Function& function, std::string prefix = "",
-                   const ModuleFunction* on_module = nullptr)
-      : function_(&function), on_module_(on_module), prefix_(std::move(prefix)) {}
+  explicit Visitor(Function on_parameter, ModuleFunction on_module = {})
+      : on_parameter_(std::move(on_parameter)), on_module_(std::move(on_module)) {}
 
   void operator()(const std::string& name, Parameter& parameter) const {
-    (*function_)(prefix_ + name, parameter);
+    on_parameter_(prefix_ + name, parameter);
   }
   void operator()(const std::string& name, Module& module) const;
 
  private:
-  const Function* function_;
-  const ModuleFunction* on_module_;
+  Function on_parameter_;
+  ModuleFunction on_module_;
   std::string prefix_;
 };
 
@@ -42,7 +41,7 @@ class Module {
   virtual void members(const Visitor& visit) = 0;
 
   /// Visits every holder of a parameter, so a tied one more than once.
-  void for_each_parameter(const Visitor::Function& function) { members(Visitor(function)); }
+  void for_each_parameter(const Visitor::Function& function) { members(Visitor(std::cref(function))); }
 
   /// Visits the modules inside this one, at any depth.
   void for_each_module(const Visitor::ModuleFunction& function);

@@ -5,7 +5,8 @@
 namespace weft::nn {
 
 /// Keeps only each layer's inputs for backward, and computes the layer again when its turn comes. That
-/// costs one more forward pass, and changes no bit of any result.
+/// costs one more forward pass, and changes no bit of any result. A layer's body must give the same
+/// both times. `route` adds to its statistics only the first time.
 class Recompute : public UnitRunner {
  public:
   /// Both computations of a layer happen inside one run of `around`, so weights that it gathers for
@@ -13,11 +14,6 @@ class Recompute : public UnitRunner {
   explicit Recompute(UnitRunner& around) : around_(&around) {}
 
   Variables run(const Unit& unit, const Variables& inputs, const Body& body) override;
-
-  /// Whether this thread is computing a layer for the second time, when it must count and draw nothing new.
-  static bool repeating();
-  /// Whether it is computing one for the first time, which is training although the tape is paused.
-  static bool deferring();
 
  private:
   UnitRunner* around_;

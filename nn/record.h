@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/nn/io/files.h"
+#include "weft/nn/io/path.h"
 #include "weft/nn/module.h"
 
 namespace weft::nn {

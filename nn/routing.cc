@@ -1,5 +1,6 @@
 #include "weft/nn/routing.h"
 
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/elementwise/arithmetic.h"
 
@@ -11,11 +12,14 @@ ops::RouterLossGradient take_statistics(const Tensor& logits, const Tensor& ids,
                                         const RouterStatistics& statistics) {
   const auto& [rows, balance, z, loads] = statistics;
   ops::RouterLossGradient losses{.boundaries = rows, .balance_scale = balance.scale, .z_scale = z.scale};
-  if (balance.scale.defined() || balance.total.defined()) {
+  // A recomputed layer needs the same gradients, and has been counted already.
+  const bool counts = current_pass() != Pass::second;
+  if (balance.scale.defined() || (counts && balance.total.defined())) {
     const ops::Balance result = ops::balance_loss(logits, ids, rows, score);
-    ops::add_into(result.loss_sum, {balance.total, /*accumulate=*/true});
+    if (counts) ops::add_into(result.loss_sum, {balance.total, /*accumulate=*/true});
     losses.balance_slopes = result.slopes;
   }
+  if (!counts) return losses;
   if (z.total.defined()) ops::add_into(ops::router_z_loss(logits, rows), {z.total, /*accumulate=*/true});
   if (loads.defined()) ops::add_expert_loads(ids, rows, loads);
   return losses;
@@ -43,10 +47,6 @@ Routed record(const ops::Routing& routing, const Variable& logits, const ops::We
 
 RouterStatistics RouterStatistics::of_router(int64_t index) const {
   return {rows, balance, z, loads.defined() ? loads.select(0, index) : Tensor()};
-}
-
-RouterStatistics RouterStatistics::gradients_only() const {
-  return {.rows = rows, .balance = {.scale = balance.scale}, .z = {.scale = z.scale}};
 }
 
 Routed route(const Variable& logits, const ops::RouteOptions& options, const RouterStatistics& statistics,

@@ -25,8 +25,6 @@ struct RouterStatistics {
 
   /// For a model's router number `index`, counted among its routers from 0.
   [[nodiscard]] RouterStatistics of_router(int64_t index) const;
-  /// For a layer that is computed again: it gives the same gradients, and counts nothing twice.
-  [[nodiscard]] RouterStatistics gradients_only() const;
 };
 
 struct Routed {

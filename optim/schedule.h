@@ -24,8 +24,8 @@ Schedule exponential(double from, double gamma);
 /// Falls by the factor `gamma` after each `steps` steps.
 Schedule stepped(double from, double gamma, int64_t steps);
 
-/// That of "Attention Is All You Need": factor · width^-0.5 · min(s^-0.5, s · warmup^-1.5), with s = step
-/// + 1.
+/// That of "Attention Is All You Need". With s = step + 1, it is
+/// factor · width^-0.5 · min(s^-0.5, s · warmup^-1.5).
 Schedule noam(double factor, int64_t width, int64_t warmup);
 
 /// Of at least one schedule.

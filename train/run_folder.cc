@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "weft/distributed/together.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/folders.h"
 
 namespace weft::train {

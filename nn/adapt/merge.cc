@@ -50,10 +50,11 @@ void save_merged(const ModelConfig& config, const WeightSource& source, Device d
     json = json.with("tie_word_embeddings", "false");
   const std::shared_ptr<const ModelConfig> plain = read_config(json);
 
+  const Provenance provenance = read_provenance(config.source);
   std::vector<Weight> weights = plain->weights(options.dtype);
   for (Weight& weight : weights) {
     std::ranges::stable_partition(weight.spellings, [&](const Spelling& spelling) {
-      return std::ranges::count(adaptation.source_names, spelling[0].name) > 0;
+      return std::ranges::count(provenance.unusual_names, spelling[0].name) > 0;
     });
   }
   const auto merged = [&](const Weight& weight) {

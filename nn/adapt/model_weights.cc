@@ -162,16 +162,16 @@ std::shared_ptr<const ModelConfig> adapted_config(const ModelConfig& config, con
   Adaptation both = config.adaptation;
   check_extends(wanted, both);
   if (wanted.experts && config.routers == 0) throw ValueError("the model has no routed experts to quantize");
-  if (both.empty() && !folder.empty()) {
-    both.source = std::filesystem::absolute(folder).string();
-    both.source_names = unusual_names(config, folder);
-  }
+  const Provenance provenance =
+      both.empty() && !folder.empty()
+          ? Provenance{std::filesystem::absolute(folder).string(), unusual_names(config, folder)}
+          : read_provenance(config.source);
   if (wanted.experts) both.experts = wanted.experts;
   if (wanted.lora) {
     both.lora = wanted.lora;
     both.targets = wanted.targets;
   }
-  return readapted(config, both);
+  return read_config(with_adaptation(config.source, both, provenance));
 }
 
 }  // namespace weft::nn

@@ -1,8 +1,6 @@
 #include "weft/nn/adapt/peft.h"
 
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
@@ -10,8 +8,10 @@
 #include <numbers>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors.h"
 #include "weft/nn/models/adapt.h"
+#include "weft/nn/models/adaptation_json.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
@@ -64,12 +64,6 @@ class PeftFolder {
   }
 
   void write(const std::string& base, const Path& folder) const {
-    const auto list = [](const std::vector<std::string>& names) {
-      return "[" +
-             absl::StrJoin(names, ",",
-                           [](std::string* text, const std::string& name) { *text += Json::quote(name); }) +
-             "]";
-    };
     const auto pattern = [&](double value) {
       return doubles_rank_ ? absl::StrFormat(R"({"gate_up_proj": %.17g})", value) : "{}";
     };
@@ -79,8 +73,9 @@ class PeftFolder {
             "r": %d, "lora_alpha": %.17g, "lora_dropout": %.17g, "use_rslora": %s, "target_modules": %s, "target_parameters": %s,
             "rank_pattern": %s, "alpha_pattern": %s})",
         base.empty() ? "null" : Json::quote(base), lora_.rank, lora_.alpha,
-        parameters_.empty() ? lora_.dropout : 0, lora_.rank_stabilized ? "true" : "false", list(modules_),
-        parameters_.empty() ? "null" : list(parameters_), pattern(2 * static_cast<double>(lora_.rank)),
+        parameters_.empty() ? lora_.dropout : 0, lora_.rank_stabilized ? "true" : "false",
+        spell_names(modules_), parameters_.empty() ? "null" : spell_names(parameters_),
+        pattern(2 * static_cast<double>(lora_.rank)),
         pattern(lora_.alpha * (lora_.rank_stabilized ? std::numbers::sqrt2 : 2)));
     write_safetensors(folder / "adapter_model.safetensors", tensors_);
     write_text(folder / "adapter_config.json", Json::parse(text, "PEFT's config").dump());
@@ -135,7 +130,7 @@ void save_peft_adapters(const ModelConfig& config, const WeightSource& source, c
     const std::string down = weight.substr(0, weight.rfind('.')) + ".down";
     peft.add_experts(parts, weight != down && experts.contains(down));
   }
-  peft.write(config.adaptation.source, folder);
+  peft.write(read_provenance(config.source).folder, folder);
 }
 
 }  // namespace weft::nn

@@ -64,7 +64,7 @@ class Loss {
 };
 
 /// Overwrites the elements of `gradient` that are tried with central differences.
-void estimate(const Loss& loss, size_t input, const Tensor& x, const GradientCheck& options,
+void estimate(const Loss& loss, size_t input, const Tensor& x, const GradientCheckOptions& options,
               std::vector<float>& gradient) {
   std::vector<float> values = x.to_floats();
   std::minstd_rand random;
@@ -88,7 +88,8 @@ void estimate(const Loss& loss, size_t input, const Tensor& x, const GradientChe
 
 }  // namespace
 
-void check_gradients(const Function& function, std::span<const Tensor> inputs, const GradientCheck& options) {
+void check_gradients(const Function& function, std::span<const Tensor> inputs,
+                     const GradientCheckOptions& options) {
   ops::Check check("check_gradients");
   check.within("step", options.step, 0x1p-20, 1);
   check.positive("elements", static_cast<double>(options.elements));

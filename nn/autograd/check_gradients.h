@@ -10,7 +10,7 @@
 
 namespace weft::nn {
 
-struct GradientCheck {
+struct GradientCheckOptions {
   /// How far an element x moves each way, as a share of max(|x|, 1).
   double step = 0x1p-8;
   /// As for `check_close`.
@@ -19,8 +19,9 @@ struct GradientCheck {
   int64_t elements = 256;
 };
 
+/// As the next, for a function that takes its inputs as a list.
 void check_gradients(const std::function<Variable(std::span<const Variable>)>& function,
-                     std::span<const Tensor> inputs, const GradientCheck& options);
+                     std::span<const Tensor> inputs, const GradientCheckOptions& options = {});
 
 /// Compares the gradients that `function`, of one Variable for each input, records on the tape with central
 /// differences, and throws a MismatchError if they differ. Float inputs and the result must be f32, and the
@@ -29,7 +30,7 @@ void check_gradients(const std::function<Variable(std::span<const Variable>)>& f
 ///     check_gradients(layer_norm, {x, weight, bias});
 template <class Function, size_t kCount>
 void check_gradients(const Function& function, const Tensor (&inputs)[kCount],
-                     const GradientCheck& options = {}) {
+                     const GradientCheckOptions& options = {}) {
   check_gradients(
       [&](std::span<const Variable> variables) { return jit::call_with<kCount>(function, variables); },
       std::span<const Tensor>(inputs), options);

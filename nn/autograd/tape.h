@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "weft/nn/autograd/variable.h"
@@ -52,10 +53,17 @@ class Tape {
   /// Adds a step to the innermost tape.
   static void record(std::function<void()> step);
 
-  /// The usual step: tracks `output`, and hands `step` its gradient if any reaches it.
+  /// The usual step: tracks `output`, and hands `step` its gradient if any reaches it. Others may
+  /// read that tensor too, so `step` must not write it, and hands it on only with `add_shared`.
   template <class Step>
   static Variable record(const Tensor& output, Step step) {
-    Variable result = Variable::tracked(output);
+    return record(output, output.dtype(), std::move(step));
+  }
+
+  /// The same, with the gradient summed in another dtype than the output's.
+  template <class Step>
+  static Variable record(const Tensor& output, DType gradient_dtype, Step step) {
+    Variable result(output, Gradient(output, gradient_dtype));
     record([gradient = result.gradient(), step = std::move(step)] {
       if (const Tensor dout = gradient.take(); dout.defined()) step(dout);
     });

@@ -17,10 +17,14 @@ struct Gradient::Sum {
 Gradient::Gradient(const Tensor& of, DType dtype)
     : sum_(std::make_shared<Sum>(Sum{of.shape(), dtype, of.device()})) {}
 
-DType Gradient::dtype() const { return sum_->dtype; }
+DType Gradient::dtype() const {
+  if (!wanted()) throw ValueError("Gradient::dtype: this gradient is not wanted, so it has none");
+  return sum_->dtype;
+}
 
 void Gradient::add(const Tensor& contribution) const {
   if (!wanted()) return;
+  if (!contribution.defined()) throw ValueError("Gradient::add: the contribution is absent");
   if (contribution.shape() != sum_->shape) {
     throw ShapeError("a gradient has shape " + to_string(contribution.shape()) + ", its variable has " +
                      to_string(sum_->shape));

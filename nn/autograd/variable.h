@@ -16,6 +16,7 @@ class Gradient {
  public:
   /// One that nobody wants: it drops what it is given.
   Gradient() = default;
+  /// With the shape and the device of `of`, summed in `dtype`.
   Gradient(const Tensor& of, DType dtype);
 
   [[nodiscard]] bool wanted() const { return sum_ != nullptr; }

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -61,10 +62,15 @@ MappedFile::MappedFile(const Path& path) {
   data_.reset(static_cast<std::byte*>(address), [size = size_](std::byte* data) { munmap(data, size); });
 }
 
-StagedFile::StagedFile(Path path)
-    : path_(std::move(path)),
-      staging_(absl::StrCat(path_.string(), ".partial-", getpid())),
-      file_(std::fopen(staging_.c_str(), "wbe")) {
+StagedFile::StagedFile(Path path) : path_(std::move(path)) {
+  // The rename would put a file in the place of a pipe or a device, and would fail on a folder only at the
+  // end.
+  std::error_code absent;
+  if (const auto status = std::filesystem::status(path_, absent); exists(status) && !is_regular_file(status))
+    throw FileError("cannot write " + path_.string() + ": it is not a regular file");
+  // Threads, and processes on hosts that share a folder, may write one path at once.
+  staging_ = absl::StrCat(path_.string(), ".partial-", std::random_device()());
+  file_ = std::fopen(staging_.c_str(), "wbxe");
   if (file_ == nullptr) throw_file_error("write", path_);
 }
 

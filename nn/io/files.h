@@ -3,15 +3,14 @@
 
 #include <cstddef>
 #include <cstdio>
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
-namespace weft::nn {
+#include "weft/nn/io/path.h"  // IWYU pragma: export
 
-using Path = std::filesystem::path;
+namespace weft::nn {
 
 /// A text file as UTF-8 with "\n" for line ends, however it was saved: with a byte-order mark, with
 /// CRLF, or as UTF-16. It may be a pipe.
@@ -45,7 +44,7 @@ class StagedFile {
  private:
   Path path_;
   Path staging_;
-  std::FILE* file_;
+  std::FILE* file_ = nullptr;
 };
 
 void write_text(const Path& path, std::string_view text);

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 
 namespace weft::nn {
 namespace {
@@ -89,6 +90,8 @@ Json Json::parse(std::string_view text, std::string origin) {
   }
   return {Node::root(std::move(value), std::move(origin)), ""};
 }
+
+Json Json::read(const Path& path) { return parse(read_text(path), path.string()); }
 
 bool Json::is_valid(std::string_view text) {
   return !Value::parse(text, nullptr, /*allow_exceptions=*/false).is_discarded();

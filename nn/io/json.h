@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/nn/io/files.h"
+#include "weft/nn/io/path.h"
 
 namespace weft::nn {
 
@@ -24,7 +24,8 @@ class Json {
 
   /// `origin` starts every message, as in "data.jsonl:12".
   static Json parse(std::string_view text, std::string origin);
-  static Json read(const Path& path) { return parse(read_text(path), path.string()); }
+  /// The file may have a byte-order mark, CRLF or comments, and may be UTF-16.
+  static Json read(const Path& path);
   static bool is_valid(std::string_view text);
   /// `text` as a JSON string.
   static std::string quote(std::string_view text);

@@ -12,33 +12,37 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/foreign_files.h"
 #include "weft/nn/io/json.h"
+#include "weft/nn/io/safetensors_writer.h"
 
 namespace weft::nn {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
-struct Spelling {
+constexpr const char* kMetadataKey = "__metadata__";
+
+struct DTypeName {
   DType dtype;
   const char* name;
 };
 
-constexpr auto kSpellings = std::to_array<Spelling>({{boolean, "BOOL"},
-                                                     {u8, "U8"},
-                                                     {i8, "I8"},
-                                                     {i32, "I32"},
-                                                     {u32, "U32"},
-                                                     {i64, "I64"},
-                                                     {f16, "F16"},
-                                                     {bf16, "BF16"},
-                                                     {f32, "F32"}});
+constexpr auto kDTypeNames = std::to_array<DTypeName>({{boolean, "BOOL"},
+                                                       {u8, "U8"},
+                                                       {i8, "I8"},
+                                                       {i32, "I32"},
+                                                       {u32, "U32"},
+                                                       {i64, "I64"},
+                                                       {f16, "F16"},
+                                                       {bf16, "BF16"},
+                                                       {f32, "F32"}});
 
 DType read_dtype(const Json& field) {
   const std::string name = field.string();
-  for (const Spelling& spelling : kSpellings) {
-    if (name == spelling.name) return spelling.dtype;
+  for (const DTypeName& known : kDTypeNames) {
+    if (name == known.name) return known.dtype;
   }
   field.refuse("which Weft does not read: save the tensor as F32, BF16 or F16");
 }
@@ -83,8 +87,8 @@ void check_disjoint(const std::map<std::string, SafetensorsFile::Entry>& entries
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
-  const std::span<const std::byte> bytes = file_.bytes();
+SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(std::make_shared<MappedFile>(path)) {
+  const std::span<const std::byte> bytes = file_->bytes();
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   uint64_t header_size = 0;
   if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
@@ -96,10 +100,10 @@ SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
   const Json header = Json::parse(text.substr(sizeof header_size, header_size), path.string());
   const std::span<const std::byte> data = bytes.subspan(sizeof header_size + header_size);
   for (const std::string& name : header.keys()) {
-    if (name != "__metadata__") entries_.emplace(name, read_entry(header[name], data));
+    if (name != kMetadataKey) entries_.emplace(name, read_entry(header[name], data));
   }
   check_disjoint(entries_, path);
-  if (const Json notes = header["__metadata__"]; notes.present()) {
+  if (const Json notes = header[kMetadataKey]; notes.present()) {
     for (const std::string& key : notes.keys()) metadata_.emplace(key, notes[key].string());
   }
 }
@@ -122,14 +126,14 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Declara
   metadata.emplace("format", "pt");
   std::vector<std::string> notes;
   for (const auto& [key, text] : metadata) notes.push_back(Json::quote(key) + ":" + Json::quote(text));
-  std::string header = absl::StrCat(R"({"__metadata__":{)", absl::StrJoin(notes, ","), "}");
-  std::set<std::string_view> names;
+  std::string header = absl::StrCat("{", Json::quote(kMetadataKey), ":{", absl::StrJoin(notes, ","), "}");
+  std::set<std::string_view> names{kMetadataKey};
   for (const auto& [name, dtype, shape] : tensors) {
-    if (!names.insert(name).second) throw ValueError("write_safetensors: two tensors are named " + name);
+    if (!names.insert(name).second) throw ValueError("write_safetensors: the name " + name + " is taken");
     const size_t begin = declared_bytes_;
     declared_bytes_ += element_count(shape) * size_of(dtype);
     absl::StrAppend(&header, ",", Json::quote(name), R"(:{"dtype":")",
-                    std::ranges::find(kSpellings, dtype, &Spelling::dtype)->name, R"(","shape":[)",
+                    std::ranges::find(kDTypeNames, dtype, &DTypeName::dtype)->name, R"(","shape":[)",
                     absl::StrJoin(shape, ","), R"(],"data_offsets":[)", begin, ",", declared_bytes_, "]}");
   }
   header += '}';

@@ -3,14 +3,17 @@
 
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "weft/jit/runtime/tensor.h"
-#include "weft/nn/io/files.h"
+#include "weft/nn/io/path.h"
 
 namespace weft::nn {
+
+class MappedFile;
 
 /// The free text in a file's header.
 using Metadata = std::map<std::string, std::string>;
@@ -21,7 +24,7 @@ struct NamedTensor {
 };
 
 /// A mapped file whose header has been checked: every tensor lies inside it, and has the size that its
-/// shape and dtype give.
+/// shape and dtype give. A copy shares the mapping.
 class SafetensorsFile {
  public:
   /// The format's own limit.
@@ -45,32 +48,9 @@ class SafetensorsFile {
 
  private:
   Path path_;
-  MappedFile file_;
+  std::shared_ptr<const MappedFile> file_;
   std::map<std::string, Entry> entries_;
   Metadata metadata_;
-};
-
-/// Writes a file whose tensors are declared first, so that their values can come one at a time.
-class SafetensorsWriter {
- public:
-  struct Declaration {
-    std::string name;
-    DType dtype;
-    Shape shape;
-  };
-
-  /// The format allows no gaps, so the tensors are aligned only if those with wider elements come first.
-  SafetensorsWriter(const Path& path, const std::vector<Declaration>& tensors, Metadata metadata = {});
-
-  /// The next one or more of the declared tensors.
-  void write(const Tensor& values);
-  /// Only now does the file appear.
-  void commit();
-
- private:
-  StagedFile file_;
-  size_t declared_bytes_ = 0;
-  size_t written_bytes_ = 0;
 };
 
 /// Only one tensor is on the host at a time. The file appears whole or not at all.

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/json.h"
 
 namespace weft::nn {

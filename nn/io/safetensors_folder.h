@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/nn/io/safetensors.h"
+#include "weft/nn/io/safetensors_writer.h"
 
 namespace weft::nn {
 

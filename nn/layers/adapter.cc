@@ -3,11 +3,11 @@
 #include <cmath>
 #include <utility>
 
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/elementwise.h"
 #include "weft/nn/expert_functions.h"
 #include "weft/nn/functions.h"
-#include "weft/nn/recompute.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
@@ -20,11 +20,11 @@ Variable cast(const Variable& x, DType dtype) {
   if (x.value().dtype() == dtype) return x;
   const Tensor out = ops::cast(x.value(), dtype);
   if (!Tape::tracks(x)) return Variable(out);
-  return Tape::record(out, [dx = x.gradient()](const Tensor& dout) { dx.add(dout); });
+  return Tape::record(out, [dx = x.gradient()](const Tensor& dout) { dx.add_shared(dout); });
 }
 
 Variable dropout(const Variable& x, float rate, const Tensor& seed) {
-  if (rate == 0 || !(Tape::recording() || Recompute::deferring())) return x;
+  if (rate == 0 || !(Tape::recording() || current_pass() == Pass::first)) return x;
   const Tensor out = ops::dropout(x.value(), rate, seed);
   if (Tape::recording()) Tape::record([seed] { ops::advance_seed(seed); });
   if (!Tape::tracks(x)) return Variable(out);

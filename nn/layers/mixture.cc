@@ -2,12 +2,12 @@
 
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions.h"
-#include "weft/nn/recompute.h"
 
 namespace weft::nn {
 
 Mixture::Mixture(const MixtureShape& shape, const Placement& placement)
     : routing(shape.routing),
+      has_f32_logits(shape.has_f32_logits),
       router(placement.declare({shape.experts, shape.hidden})),
       experts(shape.experts, shape.hidden, shape.expert_width, placement) {
   if (shape.has_selection_bias)
@@ -23,9 +23,17 @@ void Mixture::members(const Visitor& visit) {
 }
 
 Variable Mixture::forward(const Variable& x, const RouterStatistics& statistics) const {
-  return mix(
-      x, route(linear(x, router), routing, Recompute::repeating() ? statistics.gradients_only() : statistics,
-               selection_bias.value()));
+  return mix(x, route(logits(x), routing, statistics, selection_bias.value()));
+}
+
+Variable Mixture::forward_to(const Tensor& ids, const Variable& x, RouterStatistics statistics) const {
+  // No gradient can balance choices that the router did not make.
+  statistics.balance = {};
+  return mix(x, route_to(ids, logits(x), routing.weighting(), statistics));
+}
+
+Variable Mixture::logits(const Variable& x) const {
+  return has_f32_logits ? linear_in_f32(x, router) : linear(x, router);
 }
 
 Variable Mixture::mix(const Variable& x, const Routed& routed) const {

@@ -15,6 +15,8 @@ struct MixtureShape {
   /// 0 for no shared expert.
   int64_t shared_width = 0;
   bool has_selection_bias = false;
+  /// Whether the router's logits stay in f32, whatever the model's dtype.
+  bool has_f32_logits = false;
   ops::RouteOptions routing;
 };
 
@@ -24,10 +26,11 @@ struct Mixture : Module {
   void members(const Visitor& visit) override;
 
   [[nodiscard]] Variable forward(const Variable& x, const RouterStatistics& statistics) const;
-  /// All but the routing, for a model that chooses the experts in its own way.
-  [[nodiscard]] Variable mix(const Variable& x, const Routed& routed) const;
+  /// With the experts `ids` [T,k] in place of the router's choice. It still weighs them.
+  [[nodiscard]] Variable forward_to(const Tensor& ids, const Variable& x, RouterStatistics statistics) const;
 
   ops::RouteOptions routing;
+  bool has_f32_logits;
   Parameter router;          ///< [E,H]
   Parameter selection_bias;  ///< An f32 buffer [E], or absent.
   RoutedExperts experts;
@@ -35,6 +38,10 @@ struct Mixture : Module {
 
   /// Around the routed experts. A part has some of each one's inner width.
   Region region;
+
+ private:
+  [[nodiscard]] Variable logits(const Variable& x) const;
+  [[nodiscard]] Variable mix(const Variable& x, const Routed& routed) const;
 };
 
 }  // namespace weft::nn

@@ -1,7 +1,6 @@
 #include "weft/nn/layers/routed_experts.h"
 
 #include <optional>
-#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/nn/elementwise.h"
@@ -16,28 +15,28 @@ RoutedExperts::RoutedExperts(int64_t experts, int64_t hidden, int64_t width, con
       count_(experts) {}
 
 void RoutedExperts::members(const Visitor& visit) {
-  if (packed_.empty()) {
+  if (packed_) {
+    visit(packed_->up ? "gate" : "gate_up", packed_->gate);
+    if (packed_->up) visit("up", *packed_->up);
+    visit("down", packed_->down);
+  } else {
     visit("gate_up", gate_up);
     visit("down", down);
-  } else {
-    visit(packed_.size() == 2 ? "gate_up" : "gate", packed_.front());
-    if (packed_.size() == 3) visit("up", packed_[1]);
-    visit("down", packed_.back());
   }
   visit_adapters(visit, gate_up_adapters);
   visit_adapters(visit, down_adapters);
 }
 
 void RoutedExperts::quantize(const Quantization& quantization) {
-  if (!packed_.empty()) throw ValueError("RoutedExperts: they are quantized already");
-  const Device device = down.value().device();
-  const int parts = packs_gate_and_up_together(quantization.scheme) ? 1 : 2;
-  Shape shape = gate_up.value().shape();
-  shape[1] /= parts;
-  std::vector<PackedParameters> packed;
-  for (int part = 0; part <= parts; ++part)
-    packed.emplace_back(quantization, part < parts ? shape : down.value().shape(), device);
-  packed_ = std::move(packed);
+  if (packed_) throw ValueError("RoutedExperts: they are quantized already");
+  const auto declare = [&](const Shape& shape) {
+    return PackedParameters(quantization, shape, down.value().device());
+  };
+  const Shape& both = gate_up.value().shape();
+  const Shape half{both[0], both[1] / 2, both[2]};
+  packed_ = packs_gate_and_up_together(quantization.scheme)
+                ? Packed{declare(both), {}, declare(down.value().shape())}
+                : Packed{declare(half), declare(half), declare(down.value().shape())};
   gate_up = down = Parameter();
 }
 
@@ -50,7 +49,7 @@ Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan
                                 const Variable& weights) const {
   const ops::RowGroups& groups = plan.groups;
   std::optional<ops::PackedExperts> packed;
-  if (!packed_.empty()) packed = packed_weights(groups.count(), x.value().size(1));
+  if (packed_) packed = packed_->weights(groups.count(), x.value().size(1), swiglu_limit);
   if (gate_up_adapters.empty() && down_adapters.empty())
     return packed ? experts(x, plan, weights, *packed)
                   : experts(x, plan, weights, gate_up, down, swiglu_limit);
@@ -65,15 +64,14 @@ Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan
   return combine(with_updates(down_adapters, y, active, &groups), plan, weights);
 }
 
-ops::PackedExperts RoutedExperts::packed_weights(int64_t experts, int64_t hidden) const {
-  const int64_t width = packed_.back().capacity() / (experts * hidden);
-  const bool apart = packed_.size() == 3;
-  const Shape first{experts, apart ? width : 2 * width, hidden};
-  ops::PackedExperts weights{.gate = {packed_.front().weights(first)},
-                             .down = {packed_.back().weights({experts, hidden, width})},
-                             .swiglu_limit = swiglu_limit};
-  if (apart) weights.up = {packed_[1].weights(first)};
-  return weights;
+ops::PackedExperts RoutedExperts::Packed::weights(int64_t experts, int64_t hidden, float swiglu_limit) const {
+  const int64_t width = down.capacity() / (experts * hidden);
+  const Shape first{experts, up ? width : 2 * width, hidden};
+  ops::PackedExperts all{.gate = {gate.weights(first)},
+                         .down = {down.weights({experts, hidden, width})},
+                         .swiglu_limit = swiglu_limit};
+  if (up) all.up = {up->weights(first)};
+  return all;
 }
 
 }  // namespace weft::nn

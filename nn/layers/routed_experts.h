@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "weft/nn/layers/adapter.h"
@@ -39,14 +40,21 @@ class RoutedExperts : public Module {
   std::function<Variable(const Variable& x, const Routed& routed, const Local& local)> exchange;
 
  private:
+  struct Packed {
+    /// With the sizes that the parameters have now, since they may have been cut.
+    [[nodiscard]] ops::PackedExperts weights(int64_t experts, int64_t hidden, float swiglu_limit) const;
+
+    /// Without `up`, it has the up rows too.
+    PackedParameters gate;
+    std::optional<PackedParameters> up;
+    PackedParameters down;
+  };
+
   [[nodiscard]] Variable compute(const Variable& x, const ops::DispatchPlan& plan,
                                  const Variable& weights) const;
-  /// With sizes from the parameters, which may have been cut.
-  [[nodiscard]] ops::PackedExperts packed_weights(int64_t experts, int64_t hidden) const;
 
   int64_t count_;
-  /// None, or gate_up and down, or gate, up and down.
-  std::vector<PackedParameters> packed_;
+  std::optional<Packed> packed_;
 };
 
 }  // namespace weft::nn

@@ -1,7 +1,6 @@
 #include "weft/nn/models/adaptation_json.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
@@ -20,11 +19,6 @@ std::vector<std::string> read_names(const Json& list) {
   std::vector<std::string> names;
   for (const Json& item : list.present() ? list.items() : std::vector<Json>()) names.push_back(item.string());
   return names;
-}
-
-std::string spell_names(const std::vector<std::string>& names) {
-  const auto quote = [](std::string* text, const std::string& name) { *text += Json::quote(name); };
-  return "[" + absl::StrJoin(names, ",", quote) + "]";
 }
 
 Quantization read_awq(const Json& json) {
@@ -62,24 +56,30 @@ Adaptation read_adaptation(const Json& json) {
   if (json[kForeignSection].present()) adaptation.experts = read_awq(json[kForeignSection]);
   const Json section = json[kSection];
   if (!section.present()) return adaptation;
-  if (section["version"].integer() != kVersion)
-    section["version"].refuse(absl::StrCat("but this Weft reads only version ", kVersion));
+  require_version(section["version"], kVersion);
   if (section["experts"].present()) adaptation.experts = read_quantization(section["experts"]);
   if (section["lora"].present()) {
     adaptation.lora = read_lora(section["lora"]);
     adaptation.targets = read_names(section["lora"]["targets"]);
   }
-  if (section["source"].present()) adaptation.source = section["source"].string();
-  adaptation.source_names = read_names(section["source_names"]);
   return adaptation;
 }
 
+Provenance read_provenance(const Json& json) {
+  const Json folder = json[kSection]["source"];
+  return {folder.present() ? folder.string() : "", read_names(json[kSection]["source_names"])};
+}
+
 Json with_adaptation(const Json& json, const Adaptation& adaptation) {
+  return with_adaptation(json, adaptation, read_provenance(json));
+}
+
+Json with_adaptation(const Json& json, const Adaptation& adaptation, const Provenance& provenance) {
   Json plain = json.without(kSection).without(kForeignSection);
   if (adaptation.empty()) return plain;
   std::string text = absl::StrFormat(R"({"version": %d, "model_type": %s, "source": %s, "source_names": %s)",
-                                     kVersion, json["model_type"].dump(), Json::quote(adaptation.source),
-                                     spell_names(adaptation.source_names));
+                                     kVersion, json["model_type"].dump(), Json::quote(provenance.folder),
+                                     spell_names(provenance.unusual_names));
   if (const auto& experts = adaptation.experts) {
     absl::StrAppendFormat(&text, R"(, "experts": {"scheme": "%s", "block": %d})",
                           scheme_name(experts->scheme), experts->block);
@@ -92,6 +92,11 @@ Json with_adaptation(const Json& json, const Adaptation& adaptation) {
         spell_names(adaptation.targets));
   }
   return plain.with(kSection, text + "}");
+}
+
+std::string spell_names(const std::vector<std::string>& names) {
+  const auto quote = [](std::string* text, const std::string& name) { *text += Json::quote(name); };
+  return "[" + absl::StrJoin(names, ",", quote) + "]";
 }
 
 Json as_stored(const Json& json) {

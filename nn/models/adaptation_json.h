@@ -1,6 +1,9 @@
 // An Adaptation as part of a config.json.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "weft/nn/adaptation.h"
 #include "weft/nn/io/json.h"
 
@@ -9,8 +12,22 @@ namespace weft::nn {
 /// From a config.json: Weft's own section, or else the `quantization_config` of an AWQ checkpoint.
 Adaptation read_adaptation(const Json& json);
 
-/// A config.json with that in place of whatever adaptation it had.
+/// What an export needs to know of the checkpoint that an adapted model was first read from.
+struct Provenance {
+  /// For PEFT's config to name. It may be empty.
+  std::string folder;
+  /// Its tensors that are not spelled as Weft would save them: the first of each weight.
+  std::vector<std::string> unusual_names;
+};
+
+Provenance read_provenance(const Json& json);
+
+/// A config.json with that in place of whatever adaptation it had. Without a `provenance` it keeps its own.
 Json with_adaptation(const Json& json, const Adaptation& adaptation);
+Json with_adaptation(const Json& json, const Adaptation& adaptation, const Provenance& provenance);
+
+/// The JSON text of a list of strings.
+std::string spell_names(const std::vector<std::string>& names);
 
 /// On disk, an adapted model has a `model_type` of its own. Other programs then refuse it, where they would
 /// have left out its adapters or drawn its experts at random. These two switch between that and the family's.

@@ -13,11 +13,6 @@
 namespace weft::nn {
 namespace {
 
-double read_weight(const Json& field, double fallback) {
-  if (field.number_or(fallback) < 0) field.refuse("needs to be 0 or more");
-  return field.number_or(fallback) == 0 ? 0 : read_positive(field, fallback);
-}
-
 void read_heads(const Json& json, ModelConfig& config) {
   config.heads = read_size(json["num_attention_heads"]);
   config.kv_heads = read_size(json["num_key_value_heads"], config.heads);
@@ -56,6 +51,11 @@ double read_positive(const Json& field, double fallback) {
   return field.present() ? read_positive(field) : fallback;
 }
 
+double read_non_negative(const Json& field, double fallback) {
+  if (field.number_or(fallback) < 0) field.refuse("needs to be 0 or more");
+  return field.number_or(fallback) == 0 ? 0 : read_positive(field, fallback);
+}
+
 std::vector<int64_t> read_token_list(const Json& field, int64_t vocabulary) {
   if (!field.present()) return {};
   return field.is_array() ? field.integers(0, vocabulary - 1) : std::vector{field.integer(0, vocabulary - 1)};
@@ -71,6 +71,10 @@ Json either(const Json& first, const Json& second) {
 void require_default(const Json& field, std::string_view supported) {
   if (field.present() && field != Json::parse(supported, "a default"))
     field.refuse("but Weft supports only " + std::string(supported));
+}
+
+void require_version(const Json& field, int known) {
+  if (field.integer() != known) field.refuse(absl::StrCat("but this Weft reads only version ", known));
 }
 
 Json with_defaults(const Json& json, std::string_view defaults) {
@@ -90,7 +94,7 @@ void read_common_fields(const Json& json, ModelConfig& config) {
   config.tied_head = json["tie_word_embeddings"].flag_or(false);
   config.norm_epsilon = read_positive(json["rms_norm_eps"], 1e-6);
   config.initial_deviation = read_positive(json["initializer_range"], 0.02);
-  config.balance_weight = read_weight(json["router_aux_loss_coef"], 0);
+  config.balance_weight = read_non_negative(json["router_aux_loss_coef"], 0);
   config.max_positions = read_size(json["max_position_embeddings"], 2048);
   read_heads(json, config);
   read_special_tokens(json, config);

@@ -15,6 +15,8 @@ int64_t read_size(const Json& field, int64_t fallback);
 /// A number that is above 0, and finite as an f32.
 double read_positive(const Json& field);
 double read_positive(const Json& field, double fallback);
+/// Such a number, or 0.
+double read_non_negative(const Json& field, double fallback);
 
 /// None, one id, or a list of them.
 std::vector<int64_t> read_token_list(const Json& field, int64_t vocabulary);
@@ -24,6 +26,9 @@ Json either(const Json& first, const Json& second);
 
 /// Refuses a field that is present with any other value than the JSON text `supported` spells.
 void require_default(const Json& field, std::string_view supported);
+
+/// Refuses any other version of a format than `known`.
+void require_version(const Json& field, int known);
 
 /// `json`, with those members of the JSON text `defaults` that it lacks. A null member stays null.
 Json with_defaults(const Json& json, std::string_view defaults);

@@ -30,6 +30,7 @@ MixtureShape mixture_shape(const DecoderConfig& config) {
           .expert_width = config.expert_width,
           .shared_width = config.shared_width,
           .has_selection_bias = config.has_selection_bias,
+          .has_f32_logits = config.has_f32_router_logits,
           .routing = config.routing};
 }
 

@@ -46,6 +46,7 @@ struct DecoderConfig : ModelConfig {
   bool has_output_bias = false;
   bool has_dense_bias = false;
   bool has_selection_bias = false;
+  bool has_f32_router_logits = false;
 
   /// Factors on the embedding, on q·k, on each branch before it joins the residual, and on the logits.
   float embedding_scale = 1;

@@ -113,6 +113,7 @@ void read_glm4_moe(const Json& json, DecoderConfig& config) {
                     .scale = read_factor(json["routed_scaling_factor"]),
                     .groups = read_groups(json, config)};
   config.has_selection_bias = true;
+  config.has_f32_router_logits = true;
   for (int64_t layer = 0; layer < config.layers; ++layer)
     config.each_layer[layer].has_router = layer >= json["first_k_dense_replace"].integer();
   const Json drafts = either(json["num_nextn_predict_layers"], json["num_mtp_layers"]);
@@ -166,13 +167,12 @@ void read_rotation(const Json& json, const Family& family, DecoderConfig& config
     partial.refuse(absl::StrCat("needs to give an even number of a head's ", config.head_size, " channels"));
 
   const Json theta = rope_field(json, "rope_theta");
-  if (theta.present() && theta.number() <= 1) theta.refuse("needs to be above 1");
   // As in transformers, `rope_scaling` wins: model cards tell users to add it to whatever is there.
   const bool is_older = json["rope_scaling"].present() && !json["rope_scaling"].keys().empty();
   const int64_t original =
       read_size(rope_field(json, "original_max_position_embeddings"), config.max_positions);
   config.rope = read_rope(json[is_older ? "rope_scaling" : "rope_parameters"], channels,
-                          read_positive(theta, family.default_theta), original);
+                          theta.present() ? read_theta(theta) : family.default_theta, original);
 }
 
 /// Only some families go by this list, so in the others it must not say anything else than they do.

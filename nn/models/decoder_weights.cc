@@ -1,12 +1,10 @@
 // How the decoder's parameters start, and what checkpoints call them.
 #include <absl/strings/str_cat.h>
 
-#include <algorithm>
 #include <map>
-#include <utility>
 
 #include "weft/nn/models/decoder_config.h"
-#include "weft/ops/elementwise/fill.h"
+#include "weft/nn/models/weight_rules.h"
 
 namespace weft::nn {
 namespace {
@@ -79,16 +77,6 @@ std::vector<Spelling> spell(const DecoderConfig& config, const std::string& name
     for (Piece& piece : spelling) piece.name.insert(0, kLayers + name.substr(number, rest - number));
   }
   return spellings;
-}
-
-Initializer with_zero_row(Initializer rest, int64_t row, int64_t width) {
-  return [rest = std::move(rest), row, width](const Tensor& out, int64_t offset, uint64_t seed) {
-    rest(out, offset, seed);
-    const auto inside = [&](int64_t element) {
-      return std::clamp<int64_t>(element - offset, 0, out.size(0));
-    };
-    ops::fill(out.slice(0, inside(row * width), inside((row + 1) * width)), 0);
-  };
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "weft/nn/elementwise.h"
-#include "weft/nn/recompute.h"
 #include "weft/ops/hybrid/hashed_experts.h"
 
 namespace weft::nn {
@@ -76,12 +75,7 @@ CompressedAttention::Output HybridBlock::forward(const Variable& streams, const 
 Variable HybridBlock::feed_forward(const Variable& x, const Context& context) const {
   if (dense) return dense->forward(x);
   if (!expert_table.value().defined()) return mixture->forward(x, context.statistics);
-  RouterStatistics statistics =
-      Recompute::repeating() ? context.statistics.gradients_only() : context.statistics;
-  // No gradient can balance a table's choices.
-  statistics.balance = {};
-  return mixture->mix(x, route_to(ops::hashed_experts(expert_table.value(), context.ids),
-                                  linear(x, mixture->router), mixture->routing.weighting(), statistics));
+  return mixture->forward_to(ops::hashed_experts(expert_table.value(), context.ids), x, context.statistics);
 }
 
 HybridModel::HybridModel(HybridConfig config, const Placement& placement)

@@ -108,13 +108,11 @@ RopeConfig read_rotation(const Json& field, int64_t channels, const Json& theta,
     field.refuse(absl::StrCat("so ", channels, " channels would turn: needs an even number up to ", most,
                               ", the size of the narrowest head"));
   }
-  return channels == 0 ? RopeConfig()
-                       : read_rope(scaling, channels, read_positive(theta), config.max_positions);
+  return channels == 0 ? RopeConfig() : read_rope(scaling, channels, read_theta(theta), config.max_positions);
 }
 
 void read_base(const Json& json, HybridConfig& config) {
-  if (json["weft_format_version"].present() && json["weft_format_version"].integer() != kBaseVersion)
-    json["weft_format_version"].refuse(absl::StrCat("but this Weft reads only version ", kBaseVersion));
+  if (json["weft_format_version"].present()) require_version(json["weft_format_version"], kBaseVersion);
   config.source = config.source.with("weft_format_version", absl::StrCat(kBaseVersion));
   require_default(json["rope_scaling"], "null");
   require_default(json["rope_parameters"], "null");

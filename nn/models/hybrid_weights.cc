@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/nn/models/hybrid_config.h"
+#include "weft/nn/models/weight_rules.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
@@ -136,6 +137,8 @@ Initializer initializer_of(const HybridConfig& config, const Weight& weight) {
 
 void HybridConfig::describe(Weight& weight) const {
   weight.initializer = initializer_of(*this, weight);
+  if (weight.name == "embedding" && padding_token)
+    weight.initializer = with_zero_row(weight.initializer, *padding_token, hidden);
   for (const std::string& first : first_names(*this, weight.name))
     weight.spellings.push_back(spell(weight.name, weight.shape, first));
 }

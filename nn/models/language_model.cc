@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "weft/dsl/error.h"
+
 namespace weft::nn {
 
 LanguageModel::Continuation LanguageModel::start_text() {
@@ -14,6 +16,7 @@ LanguageModel::Continuation LanguageModel::start_text() {
 
 BackboneInput LanguageModel::as_input(std::span<const int32_t> ids) const {
   const int64_t length = std::ssize(ids);
+  if (length == 0) throw ValueError("a continuation got no tokens, needs at least one");
   return {.ids = Tensor::from_bytes(std::as_bytes(ids), {length}, i32, device()),
           .layout = ops::PackedLayout({0, length}, device())};
 }

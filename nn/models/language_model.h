@@ -12,7 +12,8 @@ namespace weft::nn {
 /// A backbone that a config.json describes. Loading, saving, training and generation need no more.
 class LanguageModel : public Backbone {
  public:
-  /// Adds one or more tokens to a text, and gives the logits [1,V] of the token after them.
+  /// Adds one or more tokens to a text, and gives the logits [1,V] of the token after them. A copy goes
+  /// on from the same text on its own.
   using Continuation = std::function<Tensor(std::span<const int32_t> ids)>;
 
   explicit LanguageModel(const Placement& placement) : placement_(placement) {}

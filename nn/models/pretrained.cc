@@ -8,8 +8,10 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/models/weight_table.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 
@@ -150,6 +152,7 @@ void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, con
     const Weight& weight = weights[number];
     return ops::cast(whole_value(weight, provide(weight)), weight.dtype);
   };
+  create_folder(folder);
   write_safetensors_folder(folder, groups, values, options.shard_bytes);
   write_config(config, options.dtype, folder);
 }

@@ -36,7 +36,7 @@ struct SaveOptions {
   bool writes = true;
 };
 
-/// Writes into a folder that exists. Asks for each weight once, and drops it before asking for the next.
+/// Creates the folder if need be. Asks for each weight once, and drops it before asking for the next.
 void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, const WeightProvider& provide,
                      const Path& folder, const SaveOptions& options);
 

@@ -47,8 +47,8 @@ Share yarn_share(const Json& scaling, double length, double channels, double the
 
 double yarn_magnitude(const Json& scaling, double factor) {
   const auto growth = [&](double rate) { return 1 + 0.1 * rate * std::log(std::max(factor, 1.0)); };
-  const double own = scaling["mscale"].number_or(0);
-  const double all = scaling["mscale_all_dim"].number_or(0);
+  const double own = read_non_negative(scaling["mscale"], 0);
+  const double all = read_non_negative(scaling["mscale_all_dim"], 0);
   return read_positive(scaling["attention_factor"],
                        own != 0 && all != 0 ? growth(own) / growth(all) : growth(1));
 }
@@ -68,6 +68,11 @@ const Tensor& RopeConfig::cover(Tensor& kept, int64_t positions, Device device) 
 
 Json rope_field(const Json& json, const char* name) {
   return either(either(json[name], json["rope_parameters"][name]), json["rope_scaling"][name]);
+}
+
+double read_theta(const Json& field) {
+  if (field.number() <= 1) field.refuse("needs to be above 1");
+  return read_positive(field);
 }
 
 RopeConfig read_rope(const Json& scaling, int64_t channels, double theta, int64_t max_positions) {

@@ -25,6 +25,9 @@ struct RopeConfig {
 /// and transformers 4 some at the top and some into `rope_scaling`.
 Json rope_field(const Json& json, const char* name);
 
+/// The base of the frequencies, which is above 1.
+double read_theta(const Json& field);
+
 /// The rotation of `channels` channels by `theta`, scaled as the object `scaling` says: not at all if it is
 /// absent, else by linear, llama3 or yarn scaling. `max_positions` stands in for an original length.
 RopeConfig read_rope(const Json& scaling, int64_t channels, double theta, int64_t max_positions);

@@ -1,13 +1,9 @@
 #include "weft/nn/models/weights.h"
 
-#include <absl/strings/str_cat.h>
-
-#include <algorithm>
 #include <array>
 #include <random>
-#include <utility>
 
-#include "weft/dsl/error.h"
+#include "weft/nn/models/weight_table.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 
@@ -40,16 +36,6 @@ Initializer uniformly_distributed(double bound) {
   };
 }
 
-Spelling spell_each_expert(const Shape& shape, const std::string& prefix,
-                           const std::vector<std::string>& names) {
-  Spelling pieces;
-  for (int64_t expert = 0; expert < shape[0]; ++expert) {
-    for (const std::string& name : names)
-      pieces.push_back({absl::StrCat(prefix, expert, ".", name), {shape[1] / std::ssize(names), shape[2]}});
-  }
-  return pieces;
-}
-
 WeightSource random_weights(const std::vector<Weight>& weights, uint64_t seed) {
   return [seed, table = WeightTable(weights)](const std::string& name, const Tensor& out, int64_t offset) {
     table.covering(name, out, offset)
@@ -70,21 +56,6 @@ void fill_parameters(Module& model, const WeightSource& source) {
     source(name, value, 0);
     return parameter.with_value(value);
   });
-}
-
-WeightTable::WeightTable(std::vector<Weight> weights) : sorted_(std::move(weights)) {
-  std::ranges::sort(sorted_, {}, &Weight::name);
-}
-
-const Weight& WeightTable::covering(const std::string& name, const Tensor& out, int64_t offset) const {
-  const auto found = std::ranges::lower_bound(sorted_, name, {}, &Weight::name);
-  if (found == sorted_.end() || found->name != name)
-    throw ValueError("the model has no weight named " + name);
-  if (offset < 0 || offset + out.elements() > element_count(found->shape)) {
-    throw ShapeError(absl::StrCat(name, " has shape ", to_string(found->shape), ", so it has no ",
-                                  out.elements(), " elements from ", offset, " on"));
-  }
-  return *found;
 }
 
 }  // namespace weft::nn

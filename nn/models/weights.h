@@ -39,11 +39,6 @@ struct Weight {
   std::vector<Spelling> spellings;
 };
 
-/// `prefix`, the expert's number, a dot and one of `names`, for each expert of a weight [E,N,K], whose N
-/// rows the names share equally.
-Spelling spell_each_expert(const Shape& shape, const std::string& prefix,
-                           const std::vector<std::string>& names);
-
 /// Fills a contiguous `out`, of any shape and on any device, with the row-major elements of the parameter
 /// `name` from `offset` on. Floats are converted to `out`'s dtype.
 using WeightSource = std::function<void(const std::string& name, const Tensor& out, int64_t offset)>;
@@ -57,17 +52,5 @@ void copy_elements(const Tensor& whole, int64_t offset, const Tensor& out);
 
 /// Gives each parameter that has no memory some, and its values.
 void fill_parameters(Module& model, const WeightSource& source);
-
-/// Weights by name, for a source to hold.
-class WeightTable {
- public:
-  explicit WeightTable(std::vector<Weight> weights);
-
-  /// Throws if there is none of that name, or if it ends before `out` at `offset` does.
-  [[nodiscard]] const Weight& covering(const std::string& name, const Tensor& out, int64_t offset) const;
-
- private:
-  std::vector<Weight> sorted_;
-};
 
 }  // namespace weft::nn

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "weft/distributed/checkpoint/checksums.h"
+#include "weft/nn/io/files.h"
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/tests/support/files.h"

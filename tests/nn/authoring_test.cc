@@ -66,7 +66,7 @@ TEST(CheckGradients, NamesTheInputWhoseGradientIsWrong) {
 }
 
 TEST(CheckGradients, RefusesWhatItCannotJudge) {
-  const auto refusal = [](const Tensor& x, const nn::GradientCheck& options = {}) {
+  const auto refusal = [](const Tensor& x, const nn::GradientCheckOptions& options = {}) {
     return message_of<UserError>([&] { nn::check_gradients(add_with(to_both), {x, x}, options); });
   };
   EXPECT_THAT(refusal(floats({1}, bf16)), HasSubstr("needs f32"));

@@ -100,6 +100,32 @@ TEST(Module, NamesAreDotted) {
   EXPECT_THAT(names, ElementsAre("inner.first", "inner.alias", "inner.frozen_alias", "inner.frozen"));
 }
 
+TEST(Module, AVisitorOwnsItsFunctionAndInnerModulesShareItsState) {
+  Aliases module(row(1, 1).to(Device::interpreter()));
+  std::vector<int> numbers;
+  const nn::Visitor visit(
+      [&numbers, count = 0](const std::string& /*name*/, const Parameter& /*parameter*/) mutable {
+        numbers.push_back(count++);
+      });
+  visit("inner", module);
+  visit("last", module.first);
+  EXPECT_THAT(numbers, ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST_P(EveryBackend, LinearInF32KeepsWhatBf16WouldRoundAway) {
+  const Variable x = Variable::tracked(row(1, 0x1p-10).to(device(), bf16));
+  const Parameter weight(Array({2, 2}, {1, 1, 1, 2}).to(device(), bf16));
+  EXPECT_THAT(nn::linear(x, weight).value(), IsExactly(row(1, 1)));
+
+  Tape tape;
+  const Variable y = nn::linear_in_f32(x, weight);
+  EXPECT_THAT(y.value(), IsExactly(row(1 + 0x1p-10, 1 + 0x1p-9)));
+  y.gradient().add(row(1, 2).to(device()));
+  tape.backward();
+  EXPECT_THAT(x.gradient().value(), IsExactly(row(3, 5)));
+  EXPECT_THAT(weight.gradient().value(), IsExactly(Array({2, 2}, {1, 0x1p-10, 2, 0x1p-9})));
+}
+
 TEST(Gradient, ASharedContributionIsNotOverwritten) {
   const Device device = Device::interpreter();
   const Tensor shared = row(1, 2).to(device);

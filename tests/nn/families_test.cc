@@ -8,6 +8,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/nn/recompute.h"
@@ -149,6 +150,19 @@ TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInBf16) {
   expect_the_cache_to_change_nothing("qwen3", {device(), bf16}, 2 * kBf16Error);
 }
 
+TEST(Families, ACopyOfAContinuationGoesOnApart) {
+  const Model model = load(test_data("llama"), on_cpu());
+  const nn::LanguageModel::Continuation original = model->start_text();
+  original(std::array{1, 2, 3, 4, 5});
+  const nn::LanguageModel::Continuation copy = original;
+  original(std::array{6});
+  copy(std::array{7});
+  EXPECT_THAT(original(std::array{8}),
+              IsClose(model->start_text()(std::array{1, 2, 3, 4, 5, 6, 8}), kF32Error));
+  EXPECT_THAT(copy(std::array{9}), IsClose(model->start_text()(std::array{1, 2, 3, 4, 5, 7, 9}), kF32Error));
+  EXPECT_THAT(message_of<ValueError>([&] { copy({}); }), HasSubstr("no tokens"));
+}
+
 TEST(Families, TakeNoTokens) {
   for (const char* family : kFamilies) {
     const Model model = load(test_data(family), on_cpu());
@@ -207,6 +221,16 @@ TEST(Weights, AnyRangeIsThatRangeOfTheWhole) {
       EXPECT_THAT(part, IsExactly(whole.slice(0, begin, size - 7))) << weight.name;
       EXPECT_THAT(message_of<ShapeError>([&] { source(weight.name, whole, 1); }), HasSubstr(weight.name));
     }
+  }
+}
+
+TEST(Weights, ThePaddingTokenStartsAtZeroInBothArchitectures) {
+  for (const char* family : {"mixtral", "deepseek_v4"}) {
+    const auto config = nn::read_config(config_of(family).with("pad_token_id", "1"));
+    const Tensor rows = Tensor::empty({3, config->hidden}, f32, Device::cpu());
+    nn::random_weights(config->weights(), 3)("embedding", rows, 0);
+    for (const int64_t token : {0, 1, 2})
+      EXPECT_EQ(inner(rows.select(0, token), rows.select(0, token)) == 0, token == 1) << family;
   }
 }
 

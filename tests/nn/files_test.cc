@@ -1,6 +1,8 @@
 // Text, JSON and safetensors files.
 #include "weft/nn/io/files.h"
 
+#include <sys/stat.h>
+
 #include <cstring>
 
 #include "weft/dsl/error.h"
@@ -35,6 +37,23 @@ TEST(StagedFile, LeavesTheOldFileUntilItIsCommitted) {
   nn::StagedFile(folder / "file").write("abandoned");
   EXPECT_EQ(nn::read_text(folder / "file"), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(StagedFile, TwoWritersOfOnePathDoNotMix) {
+  const TemporaryFolder folder;
+  nn::StagedFile first(folder / "file");
+  first.write("the first");
+  nn::write_text(folder / "file", "the second, which is longer");
+  first.commit();
+  EXPECT_EQ(nn::read_text(folder / "file"), "the first");
+}
+
+TEST(StagedFile, ReplacesNoPipeAndNoFolder) {
+  const TemporaryFolder folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  for (const nn::Path& path : {folder / "pipe", folder.path()})
+    EXPECT_THAT(message_of<FileError>([&] { nn::write_text(path, ""); }), HasSubstr("not a regular file"));
+  EXPECT_TRUE(std::filesystem::is_fifo(folder / "pipe"));
 }
 
 TEST(Json, ErrorsNameTheOriginTheFieldAndTheValue) {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/decoder_config.h"
 #include "weft/tests/support/files.h"
@@ -91,6 +92,7 @@ TEST(Config, RefusesByNameWhatOneFamilyCannotApply) {
       {"glm4_moe", "partial_rotary_factor", "0.25"},
       {"qwen3", "layer_types", R"(["full_attention", "chunked_attention"])"},
       {"qwen3", "layer_types", R"(["full_attention"])"},
+      {"qwen3", "rope_scaling", R"({"type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": -1})"},
       {"llama", "rope_scaling", R"({"rope_type": "llama3", "factor": 8})"}};
   for (const auto& [family, field, value] : cases) {
     const Json json = config_of(family).with(field, value);

@@ -188,7 +188,8 @@ TEST_P(EveryBackend, RouterLossesLoadsAndTheirGradientMatchTheHost) {
     // As for a layer that is recomputed: the first run counts, and the second gives the gradient.
     const Tensor chosen = nn::route(logits, options, statistics.of_router(1)).ids;
     nn::Tape tape;
-    nn::route_to(chosen, logits, options.weighting(), statistics.of_router(1).gradients_only())
+    nn::route_to(chosen, logits, options.weighting(),
+                 {statistics.rows, {statistics.balance.scale}, {statistics.z.scale}})
         .weights.gradient()
         .add(dweights);
     tape.backward();

@@ -361,7 +361,6 @@ TEST_F(FineTuning, ExportKeepsTheNamesOfFusedExperts) {
   for (nn::Weight& weight : weights) {
     if (weight.shape.size() == 3) std::ranges::reverse(weight.spellings);
   }
-  nn::create_folder(path("fused"));
   nn::save_pretrained(*source.config, weights, nn::parameters_of(*source.load({Device::cpu()})),
                       path("fused"), {});
   succeed(run({"quantize", "--model", path("fused"), "--experts", "nf4", "--out", path("packed")}));

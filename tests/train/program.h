@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/json.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/tests/jit/environment.h"
 #include "weft/tests/support/bytes.h"
 #include "weft/tests/support/files.h"

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/tests/support/bytes.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/data_options.h"
 #include "weft/train/data/input_file.h"

@@ -9,6 +9,7 @@
 #include "weft/dsl/error.h"
 #include "weft/jit/tune/results.h"
 #include "weft/jit/tune/tuner.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/json.h"
 #include "weft/ops/peak.h"
 #include "weft/train/cli/commands.h"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/nn/io/foreign_files.h"
 #include "weft/train/data/encoder.h"
 #include "weft/train/data/hash.h"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "weft/nn/io/files.h"
+#include "weft/nn/io/path.h"
 #include "weft/train/data/corpus.h"
 #include "weft/train/data/shuffled_batches.h"
 #include "weft/train/text/tokenizer.h"

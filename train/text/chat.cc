@@ -8,6 +8,7 @@
 #include <map>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/train/text/cuts.h"
 #include "weft/train/text/jinja/builtins.h"
 #include "weft/train/text/jinja/json.h"

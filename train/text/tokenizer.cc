@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/files.h"
 #include "weft/train/text/byte_level.h"
 #include "weft/train/text/pipeline.h"
 #include "weft/train/text/utf8.h"
