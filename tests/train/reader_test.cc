@@ -34,7 +34,7 @@ Corpus read(const std::string& name, const std::string& content,
             const CorpusReader::Options& options = {.vocabulary = 200, .end_token = 1}) {
   const TemporaryFolder folder;
   nn::write_text(folder / name, content);
-  const Tokenizer tokenizer(options.vocabulary);
+  const Tokenizer tokenizer(options.vocabulary.value());
   return CorpusReader(tokenizer, options).read(std::array{folder / name});
 }
 
@@ -182,7 +182,7 @@ class Files : public testing::Test {
 TEST_F(Files, AFolderIsItsFilesInOrder) {
   for (const char* name : {"d/b/1.txt", "d/a.txt", "d/c.txt", "d/.hidden", "d/README.md"})
     file(name, {name[2]});
-  CorpusReader bytes(Tokenizer(256), {.vocabulary = 256});
+  CorpusReader bytes(Tokenizer(256));
   EXPECT_THAT(bytes.read(std::array{folder_ / "d", file("e", "e")}).ids(),
               testing::ElementsAreArray("a\nb\nc\ne\n"s));
   nn::create_folder(folder_ / "none");
@@ -210,7 +210,7 @@ TEST_F(Files, ConversationsKeepTheirFingerprintOnAnotherDay) {
     const ScopedVariable date("SOURCE_DATE_EPOCH", time);
     const std::string row =
         R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": ")";
-    return CorpusReader(Tokenizer(256, folder_.path()), {.vocabulary = 256, .end_token = ';'})
+    return CorpusReader(Tokenizer(256, folder_.path()), {.end_token = ';'})
         .read(std::array{file("a.jsonl", row + answer + "\"}]}")});
   };
   const Corpus corpus = on("100000", "a");

@@ -106,6 +106,9 @@ TEST_F(Tokenizers, WhatATokenizerCannotDoIsRefusedByName) {
       {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor.type is \"BertProcessing\""},
       {R"({"decoder": {"type": "CTC"}})", "decoder.type is \"CTC\""},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "("}, "content": ""}})", "Regex is \"(\""},
+      {R"({"decoder": {"type": "Sequence", "decoders": [)" + repeated(R"({"type": "Fuse"},)", 64) +
+           R"({"type": "Fuse"}]}})",
+       "more than 64 steps"},
       {model + R"("type": "Unigram"}})", "model.type is \"Unigram\""},
       {model + R"("dropout": 0.1}})", "model.dropout is 0.1"},
       {model + R"("end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix"},
@@ -201,6 +204,7 @@ TEST(Jinja, FaultsAndMissingFeaturesAreNamedWithTheirLine) {
       {"{% endfor %}", "`endfor` belongs to no block"},
       {"{{ 'a }}", "a string has no end"},
       {"{{" + std::string(1000, '(') + "}}", "nests too deeply"},
+      {"{{ 'ab' * 4611686018427387904 }}", "grows beyond 256 MiB"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recurses too deeply"}};
   for (const auto& [source, cause] : cases) {
     EXPECT_THAT(message_of<ValueError>([&] { static_cast<void>(train::jinja::Template(source).render({})); }),

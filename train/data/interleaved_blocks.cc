@@ -27,6 +27,13 @@ struct Shards {
   int64_t block_bytes;
 };
 
+int64_t text_bytes(const TextChunk& chunk) {
+  if (const auto* part = std::get_if<TextPart>(&chunk)) return std::ssize(part->text);
+  int64_t bytes = 0;
+  for (const Row& row : std::get<std::vector<Row>>(chunk)) bytes += std::ssize(row.text);
+  return bytes;
+}
+
 /// One file of a group.
 class OpenShard {
  public:
@@ -40,15 +47,13 @@ class OpenShard {
 
   /// Nothing at the end. Damage, after which nothing can be read, is a last block with a fault.
   std::optional<BlockTask> next() {
-    if (is_done_) return std::nullopt;
+    if (is_damaged_) return std::nullopt;
     try {
-      BlockTask task = read();
-      taken_ += task.bytes;
-      return task;
+      return read();
     } catch (const FileError& error) {
       // Another rank, or a resumed run, may not meet this one, and would train on other data.
       if (input_.has_read_error()) throw;
-      is_done_ = true;
+      is_damaged_ = true;
       return BlockTask{[fault = "the rest of a file, since " + std::string(error.what())] {
         return Block{.fault = fault};
       }};
@@ -56,26 +61,16 @@ class OpenShard {
   }
 
  private:
-  BlockTask read() {
+  std::optional<BlockTask> read() {
     if (!file_) file_.emplace(input_, shards_->block_bytes);
-    if (file_->form() == TextFile::Form::text) {
-      TextPart part = file_->next_part(shards_->encoder->tokenizer());
-      is_done_ = part.is_last();
-      const int64_t bytes = std::ssize(part.text);
-      return {encoding(std::move(part)), bytes};
-    }
-    std::vector<Row> rows = file_->next_rows();
-    is_done_ = rows.empty();
-    int64_t bytes = 0;
-    for (const Row& row : rows) bytes += std::ssize(row.text);
-    return {encoding(std::move(rows)), bytes};
-  }
-
-  template <class Content>
-  [[nodiscard]] std::function<Block()> encoding(Content content) const {
-    return [encoder = shards_->encoder, content = std::move(content), path = input_.path()] {
-      return encode_block(*encoder, content, path);
+    std::optional<TextChunk> chunk = file_->next(shards_->encoder->tokenizer());
+    if (!chunk) return std::nullopt;
+    const int64_t bytes = text_bytes(*chunk);
+    taken_ += bytes;
+    auto encode = [encoder = shards_->encoder, chunk = *std::move(chunk), path = input_.path()] {
+      return std::visit([&](const auto& content) { return encode_block(*encoder, content, path); }, chunk);
     };
+    return BlockTask{std::move(encode), bytes};
   }
 
   const Shards* shards_;
@@ -83,7 +78,7 @@ class OpenShard {
   std::optional<TextFile> file_;
   double size_;
   int64_t taken_ = 0;
-  bool is_done_ = false;
+  bool is_damaged_ = false;
 };
 
 class InterleavedPass {

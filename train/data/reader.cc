@@ -32,22 +32,12 @@ std::vector<nn::Path> data_files(std::span<const nn::Path> paths) {
 
 void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<Documents>& tasks) {
   const bool is_small = std::ssize(input.peek()) < kSmallTaskBytes;
-  const auto add = [&](auto content) {
-    tasks.add([&encoder, content = std::move(content),
-               path = input.path()] { return encoder.encode(content, path); },
-              is_small);
-  };
   TextFile file(input);
-  for (bool is_done = false; !is_done;) {
-    if (file.form() == TextFile::Form::text) {
-      TextPart part = file.next_part(encoder.tokenizer());
-      is_done = part.is_last();
-      add(std::move(part));
-    } else {
-      std::vector<Row> rows = file.next_rows();
-      is_done = rows.empty();
-      if (!is_done) add(std::move(rows));
-    }
+  while (std::optional<TextChunk> chunk = file.next(encoder.tokenizer())) {
+    auto encode = [&encoder, chunk = *std::move(chunk), path = input.path()] {
+      return std::visit([&](const auto& content) { return encoder.encode(content, path); }, chunk);
+    };
+    tasks.add(std::move(encode), is_small);
   }
 }
 
@@ -69,14 +59,15 @@ void copy_documents(CorpusPart part, TokenFileWriter& writer) {
 
 CorpusReader::CorpusReader(const Tokenizer& tokenizer, const Options& options)
     : options_(options),
-      encoder_(std::make_shared<DocumentEncoder>(tokenizer, options.vocabulary, options.end_token)) {
+      vocabulary_(options.vocabulary.value_or(tokenizer.vocabulary())),
+      encoder_(std::make_shared<DocumentEncoder>(tokenizer, vocabulary_, options.end_token)) {
   const auto require = [](bool holds, const char* name, int64_t value, const char* needs) {
     if (!holds) throw ValueError(absl::StrCat("CorpusReader: ", name, " is ", value, ", needs ", needs));
   };
   const int64_t end = options.end_token.value_or(0);
   const int width = options.raw_id_bytes;
-  require(options.vocabulary >= 1, "vocabulary", options.vocabulary, "at least 1");
-  require(end >= 0 && end < options.vocabulary, "end_token", end, "to be an id of the vocabulary");
+  require(vocabulary_ >= 1, "vocabulary", vocabulary_, "at least 1");
+  require(end >= 0 && end < vocabulary_, "end_token", end, "to be an id of the vocabulary");
   require(width == 0 || width == 2 || width == 4, "raw_id_bytes", width, "0, 2 or 4");
   require(options.block_bytes >= 1, "block_bytes", options.block_bytes, "at least 1");
 }
@@ -105,9 +96,9 @@ void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<voi
 
 CorpusPart CorpusReader::map_token_file(InputFile& input) {
   auto [summary, part] = TokenFile::open(input.map(), input.path().string());
-  if (std::cmp_greater(summary.vocabulary, options_.vocabulary)) {
+  if (std::cmp_greater(summary.vocabulary, vocabulary_)) {
     throw FileError(absl::StrCat(part.file, " has the id ", summary.vocabulary - 1,
-                                 ", but the model has only ", options_.vocabulary, " tokens"));
+                                 ", but the model has only ", vocabulary_, " tokens"));
   }
   if (summary.tokenizer != 0) {
     // A model that has no tokenizer takes the ids of any one.
@@ -120,7 +111,7 @@ CorpusPart CorpusReader::map_token_file(InputFile& input) {
     }
     files_tokenizer_ = summary.tokenizer;
   }
-  part.vocabulary = options_.vocabulary;
+  part.vocabulary = vocabulary_;
   return part;
 }
 
@@ -130,7 +121,7 @@ CorpusPart CorpusReader::map_raw_ids(InputFile& input) const {
                         .ids = file.bytes,
                         .id_bytes = options_.raw_id_bytes,
                         .fingerprint = sampled_hash(file.bytes, kHashedBytes, options_.raw_id_bytes),
-                        .vocabulary = options_.vocabulary,
+                        .vocabulary = vocabulary_,
                         .file = input.path().string()};
   // Reading the first ids checks them, which finds a wrong width or tokenizer before the run starts.
   Corpus alone;
@@ -157,8 +148,7 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
     add_part(corpus, std::move(part));
   };
   scan(paths, add_ids, [&](const Documents& documents) {
-    if (!writer)
-      writer.emplace([&](std::span<const std::byte> bytes) { spill.write(bytes); }, options_.vocabulary);
+    if (!writer) writer.emplace([&](std::span<const std::byte> bytes) { spill.write(bytes); }, vocabulary_);
     writer->add(documents);
   });
   end_encoded();
@@ -182,7 +172,7 @@ CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const 
       throw FileError(out.string() + " is among the files to read, so it cannot be written");
   }
   nn::StagedFile file(out);
-  TokenFileWriter writer([&](std::span<const std::byte> bytes) { file.write(bytes); }, options_.vocabulary);
+  TokenFileWriter writer([&](std::span<const std::byte> bytes) { file.write(bytes); }, vocabulary_);
   scan(
       files, [&](CorpusPart part) { copy_documents(std::move(part), writer); },
       [&](const Documents& documents) { writer.add(documents); });

@@ -22,8 +22,8 @@ class InputFile;
 class CorpusReader {
  public:
   struct Options {
-    /// The model's count of tokens. An id from it up is an error.
-    int64_t vocabulary = 0;
+    /// An id from it up is an error. By default it is the tokenizer's `vocabulary`.
+    std::optional<int64_t> vocabulary;
     /// Follows each text and completion. By default it is the tokenizer's, if that has one.
     std::optional<int64_t> end_token;
     /// If it is 2 or 4, each file is instead one document of little-endian ids of this many bytes.
@@ -40,6 +40,7 @@ class CorpusReader {
     int64_t tokens = 0;
   };
 
+  explicit CorpusReader(const Tokenizer& tokenizer) : CorpusReader(tokenizer, Options()) {}
   CorpusReader(const Tokenizer& tokenizer, const Options& options);
 
   /// Maps ids, and encodes the rest now.
@@ -61,6 +62,7 @@ class CorpusReader {
   [[nodiscard]] CorpusPart map_raw_ids(InputFile& input) const;
 
   Options options_;
+  int64_t vocabulary_;
   std::shared_ptr<const DocumentEncoder> encoder_;
   /// Of the tokenizer that made the token files so far, or 0.
   uint64_t files_tokenizer_ = 0;

@@ -35,8 +35,8 @@ std::vector<Row> split_lines(std::string_view text, int64_t line) {
   return rows;
 }
 
-TextFile::TextFile(InputFile& input, size_t part_bytes)
-    : input_(&input), part_bytes_(part_bytes), filter_(input.path()), form_(find_form()) {
+TextFile::TextFile(InputFile& input, size_t chunk_bytes)
+    : input_(&input), chunk_bytes_(chunk_bytes), filter_(input.path()), form_(find_form()) {
   const size_t first = find(0, is_filled);
   take(buffer_.rfind('\n', first) + 1);
 }
@@ -84,25 +84,34 @@ TextFile::Form TextFile::find_form() {
                                                                                : Form::text;
 }
 
+std::optional<TextChunk> TextFile::next(const Tokenizer& tokenizer) {
+  if (has_given_last_part_) return std::nullopt;
+  if (form_ == Form::text) return next_part(tokenizer);
+  std::vector<Row> rows = next_rows();
+  if (rows.empty()) return std::nullopt;
+  return rows;
+}
+
 TextPart TextFile::next_part(const Tokenizer& tokenizer) {
   std::optional<size_t> cut;
-  for (size_t from = part_bytes_; !cut; from += part_bytes_) {
-    while (buffer_.size() < from + part_bytes_ + kCutContext + 1 && fill()) continue;
+  for (size_t from = chunk_bytes_; !cut; from += chunk_bytes_) {
+    while (buffer_.size() < from + chunk_bytes_ + kCutContext + 1 && fill()) continue;
     if (from >= buffer_.size()) break;
     // What is no text has no cuts either, and is refused as soon as it is encoded.
-    const bool is_binary = buffer_.find('\0', from - part_bytes_) < from;
-    cut = is_binary ? from : find_cut(tokenizer, buffer_, from, from + part_bytes_);
+    const bool is_binary = buffer_.find('\0', from - chunk_bytes_) < from;
+    cut = is_binary ? from : find_cut(tokenizer, buffer_, from, from + chunk_bytes_);
   }
   TextPart part{.line = line_, .context = context_, .text = take(cut.value_or(buffer_.size()))};
   part.following = start_of(buffer_);
   context_ = context_of(part.text);
+  has_given_last_part_ = part.is_last();
   return part;
 }
 
 std::vector<Row> TextFile::next_rows() {
   std::vector<Row> rows;
   if (form_ == Form::json_objects) {
-    for (size_t size = 0; size < part_bytes_; size += rows.back().text.size()) {
+    for (size_t size = 0; size < chunk_bytes_; size += rows.back().text.size()) {
       std::optional<Row> row = next_object();
       if (!row) break;
       rows.push_back(*std::move(row));
@@ -111,7 +120,7 @@ std::vector<Row> TextFile::next_rows() {
   }
   while (rows.empty() && (!is_at_end_ || !buffer_.empty())) {
     const int64_t line = line_;
-    rows = split_lines(take(find(part_bytes_, is_line_end) + 1), line);
+    rows = split_lines(take(find(chunk_bytes_, is_line_end) + 1), line);
   }
   return rows;
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "weft/nn/io/text_filter.h"
@@ -33,10 +34,13 @@ struct TextPart {
   [[nodiscard]] bool is_last() const { return following.empty(); }
 };
 
+/// What is encoded at once.
+using TextChunk = std::variant<TextPart, std::vector<Row>>;
+
 /// The lines of `text` that are not blank. The first is number `line`.
 std::vector<Row> split_lines(std::string_view text, int64_t line);
 
-/// Splits text or JSON, as it is read, into parts that can be encoded apart. Blank lines at the start and
+/// Splits text or JSON, as it is read, into chunks that can be encoded apart. Blank lines at the start and
 /// at the end are dropped, and the last line gets a newline if it has none.
 class TextFile {
  public:
@@ -49,14 +53,12 @@ class TextFile {
   };
 
   /// Reads enough to tell the form. `input` must outlive this.
-  explicit TextFile(InputFile& input, size_t part_bytes = 256 << 10);
+  explicit TextFile(InputFile& input, size_t chunk_bytes = 256 << 10);
 
   [[nodiscard]] Form form() const { return form_; }
 
-  /// Of text, until one `is_last`.
-  TextPart next_part(const Tokenizer& tokenizer);
-  /// Of JSON, until there are none.
-  std::vector<Row> next_rows();
+  /// Nothing after the last. A text has at least one, and is cut where `tokenizer` allows.
+  std::optional<TextChunk> next(const Tokenizer& tokenizer);
 
  private:
   /// Reads on into the buffer. False at the end of the file.
@@ -66,11 +68,13 @@ class TextFile {
   /// Removes the front of the buffer.
   std::string take(size_t size);
   Form find_form();
+  TextPart next_part(const Tokenizer& tokenizer);
+  std::vector<Row> next_rows();
   std::optional<Row> next_object();
   [[noreturn]] void refuse(size_t at, const std::string& problem) const;
 
   InputFile* input_;
-  size_t part_bytes_;
+  size_t chunk_bytes_;
   nn::TextFilter filter_;
   bool is_at_end_ = false;
   bool has_content_ = false;
@@ -80,6 +84,7 @@ class TextFile {
   /// Of the buffer's front.
   int64_t line_ = 1;
   std::string context_;
+  bool has_given_last_part_ = false;
   bool is_in_list_ = false;
   Form form_;
 };

@@ -15,14 +15,11 @@ namespace {
 constexpr const char* kByteLevelWords =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-constexpr size_t kMaxSteps = 64;
-
 }  // namespace
 
 PreTokenizer::PreTokenizer(const nn::Json& pre_tokenizer) {
   for (const nn::Json& step : stages(pre_tokenizer, "pretokenizers")) {
     if (is_byte_level_) step["type"].refuse("but Weft needs ByteLevel to be the last step");
-    if (steps_.size() == kMaxSteps) pre_tokenizer.refuse("which has too many steps");
     is_byte_level_ = step["type"].string() == "ByteLevel";
     steps_.push_back(read_step(step));
   }

@@ -153,6 +153,7 @@ bool Tokenizer::is_special(int32_t id) const {
   return id >= 0 && id < size() && loaded().pipeline->is_special[id];
 }
 bool Tokenizer::is_bytes() const { return loaded().is_bytes; }
+int64_t Tokenizer::vocabulary() const { return state_->vocabulary; }
 int64_t Tokenizer::size() const { return std::ssize(loaded().pipeline->bytes); }
 const nn::Path& Tokenizer::folder() const { return state_->folder; }
 const nn::Json& Tokenizer::config() const { return loaded().config; }

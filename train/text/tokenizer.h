@@ -41,6 +41,8 @@ class Tokenizer {
 
   /// Whether each byte is the token of its value.
   [[nodiscard]] bool is_bytes() const;
+  /// The model's count of tokens, as it was given.
+  [[nodiscard]] int64_t vocabulary() const;
   /// One more than the largest id.
   [[nodiscard]] int64_t size() const;
   /// The `eos_token` of its tokenizer_config.json.

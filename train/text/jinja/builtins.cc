@@ -44,12 +44,16 @@ std::string change_case(const std::string& name, std::string_view text) {
 /// At most `cuts` times, unless that is negative.
 List split(std::string_view text, const Value& separator, int64_t cuts) {
   List parts;
+  const auto add = [&](std::string_view part) {
+    if (parts.size() * sizeof(Value) > kMaxWeight) throw ValueError("a split text grows beyond 256 MiB");
+    parts.emplace_back(std::string(part));
+  };
   if (separator.is(Kind::none)) {
     while (!(text = strip(text, Side::left)).empty()) {
       size_t size = cuts-- == 0 ? text.size() : 0;
       while (size < text.size() && !is_space(utf8::first(text.substr(size))))
         size += utf8::first(text.substr(size)).size();
-      parts.emplace_back(std::string(text.substr(0, size)));
+      add(text.substr(0, size));
       text.remove_prefix(size);
     }
     return parts;
@@ -57,10 +61,10 @@ List split(std::string_view text, const Value& separator, int64_t cuts) {
   if (separator.string().empty()) throw ValueError("a separator is empty");
   for (size_t at = 0;
        std::ssize(parts) != cuts && (at = text.find(separator.string())) != std::string_view::npos;) {
-    parts.emplace_back(std::string(text.substr(0, at)));
+    add(text.substr(0, at));
     text.remove_prefix(at + separator.string().size());
   }
-  parts.emplace_back(std::string(text));
+  add(text);
   return parts;
 }
 

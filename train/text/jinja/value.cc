@@ -44,8 +44,10 @@ bool is_less(const Value& left, const Value& right) {
 }
 
 Value repeat(const std::string& text, int64_t count) {
+  if (count <= 0 || text.empty()) return std::string();
+  require_light(std::min<size_t>(count, kMaxWeight + 1) * text.size());
   std::string result;
-  for (; count > 0 && !text.empty(); --count) require_light(result.append(text).size());
+  for (; count > 0; --count) result += text;
   return result;
 }
 
