@@ -11,6 +11,7 @@
 #include <optional>
 #include <set>
 
+#include "weft/distributed/anchors.h"
 #include "weft/distributed/host_channel.h"
 #include "weft/distributed/nccl_channel.h"
 #include "weft/jit/runtime/counting_runtime.h"
@@ -64,7 +65,7 @@ struct Communicator::Group {
 struct Communicator::World {
   std::shared_ptr<Transport> transport;
   Seconds patience{};
-  int64_t tracked = 0;
+  int64_t recorded = 0;
   Traffic traffic;
   /// Handles to the same ranks share a group, and so a connection of their GPUs.
   std::map<std::vector<int>, Group> groups;
@@ -77,10 +78,11 @@ struct Communicator::World {
 
 namespace {
 
-std::vector<int> first_numbers(int count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+std::vector<int> all_ranks(const Transport* transport) {
+  if (transport == nullptr) throw ValueError("Communicator: the transport is null");
+  std::vector<int> ranks(transport->size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
 }
 
 /// Both flat. `to` has `to_parts` elements for each `from_parts` of `from`.
@@ -123,7 +125,7 @@ std::vector<Tensor> split_rows(ops::Check& check, const char* name, const Tensor
 Communicator::Communicator() : Communicator(std::make_shared<World>(), {0}) {}
 
 Communicator::Communicator(std::shared_ptr<Transport> transport, Seconds patience)
-    : Communicator(std::make_shared<World>(transport, patience), first_numbers(transport->size())) {}
+    : Communicator(std::make_shared<World>(transport, patience), all_ranks(transport.get())) {}
 
 Communicator::Communicator(std::shared_ptr<World> world, const std::vector<int>& members)
     : world_(std::move(world)),
@@ -132,9 +134,9 @@ Communicator::Communicator(std::shared_ptr<World> world, const std::vector<int>&
 
 int Communicator::rank() const { return group_->hosts.rank(); }
 int Communicator::size() const { return group_->hosts.size(); }
-int64_t Communicator::tracked_count() const { return world_->tracked; }
-void Communicator::count_tracked() const { ++world_->tracked; }
 Traffic Communicator::take_traffic() const { return std::exchange(world_->traffic, {}); }
+
+int64_t& recorded_collectives(const Communicator& group) { return group.world_->recorded; }
 
 Communicator Communicator::group(const std::vector<int>& ranks) const {
   const std::set<int> distinct(ranks.begin(), ranks.end());

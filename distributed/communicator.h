@@ -102,16 +102,13 @@ class Communicator {
   /// For each flag, whether any rank has set it.
   [[nodiscard]] std::vector<bool> any(const std::vector<bool>& flags, const std::string& what) const;
 
-  /// How many collectives this rank has put on a tape, in any group of the transport: see `CollectiveScope`.
-  [[nodiscard]] int64_t tracked_count() const;
-  void count_tracked() const;
-
   /// What this rank has sent since the last call, in any group of the transport.
   [[nodiscard]] Traffic take_traffic() const;
 
  private:
   struct World;
   struct Group;
+  friend int64_t& recorded_collectives(const Communicator& group);
 
   Communicator(std::shared_ptr<World> world, const std::vector<int>& members);
 

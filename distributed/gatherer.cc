@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "weft/distributed/scope.h"
+#include "weft/distributed/anchors.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
@@ -35,7 +35,7 @@ class Gatherer::Runner final : public nn::UnitRunner {
 
     const bool is_recorded = nn::Tape::recording();
     if (is_recorded) {
-      gatherer_->everyone_.count_tracked();
+      ++recorded_collectives(gatherer_->everyone_);
       nn::Tape::record([gatherer = gatherer_, members, is_last = previous_.empty()] {
         gatherer->release();
         gatherer->start_reducing(members);

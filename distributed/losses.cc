@@ -47,27 +47,31 @@ ops::PackedLayout rows_as_documents(const Check& check, const Tensor& tokens) {
   return {boundaries, tokens.device()};
 }
 
+/// What a pass asks of a model's indexers.
+struct IndexerUse {
+  bool wants_loss = false;
+  bool warms_up = false;
+};
+
 /// One forward pass, from the opening of its scope to its completion.
 class Pass {
  public:
   Pass(const ShardedBackbone& model, const ForwardOptions& options)
       : model_(&model), options_(&options), scope_(model.mesh().world()), gathering_(model.gathering()) {}
 
-  /// Runs the backbone, and then `head` with its output, inside the head's unit. Only an objective,
-  /// which gives `indexer_warmup`, gets the indexer loss.
-  void run(const Tensor& tokens, const ops::PackedLayout& layout, std::optional<bool> indexer_warmup,
+  /// Runs the backbone, and then `head` with its output, inside the head's unit.
+  void run(const Tensor& tokens, const ops::PackedLayout& layout, IndexerUse indexer,
            const std::function<void(const nn::BackboneOutput&)>& head) {
     nn::Backbone& backbone = model_->backbone();
     nn::Recompute recompute(*gathering_);
     nn::UnitRunner& runner = options_->recompute ? recompute : *gathering_;
-    const nn::BackboneOutput output =
-        backbone.hidden_states({.ids = flat(tokens),
-                                .layout = layout,
-                                .valid = flat(options_->valid),
-                                .indexer_warmup = indexer_warmup.value_or(false),
-                                .wants_indexer_loss = indexer_warmup.has_value(),
-                                .routers = options_->routers},
-                               runner);
+    const nn::BackboneOutput output = backbone.hidden_states({.ids = flat(tokens),
+                                                              .layout = layout,
+                                                              .valid = flat(options_->valid),
+                                                              .indexer_warmup = indexer.warms_up,
+                                                              .wants_indexer_loss = indexer.wants_loss,
+                                                              .routers = options_->routers},
+                                                             runner);
     runner.run(backbone.head_unit(), {output.hidden, output.indexer_loss}, [&](const auto& inputs) {
       head({inputs[0], inputs[1]});
       return nn::UnitRunner::Variables();
@@ -127,7 +131,7 @@ Loss causal_loss(Check& check, const ShardedBackbone& model, const Tensor& token
   const bool shifts = options.shift && layout.tokens() > 0;
   const Tensor targets = shifts ? ops::shift_labels(flat(labels), layout.positions(), ignored) : flat(labels);
   Pass pass(model, options.forward);
-  pass.run(tokens, layout, /*indexer_warmup=*/std::nullopt, [&](const nn::BackboneOutput& output) {
+  pass.run(tokens, layout, IndexerUse{}, [&](const nn::BackboneOutput& output) {
     pass.count(ops::count_other_than(targets, ignored));
     pass.loss.scale = pass.scale(pass.loss.global_count);
     pass.loss.local_sum =
@@ -155,16 +159,18 @@ ObjectiveTerms checked_terms(const Objective& objective, const ObjectiveInput& i
 Loss objective_loss(const ShardedBackbone& model, const Tensor& tokens, const ops::PackedLayout& layout,
                     const Objective& objective, const ObjectiveOptions& options) {
   Pass pass(model, options.forward);
-  pass.run(tokens, layout, options.indexer_warmup, [&](const nn::BackboneOutput& output) {
-    const ObjectiveTerms terms =
-        checked_terms(objective, {output.hidden, output.indexer_loss, model.backbone()});
-    const Tensor& values = terms.values.value();
-    pass.count(ops::count_other_than(terms.valid, 0));
-    pass.loss.scale = pass.scale(pass.global(total_of(terms.normalizers), "the objective's normalizers"));
-    pass.loss.local_sum = total_of(values);
-    if (nn::Tape::tracks(terms.values))
-      terms.values.gradient().add_shared(pass.loss.scale.broadcast(values.shape()));
-  });
+  pass.run(tokens, layout, {.wants_loss = true, .warms_up = options.indexer_warmup},
+           [&](const nn::BackboneOutput& output) {
+             const ObjectiveTerms terms =
+                 checked_terms(objective, {output.hidden, output.indexer_loss, model.backbone()});
+             const Tensor& values = terms.values.value();
+             pass.count(ops::count_other_than(terms.valid, 0));
+             pass.loss.scale =
+                 pass.scale(pass.global(total_of(terms.normalizers), "the objective's normalizers"));
+             pass.loss.local_sum = total_of(values);
+             if (nn::Tape::tracks(terms.values))
+               terms.values.gradient().add_shared(pass.loss.scale.broadcast(values.shape()));
+           });
   return pass.complete();
 }
 

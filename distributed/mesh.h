@@ -17,6 +17,7 @@ inline constexpr std::array kAxes{Axis::replica, Axis::shard, Axis::expert, Axis
 struct MeshShape {
   int replicas = 1;
   int shards = 1;
+  /// The ranks that divide the experts, and those that divide each layer.
   int experts = 1;
   int tensors = 1;
 

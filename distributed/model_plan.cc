@@ -200,7 +200,7 @@ void connect_layers(nn::Backbone& model, const Mesh& mesh) {
     });
   }
   if (mesh.shape().tensors > 1) {
-    const Communicator& group = mesh.group({Axis::tensor});
+    const Communicator group = mesh.group({Axis::tensor});
     const auto connect = [region = region_of(group)](auto& layer) { layer.region = region; };
     for_each_layer<nn::SelfAttention>(model, connect);
     for_each_layer<nn::FeedForward>(model, connect);

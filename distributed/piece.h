@@ -9,6 +9,7 @@
 
 namespace weft::distributed {
 
+/// The positions [begin, end).
 struct Interval {
   int64_t begin = 0;
   int64_t end = 0;
@@ -51,6 +52,7 @@ struct Distribution {
   bool operator==(const Distribution&) const = default;
 };
 
+/// What one rank of a mesh holds of a parameter.
 class Piece {
  public:
   /// `count` elements that follow each other both in the flattened whole and in the piece.

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "weft/distributed/aliases.h"
+#include "weft/distributed/anchors.h"
 #include "weft/distributed/scope.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/check.h"
@@ -36,7 +37,7 @@ void record_sum(const nn::Gradient& partial, const nn::Gradient& total, const Co
     anchor_gradients(group, {&partial, 1}, name);
     if (const Tensor own = partial.take(); own.defined()) total.add(summed(own, group, name + "'s gradient"));
   });
-  group.count_tracked();
+  ++recorded_collectives(group);
 }
 
 Tensor own_slice(const Tensor& x, int dimension, const Communicator& group) {

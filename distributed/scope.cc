@@ -4,30 +4,26 @@
 
 #include <array>
 #include <utility>
+#include <vector>
 
+#include "weft/distributed/anchors.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/ops/elementwise/fill.h"
 
 namespace weft::distributed {
-
-void anchor_gradients(const Communicator& group, std::span<const nn::Gradient> gradients,
-                      const std::string& what) {
-  std::vector<bool> here;
-  for (const nn::Gradient& gradient : gradients) here.push_back(gradient.value().defined());
-  const std::vector<bool> anywhere = group.any(here, "who has a gradient for " + what);
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    if (anywhere[i] && !here[i]) ops::fill(gradients[i].destination().tensor, 0);
-  }
-}
 
 nn::Variable record_collective(const Communicator& group, const std::string& what, const Tensor& output,
                                std::function<void(const Tensor&)> step) {
   nn::Variable result = nn::Tape::record(output, std::move(step));
   nn::Tape::record(
       [group, what, gradient = result.gradient()] { anchor_gradients(group, {&gradient, 1}, what); });
-  group.count_tracked();
+  ++recorded_collectives(group);
   return result;
 }
+
+CollectiveScope::CollectiveScope(const Communicator& group)
+    : group_(group), first_(recorded_collectives(group)) {}
+
+int64_t CollectiveScope::recorded() const { return recorded_collectives(group_) - first_; }
 
 void CollectiveScope::complete(const Tensor& loss) const {
   const std::array<int64_t, 2> own{recorded(), loss.defined() && loss.elements() == 1 ? 1 : 0};

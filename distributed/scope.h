@@ -3,19 +3,12 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "weft/distributed/communicator.h"
 #include "weft/nn/autograd/variable.h"
 
 namespace weft::distributed {
-
-/// Gives a gradient of zeros, a zero anchor, to each sum that is absent here but not on some other rank of
-/// the group. One that no rank has stays absent. So all ranks then make the same collectives.
-void anchor_gradients(const Communicator& group, std::span<const nn::Gradient> gradients,
-                      const std::string& what);
 
 /// As `Tape::record`, for a `step` that communicates: it runs on every rank of the group if a gradient
 /// reaches the output on any.
@@ -25,10 +18,10 @@ nn::Variable record_collective(const Communicator& group, const std::string& wha
 /// Spans one forward pass, and checks that its backward can run on all ranks together.
 class CollectiveScope {
  public:
-  explicit CollectiveScope(const Communicator& group) : group_(group), first_(group.tracked_count()) {}
+  explicit CollectiveScope(const Communicator& group);
 
   /// How many collectives have been put on the tape since the scope began.
-  [[nodiscard]] int64_t recorded() const { return group_.tracked_count() - first_; }
+  [[nodiscard]] int64_t recorded() const;
 
   /// Every rank calls this before backward. If the ranks have recorded different numbers of collectives, or
   /// one's loss is not a scalar, all of them get a ProtocolError.

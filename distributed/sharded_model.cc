@@ -6,8 +6,8 @@
 #include <map>
 
 #include "weft/distributed/aliases.h"
+#include "weft/distributed/anchors.h"
 #include "weft/distributed/gatherer.h"
-#include "weft/distributed/scope.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 

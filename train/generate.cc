@@ -13,9 +13,10 @@
 namespace weft::train {
 
 Sampler::Sampler(const SamplingOptions& options) : options_(options), random_(options.seed) {
-  if (!(options.temperature >= 0 && options.top_p > 0 && options.top_p <= 1)) {
+  if (!(std::isfinite(options.temperature) && options.temperature >= 0 && options.top_p > 0 &&
+        options.top_p <= 1)) {
     throw ValueError(absl::StrCat("Sampler: got temperature ", options.temperature, " and top_p ",
-                                  options.top_p, ", needs temperature >= 0 and 0 < top_p <= 1"));
+                                  options.top_p, ", needs a finite temperature >= 0 and 0 < top_p <= 1"));
   }
 }
 

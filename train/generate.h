@@ -18,10 +18,12 @@ struct SamplingOptions {
   uint64_t seed = 0;
 };
 
+/// Draws tokens by temperature and top-p. The seed fixes the sequence of draws.
 class Sampler {
  public:
   explicit Sampler(const SamplingOptions& options);
 
+  /// A logit of -infinity is never drawn. A NaN, +infinity, or no finite logit at all is a ValueError.
   int32_t draw(std::span<const float> logits);
 
  private:

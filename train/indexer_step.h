@@ -5,15 +5,9 @@
 #include <optional>
 
 #include "weft/distributed/losses.h"
-#include "weft/train/data/batch.h"
+#include "weft/train/trainer.h"
 
 namespace weft::train {
-
-struct IndexerOptions {
-  /// 1 by default, in a model that has the loss.
-  std::optional<double> weight;
-  int64_t warmup_steps = 0;
-};
 
 /// Throws a ValueError if the options ask for something that the model lacks.
 void check_options(const IndexerOptions& options, const nn::Backbone& model);

@@ -18,7 +18,7 @@ struct Recipe {
 
 /// A model that has been found, but not yet put on a device.
 struct ModelSource {
-  /// `name` is a preset ("moe-tiny" or "moe-1.3b"), a config.json, or a Hugging Face folder.
+  /// `name` is a preset ("moe-tiny", "moe-1.3b" or "hybrid-tiny"), a config.json, or a Hugging Face folder.
   static ModelSource open(const std::string& name);
 
   /// The folder's weights, or else random ones from `seed`.

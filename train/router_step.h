@@ -2,29 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "weft/distributed/communicator.h"
 #include "weft/nn/backbone.h"
+#include "weft/train/trainer.h"
 
 namespace weft::train {
-
-struct RouterOptions {
-  /// The model's by default.
-  std::optional<double> balance_weight;
-  double z_weight = 0;
-  /// How far a selection bias moves in a step. Above 0, the model needs to have such biases.
-  float bias_rate = 0;
-};
-
-struct RouterReport {
-  /// Means over routers and tokens, not weighted. Each is absent if its weight is 0.
-  std::optional<double> balance_loss;
-  std::optional<double> z_loss;
-  /// How often each expert of each router was chosen.
-  std::vector<std::vector<int64_t>> expert_loads;
-};
 
 /// Throws a ValueError if the options ask for something that the model lacks.
 void check_options(const RouterOptions& options, nn::Backbone& model);

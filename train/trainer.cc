@@ -1,5 +1,7 @@
 #include "weft/train/trainer.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -8,6 +10,8 @@
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/elementwise/arithmetic.h"
+#include "weft/train/indexer_step.h"
+#include "weft/train/router_step.h"
 
 namespace weft::train {
 namespace {
@@ -22,14 +26,26 @@ int64_t most_rows_of_a_rank(const Batch& batch, const distributed::Mesh& mesh) {
 
 }  // namespace
 
+/// What a step's micro-batches add to, on the device.
+struct PendingStep::Sums {
+  void add(Total total, const Tensor& term) const {
+    ops::add_into(term, {totals.select(0, total), /*accumulate=*/true});
+  }
+
+  Tensor totals;
+  int64_t targets;
+  RouterStep routers;
+  IndexerStep indexer;
+};
+
 StepResult PendingStep::wait() const {
-  const std::vector<float> totals = totals_.to_floats();
-  return {.loss = totals[kLossSum] / static_cast<double>(std::max<int64_t>(targets_, 1)),
+  const std::vector<float> totals = sums_->totals.to_floats();
+  return {.loss = totals[kLossSum] / static_cast<double>(std::max<int64_t>(sums_->targets, 1)),
           .gradient_norm = totals[kGradientNorm],
           .skipped = !std::isfinite(totals[kLossSum]) || !std::isfinite(totals[kGradientNorm]),
-          .targets = targets_,
-          .routers = routers_.report(),
-          .indexer_loss = indexer_.report()};
+          .targets = sums_->targets,
+          .routers = sums_->routers.report(),
+          .indexer_loss = sums_->indexer.report()};
 }
 
 Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& options)
@@ -37,6 +53,10 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
       options_(options),
       parameters_(model_.trainable_parameters()),
       optimizer_(options.rule, model_.wholes()) {
+  if (options.micro_batch < 0 || !(options.clip >= 0)) {
+    throw ValueError(absl::StrCat("Trainer: got micro_batch ", options.micro_batch, " and clip ",
+                                  options.clip, ", needs both from 0 up"));
+  }
   check_options(options.routers, model_.backbone());
   check_options(options.indexer, model_.backbone());
   // Ranks make the same number of passes, though their devices may have given them different sizes.
@@ -47,12 +67,12 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
 
 PendingStep Trainer::step(const Batch& batch, double learning_rate, int64_t steps_done) {
   PendingStep pending = compute_gradients(batch, steps_done);
+  const PendingStep::Sums& sums = *pending.sums_;
   const float max_norm = options_.clip == 0 ? std::numeric_limits<float>::infinity() : options_.clip;
-  const ops::GradientClip clip = model_.clip_by_global_norm(max_norm, pending.totals_.select(0, kLossSum));
+  const ops::GradientClip clip = model_.clip_by_global_norm(max_norm, sums.totals.select(0, kLossSum));
   optimizer_.step(parameters_, learning_rate, clip);
-  pending.routers_.move_selection_biases(clip.skip);
-  if (clip.norm.defined())
-    ops::add_into(clip.norm, {pending.totals_.select(0, kGradientNorm), /*accumulate=*/true});
+  sums.routers.move_selection_biases(clip.skip);
+  if (clip.norm.defined()) sums.add(kGradientNorm, clip.norm);
   return pending;
 }
 
@@ -74,12 +94,13 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   model_.clear_gradients();
   const Device device = model_.device();
   const distributed::Communicator& data = model_.mesh().data();
-  PendingStep pending(Tensor::zeros({kTotalsSize}, f32, device), batch.targets(),
-                      RouterStep(model_.backbone(), options_.routers, batch.tokens()),
-                      IndexerStep(model_, options_.indexer, steps_done, batch));
+  PendingStep::Sums sums{.totals = Tensor::zeros({kTotalsSize}, f32, device),
+                         .targets = batch.targets(),
+                         .routers = RouterStep(model_.backbone(), options_.routers, batch.tokens()),
+                         .indexer = IndexerStep(model_, options_.indexer, steps_done, batch)};
   // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
   distributed::CausalOptions causal{
-      .forward = {.window_total = pending.targets_, .recompute = options_.recompute},
+      .forward = {.window_total = sums.targets, .recompute = options_.recompute},
       .cross_entropy = {.label_smoothing = options_.label_smoothing},
       .shift = false};
   const Batch own = batch.share(data.rank(), data.size());
@@ -87,16 +108,16 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
     const MicroBatch micro(own, std::min(row, own.row_count()), std::min(row + rows_at_once, own.row_count()),
                            device);
-    causal.forward.routers = pending.routers_.statistics(micro.rows);
+    causal.forward.routers = sums.routers.statistics(micro.rows);
     nn::Tape tape;
-    const distributed::Loss loss = pending.indexer_.forward(model_, micro, causal);
+    const distributed::Loss loss = sums.indexer.forward(model_, micro, causal);
     tape.backward();
-    ops::add_into(loss.global_sum, {pending.totals_.select(0, kLossSum), /*accumulate=*/true});
+    sums.add(kLossSum, loss.global_sum);
   }
   model_.finish_gradients();
-  pending.routers_.sum_over(data);
-  pending.indexer_.sum_over(data);
-  return pending;
+  sums.routers.sum_over(data);
+  sums.indexer.sum_over(data);
+  return PendingStep(std::make_shared<const PendingStep::Sums>(std::move(sums)));
 }
 
 }  // namespace weft::train

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -16,12 +17,27 @@
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
-#include "weft/train/indexer_step.h"
-#include "weft/train/router_step.h"
 
 namespace weft::train {
 
-constexpr optim::AdamOptions kUsualAdam{.beta2 = 0.95F, .weight_decay = 0.1F, .decay_vectors = false};
+/// The defaults of `weft train`.
+inline constexpr optim::AdamOptions kUsualAdam{.beta2 = 0.95F, .weight_decay = 0.1F, .decay_vectors = false};
+
+struct RouterOptions {
+  /// Of the balance loss; the model's by default.
+  std::optional<double> balance_weight;
+  /// Of the mean square of the routers' log-sum-exp.
+  double z_weight = 0;
+  /// How far a selection bias moves in a step. Above 0, the model needs to have such biases.
+  float bias_rate = 0;
+};
+
+struct IndexerOptions {
+  /// Of the indexers' loss; 1 by default, in a model that has one.
+  std::optional<double> weight;
+  /// The first steps, in which attention takes all visible entries, and not only those picked.
+  int64_t warmup_steps = 0;
+};
 
 struct TrainerOptions {
   optim::Rule rule = optim::with_masters(optim::adamw(kUsualAdam));
@@ -39,15 +55,26 @@ struct TrainerOptions {
   bool recompute = false;
 };
 
+struct RouterReport {
+  /// Means over routers and tokens, not weighted. Each is absent if its weight is 0.
+  std::optional<double> balance_loss;
+  std::optional<double> z_loss;
+  /// How often each expert of each router was chosen.
+  std::vector<std::vector<int64_t>> expert_loads;
+};
+
 struct StepResult {
   /// The mean cross entropy alone, before the update.
   double loss = 0;
   /// Before clipping.
   double gradient_norm = 0;
-  /// The loss or the norm was not finite, so the step changed no weight.
+  /// The loss or the norm was not finite, so the step changed no weight. Call `discount_last_step` on the
+  /// optimizer before the next one.
   bool skipped = false;
+  /// The labels that counted, on all ranks.
   int64_t targets = 0;
   RouterReport routers;
+  /// Not weighted, and absent if its weight is 0.
   std::optional<double> indexer_loss;
 };
 
@@ -59,16 +86,11 @@ class PendingStep {
 
  private:
   friend class Trainer;
-  PendingStep(Tensor totals, int64_t targets, RouterStep routers, IndexerStep indexer)
-      : totals_(std::move(totals)),
-        targets_(targets),
-        routers_(std::move(routers)),
-        indexer_(std::move(indexer)) {}
+  struct Sums;
 
-  Tensor totals_;
-  int64_t targets_;
-  RouterStep routers_;
-  IndexerStep indexer_;
+  explicit PendingStep(std::shared_ptr<const Sums> sums) : sums_(std::move(sums)) {}
+
+  std::shared_ptr<const Sums> sums_;
 };
 
 class Trainer {
@@ -83,6 +105,7 @@ class Trainer {
   /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.
   PendingStep compute_gradients(const Batch& batch, int64_t steps_done = 0);
 
+  /// The option, as the ranks have agreed on it or a lack of memory has shrunk it.
   [[nodiscard]] int64_t micro_batch() const { return options_.micro_batch; }
   [[nodiscard]] const distributed::ShardedBackbone& sharded() const { return model_; }
   [[nodiscard]] optim::Optimizer& optimizer() { return optimizer_; }
