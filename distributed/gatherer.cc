@@ -89,6 +89,11 @@ std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass() {
   return std::make_unique<Runner>(shared_from_this());
 }
 
+void Gatherer::clear_gradients() {
+  std::exchange(reducing_, {}).wait();
+  for (const auto& [id, member] : members_) member.slice.gradient().clear();
+}
+
 Gatherer::Members Gatherer::members_of(const nn::Unit& unit) const {
   Members found;
   if (members_.empty()) return found;

@@ -23,6 +23,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
 
   /// See `ShardedModel::gathering`.
   std::unique_ptr<nn::UnitRunner> begin_pass();
+  /// Drops what a pass without a whole backward has left on its way to the shards.
+  void clear_gradients();
 
  private:
   class Runner;

@@ -124,6 +124,7 @@ void ShardedModel::finish_gradients() const {
 }
 
 void ShardedModel::clear_gradients() const {
+  gatherer_->clear_gradients();
   for (const Shard& shard : shards()) shard.parameter.gradient().clear();
 }
 

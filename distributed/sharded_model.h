@@ -56,6 +56,7 @@ class ShardedModel {
   /// Call it once between a step's last backward and its update. Sums the gradients over the ranks that
   /// hold copies, such as replicas.
   void finish_gradients() const;
+  /// Makes every gradient absent, those of a pass that was given up included.
   void clear_gradients() const;
   /// As `optim::clip_by_global_norm`, over all ranks, with each element counted once.
   [[nodiscard]] ops::GradientClip clip_by_global_norm(float max_norm, const Tensor& loss = {}) const;

@@ -271,6 +271,27 @@ TEST(Ranks, AUnitThatOnlyOneRanksLossUsesGetsThatRanksGradient) {
   });
 }
 
+TEST(Ranks, ClearingDropsTheGradientsOfAPassThatWasGivenUp) {
+  in_each_world([](const Communicator& world, Device device) {
+    Toy toy(device);
+    const ShardedBackbone model(toy, Mesh(world));
+    const auto table_gradient = [&] {
+      nn::Tape tape;
+      causal(model, {{1, 2}});
+      tape.backward();
+      return model.shard(toy.table.id()).parameter.gradient().take();
+    };
+    const Tensor expected = table_gradient();
+    {
+      // The head has its gradient as soon as it has its loss.
+      const nn::Tape without_backward;
+      causal(model, {{3, 4}});
+    }
+    model.clear_gradients();
+    EXPECT_THAT(table_gradient(), IsExactly(expected));
+  });
+}
+
 TEST(Losses, HaveThreeKindsOfError) {
   const Tensor tokens = integers({1, 2}, Device::cpu()).reshape({1, 2});
   const auto on_two_ranks = [](const std::function<void(Toy&, const ShardedBackbone&)>& work,
