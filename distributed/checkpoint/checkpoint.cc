@@ -4,6 +4,8 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <mutex>
+#include <span>
 #include <utility>
 
 #include "weft/distributed/checkpoint/checksums.h"
@@ -14,7 +16,9 @@ namespace weft::distributed {
 namespace {
 
 void verify(const nn::Path& folder, const std::string& name) {
-  if (const std::string listed = read_checksums(folder)[name]; checksum(folder / name) != listed) {
+  const std::string listed = read_checksums(folder)[name];
+  if (listed.empty()) throw FileError((folder / kChecksumsFile).string() + " has no line for " + name);
+  if (checksum(folder / name) != listed) {
     throw FileError((folder / name).string() + " is damaged: it does not match its line of " +
                     kChecksumsFile);
   }
@@ -43,10 +47,12 @@ Manifest read_manifest(const nn::Path& folder, const Communicator& world) {
   return manifest;
 }
 
-SavedParameter value_alone(SavedParameter saved) {
-  saved.buffers.resize(1);
-  saved.steps.reset();
-  return saved;
+optim::State read_state(PieceReader& reader, const SavedParameter& saved, const Shard& shard) {
+  Buffers buffers;
+  if (saved.steps) buffers.state.moments = optim::Moments{.steps = *saved.steps};
+  for (const std::string& buffer : std::span(saved.buffers).subspan(1))
+    buffers[buffer] = reader.find(saved, buffer, shard.piece).load(shard.parameter.value().device());
+  return buffers.state;
 }
 
 }  // namespace
@@ -74,45 +80,44 @@ struct Checkpoint::Contents {
     }
   }
 
-  /// Gives the states that it is asked for, by the ids of the model's parameters.
-  [[nodiscard]] optim::States load(const ShardedModel& model, bool with_states) const {
+  /// Gives the reader, whose files are open.
+  PieceReader restore_values(const ShardedModel& model) const {
+    check_fits(model);
     PieceReader reader(path, manifest.mesh);
-    optim::States states;
-    for (const auto& [name, parameter, piece] : model.shards()) {
-      const SavedParameter& saved = find(name);
-      Buffers buffers = reader.read(with_states && parameter.trainable() ? saved : value_alone(saved), piece);
-      const Tensor value = std::exchange(buffers.value, {});
-      parameter.value().upload({static_cast<const std::byte*>(value.data()), value.bytes()});
-      for (const std::string& buffer : buffers.present()) {
-        buffers[buffer] = buffers[buffer].to(parameter.value().device());
-      }
-      if (buffers.state.master.defined() || buffers.state.moments) states[parameter.id()] = buffers.state;
-    }
-    return states;
+    for (const auto& [name, parameter, piece] : model.shards())
+      reader.find(find(name), Buffers::kValue, piece).copy_to(parameter.value());
+    return reader;
   }
 
   nn::Path path;
   Manifest manifest;
+  /// `whole` is called for one parameter after another, so it keeps its files open. `restore` does not, since
+  /// a mapped file holds its room on disk after the checkpoint has been removed.
+  mutable PieceReader reader_of_wholes{path, manifest.mesh};
+  mutable std::mutex reading_wholes;
 };
 
 Checkpoint::Checkpoint(const nn::Path& path, const Communicator& world)
-    : contents_(std::make_shared<const Contents>(Contents{path, read_manifest(path, world)})) {}
+    : contents_(new Contents{path, read_manifest(path, world)}) {}
 
 const nn::Path& Checkpoint::path() const { return contents_->path; }
 int64_t Checkpoint::step() const { return contents_->manifest.step; }
 const CheckpointNotes& Checkpoint::notes() const { return contents_->manifest.notes; }
 const MeshShape& Checkpoint::mesh() const { return contents_->manifest.mesh; }
 
-void Checkpoint::restore(const ShardedModel& model) const {
-  contents_->check_fits(model);
-  static_cast<void>(contents_->load(model, /*with_states=*/false));
-}
+void Checkpoint::restore(const ShardedModel& model) const { contents_->restore_values(model); }
 
 void Checkpoint::restore(const ShardedModel& model, optim::Optimizer& optimizer) const {
-  contents_->check_fits(model);
+  PieceReader reader = contents_->restore_values(model);
   // The device may not have room for both the old states and the new.
   optimizer.set_states({});
-  optimizer.set_states(contents_->load(model, /*with_states=*/true));
+  optim::States states;
+  for (const Shard& shard : model.shards()) {
+    if (!shard.parameter.trainable()) continue;
+    const optim::State state = read_state(reader, contents_->find(shard.name), shard);
+    if (state.master.defined() || state.moments) states[shard.parameter.id()] = state;
+  }
+  optimizer.set_states(std::move(states));
 }
 
 std::vector<std::string> Checkpoint::names() const {
@@ -123,7 +128,8 @@ std::vector<std::string> Checkpoint::names() const {
 
 Tensor Checkpoint::whole(const std::string& name, Device device) const {
   const SavedParameter& saved = contents_->find(name);
-  return PieceReader(path(), mesh()).read(value_alone(saved), Piece(saved.shape)).value.to(device);
+  const std::scoped_lock lock(contents_->reading_wholes);
+  return contents_->reader_of_wholes.find(saved, Buffers::kValue, Piece(saved.shape)).load(device);
 }
 
 }  // namespace weft::distributed

@@ -5,6 +5,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <span>
 
@@ -84,6 +85,17 @@ Cut read_cut(const Json& json) {
   return cut;
 }
 
+/// The whole's shape with what the cuts add past its ends.
+Shape padded_shape(const SavedParameter& saved) {
+  Shape shape = saved.shape;
+  for (const Cut& cut : saved.distribution.cuts) {
+    if (cut.dimension >= std::ssize(shape)) continue;
+    for (const Interval& interval : cut.intervals | std::views::join)
+      shape[cut.dimension] = std::max(shape[cut.dimension], interval.end);
+  }
+  return shape;
+}
+
 SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
   SavedParameter saved{.name = json["name"].string(),
                        .shape = json["shape"].integers(),
@@ -94,6 +106,7 @@ SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
     json["shape"].refuse("which is too large");
   }
   for (const Json& cut : json["cuts"].items()) saved.distribution.cuts.push_back(read_cut(cut));
+  if (!product_within(padded_shape(saved), kMaxElements)) json["cuts"].refuse("whose padding is too large");
   try {
     static_cast<void>(Piece(saved.shape, saved.distribution, mesh));
   } catch (const ShapeError& error) {
@@ -107,7 +120,7 @@ SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
     if (std::ranges::count(allowed, saved.buffers.back()) == 0)
       buffer.refuse("which this parameter cannot have");
   }
-  if (saved.buffers.empty() || saved.buffers[0] != "value")
+  if (saved.buffers.empty() || saved.buffers[0] != Buffers::kValue)
     json["buffers"].refuse("needs to start with value");
   return saved;
 }
@@ -119,7 +132,7 @@ std::string tensor_file(bool frozen, int rank) {
 }
 
 Tensor& Buffers::operator[](const std::string& name) {
-  if (name == "value") return value;
+  if (name == kValue) return value;
   if (name == "master") return state.master;
   optim::Moments& moments = state.moments.value();
   if (name == "first_moment") return moments.first;

@@ -19,7 +19,8 @@ std::string tensor_file(bool frozen, int rank);
 
 /// A parameter's value and its optimizer's state.
 struct Buffers {
-  static constexpr std::array kNames{"value", "master", "first_moment", "second_moment",
+  static constexpr const char* kValue = "value";
+  static constexpr std::array kNames{kValue, "master", "first_moment", "second_moment",
                                      "largest_second_moment"};
 
   /// The one with a name of `kNames`, which may be absent.

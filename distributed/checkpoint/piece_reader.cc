@@ -3,10 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <cstring>
-#include <vector>
-
-#include "weft/optim/tensor_shard.h"
 
 namespace weft::distributed {
 namespace {
@@ -33,74 +29,71 @@ std::vector<Overlap> overlaps(const Piece& saved, const std::vector<Piece::Run>&
   return found;
 }
 
-/// Both are on the CPU, and `from` starts at element `first` of the saved piece.
-void copy_overlaps(const std::vector<Overlap>& shared, const Tensor& from, int64_t first, const Tensor& to) {
-  const int64_t width = size_of(to.dtype());
-  for (const Overlap& overlap : shared) {
-    std::memcpy(static_cast<std::byte*>(to.data()) + overlap.to * width,
-                static_cast<const std::byte*>(from.data()) + (overlap.from - first) * width,
-                overlap.count * width);
+/// Joins it to the last part if it follows that both in the file and in the piece.
+void add_part(std::vector<StoredPiece::Part>& parts, const StoredPiece::Part& next) {
+  if (!parts.empty()) {
+    auto& [bytes, offset] = parts.back();
+    if (bytes.data() + bytes.size() == next.bytes.data() && offset + bytes.size() == next.offset) {
+      bytes = {bytes.data(), bytes.size() + next.bytes.size()};
+      return;
+    }
   }
+  parts.push_back(next);
 }
 
 DType dtype_of(const SavedParameter& saved, const std::string& buffer) {
-  return buffer == "value" ? saved.dtype : f32;
-}
-
-Buffers with_steps_of(const SavedParameter& saved) {
-  Buffers buffers;
-  if (saved.steps) buffers.state.moments = optim::Moments{.steps = *saved.steps};
-  return buffers;
+  return buffer == Buffers::kValue ? saved.dtype : f32;
 }
 
 }  // namespace
 
-Buffers PieceReader::mapped(const SavedParameter& saved, int rank) {
-  const std::string name = tensor_file(saved.frozen, rank);
-  const nn::SafetensorsFile& file = files_.try_emplace(name, folder_ / name).first->second;
-  const int64_t elements = element_count(Piece(saved.shape, saved.distribution, mesh_, rank).shape());
-  Buffers buffers = with_steps_of(saved);
-  for (const std::string& buffer : saved.buffers) {
-    const auto& [dtype, shape, bytes] = file.entry(saved.name + "/" + buffer);
-    if (dtype != dtype_of(saved, buffer) || element_count(shape) != elements ||
-        reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) != 0) {
-      throw FileError(absl::StrCat(file.path().string(), ": ", saved.name, "/", buffer, " is ",
-                                   weft::to_string(dtype), " ", weft::to_string(shape), ", needs ", elements,
-                                   " aligned elements of ", weft::to_string(dtype_of(saved, buffer))));
-    }
-    buffers[buffer] =
-        Tensor::wrap(const_cast<std::byte*>(bytes.data()), {elements}, {}, dtype, Device::cpu());
-  }
-  return buffers;
+void StoredPiece::copy_to(const Tensor& out) const {
+  // On the mesh that saved it, a piece goes from its file to the device with no copy between.
+  if (parts_.size() == 1 && parts_.front().bytes.size() == out.bytes())
+    return out.upload(parts_.front().bytes);
+  std::vector<std::byte> joined(out.bytes());
+  for (const auto& [bytes, offset] : parts_) std::ranges::copy(bytes, &joined[offset]);
+  out.upload(joined);
 }
 
-Buffers PieceReader::read(const SavedParameter& saved, const Piece& wanted) {
+Tensor StoredPiece::load(Device device) const {
+  Tensor out = Tensor::empty(shape_, dtype_, device);
+  copy_to(out);
+  return out;
+}
+
+std::span<const std::byte> PieceReader::stored_bytes(const SavedParameter& saved, const std::string& buffer,
+                                                     int rank, const Piece& held) {
+  const std::string name = tensor_file(saved.frozen, rank);
+  const nn::SafetensorsFile& file = files_.try_emplace(name, folder_ / name).first->second;
+  const auto& [dtype, shape, bytes] = file.entry(saved.name + "/" + buffer);
+  if (dtype != dtype_of(saved, buffer) || element_count(shape) != element_count(held.shape())) {
+    throw FileError(absl::StrCat(file.path().string(), ": ", saved.name, "/", buffer, " is ",
+                                 weft::to_string(dtype), " ", weft::to_string(shape), ", needs ",
+                                 element_count(held.shape()), " elements of ",
+                                 weft::to_string(dtype_of(saved, buffer))));
+  }
+  return bytes;
+}
+
+StoredPiece PieceReader::find(const SavedParameter& saved, const std::string& buffer, const Piece& wanted) {
   std::vector<Piece::Run> runs;
   wanted.for_each_run([&](const Piece::Run& run) { runs.push_back(run); });
   std::ranges::sort(runs, {}, &Piece::Run::in_whole);
 
-  // The files are checked first, so that a wrong shape in the manifest allocates nothing.
-  std::vector<std::pair<Buffers, std::vector<Overlap>>> sources;
+  const DType dtype = dtype_of(saved, buffer);
+  const size_t width = size_of(dtype);
+  std::vector<StoredPiece::Part> parts;
   for (int rank = 0; rank < mesh_.ranks(); ++rank) {
     const Piece held(saved.shape, saved.distribution, mesh_, rank);
     if (!held.is_first_copy()) continue;
-    if (std::vector<Overlap> shared = overlaps(held, runs); !shared.empty()) {
-      sources.emplace_back(mapped(saved, rank), std::move(shared));
-    }
+    const std::vector<Overlap> shared = overlaps(held, runs);
+    if (shared.empty()) continue;
+    const std::span<const std::byte> bytes = stored_bytes(saved, buffer, rank, held);
+    for (const auto& [from, to, count] : shared)
+      add_part(parts, {bytes.subspan(from * width, count * width), to * width});
   }
-
-  Buffers piece = with_steps_of(saved);
-  for (const std::string& buffer : saved.buffers) {
-    piece[buffer] = Tensor::zeros(wanted.shape(), dtype_of(saved, buffer), Device::cpu());
-  }
-  for (const auto& [stored, shared] : sources) {
-    const optim::OptimizerTensorShard needed{stored.value.shape(), 0, shared.front().from,
-                                             shared.back().from + shared.back().count};
-    Buffers part{stored.value.slice(0, needed.start, needed.end), needed.cut(stored.state)};
-    for (const std::string& buffer : saved.buffers)
-      copy_overlaps(shared, part[buffer], needed.start, piece[buffer]);
-  }
-  return piece;
+  return {wanted.shape(), dtype, std::move(parts)};
 }
 
 }  // namespace weft::distributed

@@ -227,6 +227,7 @@ TEST_F(Checkpoints, AManifestIsCheckedEvenIfItsChecksumHolds) {
   EXPECT_THAT(refusal("[2]", "[99999999999]"), HasSubstr("needs 99999999999"));
   EXPECT_THAT(refusal("[2]", "[99999999999, 99999999999]"), HasSubstr("too large"));
   EXPECT_THAT(refusal("[0, 7]", "[0, 6]"), HasSubstr("do not fit"));
+  EXPECT_THAT(refusal("[2, 5]]", "[2, 281474976710656]]"), HasSubstr("padding is too large"));
   EXPECT_THAT(refusal(R"("shards": 1)", R"("shards": 2)"), HasSubstr("rank-00001"));
   EXPECT_THAT(refusal(R"("steps": 1)", R"("steps": null)"), HasSubstr("cannot have"));
 }
