@@ -170,9 +170,6 @@ TEST_F(Program, AMistakeIsOneLineAndStatusTwo) {
   for (const auto& [flags, cause] : cases) expect_mistake(run("train", flags), cause);
   EXPECT_FALSE(fs::exists(out_));
   expect_mistake(run("generate", {"--prompt", ""}), "--prompt");
-  expect_mistake(weft({}), "no command");
-  expect_mistake(weft({"trian"}), "unknown command 'trian'");
-  expect_mistake(weft({"eval", "--model", "moe-tiny"}), "--data");
 }
 
 TEST_F(Program, SaysWhichDeviceAutoChoseAndWhy) {

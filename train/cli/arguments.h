@@ -93,7 +93,7 @@ struct TokenizeArguments {
   /// Only the name and the tokenizer count, and both may be empty.
   ModelArguments model;
   DataArguments data;
-  std::string out;
+  nn::Path out;
 };
 
 struct QuantizeArguments {

@@ -16,7 +16,6 @@ namespace {
 
 void prepare_output(const nn::Path& out) {
   std::error_code missing;
-  if (out.empty()) throw ValueError("--out is empty, needs a file's name");
   if (out.has_parent_path()) nn::create_folder(out.parent_path());
   if (!exists(out, missing)) return;
   if (is_regular_file(out, missing) && (is_empty(out, missing) || TokenFile::starts(InputFile(out).peek())))
