@@ -16,4 +16,19 @@ void require_room(std::string_view what, double bytes, Device device) {
                                          gibibytes(capacity)));
 }
 
+void require_room_for_weights(const nn::ModelConfig& config, const nn::Placement& placement, int ranks) {
+  double bytes = 0;
+  for (const nn::Weight& weight : config.weights(placement.dtype))
+    bytes += static_cast<double>(element_count(weight.shape)) * size_of(weight.dtype);
+  require_room("the model's weights", bytes / ranks, placement.device);
+}
+
+void with_memory_advice(const std::string& advice, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(error.what() + ("; " + advice));
+  }
+}
+
 }  // namespace weft::train

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "weft/distributed/checkpoint/manifest.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/model_weights.h"
 #include "weft/nn/models/config_fields.h"
@@ -53,6 +54,17 @@ constexpr auto kPresets = std::to_array<Preset>({
      {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
 });
 
+/// A run's folder and its checkpoints are easily taken for its model.
+void refuse_run_files(const nn::Path& folder) {
+  std::error_code unreadable;
+  if (exists(folder / "config.json", unreadable)) return;
+  if (exists(folder / "model", unreadable))
+    throw FileError(folder.string() + " has no config.json: a run's model is in " +
+                    (folder / "model").string());
+  if (distributed::is_checkpoint(folder) || exists(folder / "checkpoints", unreadable))
+    throw FileError(folder.string() + " has no config.json: `weft export` makes a model of a checkpoint");
+}
+
 }  // namespace
 
 ModelSource ModelSource::open(const std::string& name) {
@@ -73,11 +85,7 @@ ModelSource ModelSource::open(const std::string& name) {
   }
   ModelSource source;
   if (std::filesystem::is_directory(path, error)) {
-    if (!std::filesystem::exists(path / "config.json", error) &&
-        std::filesystem::exists(path / "model", error)) {
-      throw FileError(
-          absl::StrCat(name, " has no config.json: a run's model is in ", (path / "model").string()));
-    }
+    refuse_run_files(path);
     source.folder = path;
   } else if (path.extension() == ".safetensors") {
     throw FileError(name + " holds only weights: give the folder that has it and its config.json");
@@ -93,10 +101,7 @@ nn::WeightSource ModelSource::weights(uint64_t seed) const {
 }
 
 std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
-  double bytes = 0;
-  for (const nn::Weight& weight : config->weights(placement.dtype))
-    bytes += static_cast<double>(element_count(weight.shape)) * size_of(weight.dtype);
-  require_room("the model's weights", bytes, placement.device);
+  require_room_for_weights(*config, placement);
   std::unique_ptr<nn::LanguageModel> model = config->build(placement);
   nn::fill_parameters(*model, weights(seed));
   return model;

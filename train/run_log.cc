@@ -39,6 +39,11 @@ void append(std::FILE* file, const std::string& bytes, const nn::Path& path) {
 /// A file system without locks gives another error, and is no reason to stop.
 bool lock(std::FILE* file) { return flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
+[[noreturn]] void refuse_in_use(const nn::Path& folder) {
+  throw FileError(folder.string() +
+                  " is in use by a run that has not ended: stop that one, or choose another --out");
+}
+
 double seconds_since_1970() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
@@ -68,9 +73,7 @@ void remove_events(const nn::Path& folder) {
 }  // namespace
 
 RunLog::RunLog(nn::Path folder) : folder_(std::move(folder)), metrics_(open_to_append(folder_ / kMetrics)) {
-  if (!lock(metrics_.get())) {
-    throw FileError(folder_.string() + " is in use by a run that has not ended: choose another --out");
-  }
+  if (!lock(metrics_.get())) refuse_in_use(folder_);
 }
 
 bool RunLog::has_steps(const nn::Path& folder) {
@@ -81,7 +84,9 @@ bool RunLog::has_steps(const nn::Path& folder) {
 void RunLog::wait_until_closed(const nn::Path& folder) {
   if (std::error_code ignored; !fs::exists(folder / kMetrics, ignored)) return;
   const std::shared_ptr<std::FILE> file = open_to_append(folder / kMetrics);
-  for (int attempt = 0; attempt < 100 && !lock(file.get()); ++attempt) {
+  constexpr int kMostWaits = 100;
+  for (int waits = 0; !lock(file.get()); ++waits) {
+    if (waits == kMostWaits) refuse_in_use(folder);
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }

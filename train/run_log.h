@@ -16,8 +16,8 @@ class RunLog {
   explicit RunLog(nn::Path folder);
 
   static bool has_steps(const nn::Path& folder);
-  /// Returns once no process has the folder's log open, or after a few seconds. The ranks of a job that was
-  /// killed may outlive their launcher by that long.
+  /// Returns once no process has the folder's log open, or throws after ten seconds. The ranks of a job that
+  /// was killed may outlive their launcher by a few.
   static void wait_until_closed(const nn::Path& folder);
 
   /// The first call drops what is logged of this step and later ones. Both files have the step on return.

@@ -127,6 +127,11 @@ SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
 
 }  // namespace
 
+bool is_checkpoint(const nn::Path& folder) {
+  std::error_code unreadable;
+  return std::filesystem::exists(folder / kManifestFile, unreadable);
+}
+
 std::string tensor_file(bool frozen, int rank) {
   return absl::StrFormat("%s-%05d.safetensors", frozen ? "frozen" : "rank", rank);
 }

@@ -14,6 +14,9 @@ namespace weft::distributed {
 
 constexpr const char* kManifestFile = "checkpoint.json";
 
+/// Whether `folder` has a manifest. It may still be damaged.
+bool is_checkpoint(const nn::Path& folder);
+
 /// The file with one rank's pieces of the frozen parameters, or of all others.
 std::string tensor_file(bool frozen, int rank);
 

@@ -300,7 +300,7 @@ TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {
   EXPECT_EQ(sharded["all_to_all_bytes"].number(), 0);
   EXPECT_FALSE(sharded["fits"].flag());
   EXPECT_THAT(succeed(with({"--ep", "4"})), HasSubstr("up to 2 for a rank, 2 at once"));
-  expect_mistake(with({"--tp", "3"}), "8");
+  expect_mistake(with({"--tp", "3"}), "--ranks is 8, needs a multiple");
   expect_mistake(with({"--seq", "1e7", "--batch", "1e3"}), "too large to plan");
 }
 

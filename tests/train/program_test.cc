@@ -169,6 +169,7 @@ TEST_F(Program, AMistakeIsOneLineAndStatusTwo) {
       {{"--colour"}, "--colour"}};
   for (const auto& [flags, cause] : cases) expect_mistake(run("train", flags), cause);
   EXPECT_FALSE(fs::exists(out_));
+  expect_mistake(run("eval", {"--model", huge}), "--experts nf4, --dtype bf16 or more ranks would need less");
   expect_mistake(run("generate", {"--prompt", ""}), "--prompt");
 }
 

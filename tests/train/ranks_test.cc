@@ -14,6 +14,7 @@
 #include "weft/tests/distributed/launched.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
+#include "weft/tests/support/named_arrays.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/evaluate.h"
 
@@ -22,9 +23,6 @@ namespace {
 
 using distributed::Communicator;
 using distributed::MeshShape;
-
-/// As for one process: about 64 roundings that add as a random walk, each of a sum in an operator.
-constexpr double kMeshError = 32 * 8 * 0x1p-24;
 
 /// A model as the program loads it.
 struct Loaded {
@@ -56,7 +54,7 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
   const train::PackedRows rows = model.setup.read(std::array{folder / "batch.jsonl"}, "");
   const train::Evaluation evaluation = train::evaluate(model.loaded.sharded, rows, /*micro_batch=*/1);
   EXPECT_EQ(evaluation.targets, expected["tokens"].integer());
-  EXPECT_NEAR(evaluation.loss / expected["loss"].number(), 1, kMeshError);
+  EXPECT_NEAR(evaluation.loss / expected["loss"].number(), 1, kF32Error);
 
   std::vector<int64_t> all(rows.size());
   std::iota(all.begin(), all.end(), 0);
@@ -75,13 +73,13 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
   for (const auto& [name, tensor] : computed) {
     const Array wanted = gradients.load(name, Device::interpreter());
     const Array error = Array(tensor) + -1 * wanted;
-    EXPECT_LE(std::sqrt(inner(error, error)), kMeshError * std::sqrt(inner(wanted, wanted))) << name;
+    EXPECT_LE(std::sqrt(inner(error, error)), kF32Error * std::sqrt(inner(wanted, wanted))) << name;
   }
   for (const size_t step : {0, 1}) {
     const train::StepResult result = trainer.step(batch, 1e-3).wait();
     const nn::Json wanted = expected["steps"].items()[step];
-    EXPECT_NEAR(result.loss / wanted["loss"].number(), 1, kMeshError);
-    EXPECT_NEAR(result.gradient_norm / wanted["grad_norm"].number(), 1, 5 * kMeshError);
+    EXPECT_NEAR(result.loss / wanted["loss"].number(), 1, kF32Error);
+    EXPECT_NEAR(result.gradient_norm / wanted["grad_norm"].number(), 1, 5 * kF32Error);
   }
 }
 

@@ -114,7 +114,10 @@ TEST_F(Runs, ResumeNamesWhatHasChanged) {
   expect_mistake(resume({"--batch", "3"}), "--batch was 2, and is now 3");
   expect_mistake(resume({"--seq", "13"}), "--seq was 12, and is now 13");
   expect_mistake(resume({"--optimizer", "muon"}), "--optimizer was adamw");
+  expect_mistake(resume({"--lora-rank", "2"}), "--lora-rank was not given, and is now 2");
   expect_mistake(resume({"--steps", "5"}), "--steps is 5");
+  expect_mistake(resume({"--out", out_ / "checkpoints/step-00000004"}), "is a checkpoint");
+  expect_mistake(run("eval", {"--model", out_ / "checkpoints/step-00000004"}), "weft export");
   expect_mistake(resume({"--stepz", "7"}), "--stepz");
   EXPECT_EQ(result(), before);
 
@@ -122,6 +125,35 @@ TEST_F(Runs, ResumeNamesWhatHasChanged) {
   EXPECT_THAT(logged("step"), ElementsAre(1, 2, 3, 4, 5, 6, 7));
   fs::remove_all(out_ / "checkpoints");
   expect_mistake(run("train", {"--resume"}), "holds a model but no checkpoint");
+}
+
+TEST_F(Runs, ResumeReadsNoWeightsButTheCheckpointsAndTakesEmptyFlags) {
+  const nn::Path source = folder_ / "source";
+  fs::copy(model_, source);
+  succeed(run("train", six_steps_ + Words{"--model", source, "--tokenizer", ""}));
+  const auto unbroken = result();
+  undo_the_end();
+  fs::remove(source / "model.safetensors");
+  succeed(resume());
+  EXPECT_EQ(result(), unbroken);
+}
+
+TEST_F(Runs, APresetsRateOutlastsAnotherNameForItsModel) {
+  succeed(run("train", {"--model", "moe-tiny", "--seq", "12", "--batch", "1", "--steps", "1", "--warmup", "0",
+                        "--schedule", "constant"}));
+  succeed(resume({"--model", out_ / "model", "--steps", "2"}));
+  EXPECT_THAT(logged("lr"), ElementsAre(3e-3, 3e-3));
+}
+
+TEST_F(Runs, ExportTakesACheckpointOfAnyNameAndNotAnotherRunsTokenizer) {
+  succeed(run("train", six_steps_));
+  fs::rename(out_ / "checkpoints/step-00000004", out_ / "checkpoints/best");
+  // As if the run had been stopped while it overwrote another.
+  fs::copy(test_data("llama/config.json"), out_ / "model", fs::copy_options::overwrite_existing);
+  nn::write_text(out_ / "model/tokenizer.json", R"({"model": {"type": "BPE", "vocab": {"a": 0}}})");
+  succeed(weft({"export", out_ / "checkpoints/best", "--device", "cpu", "--out", folder_ / "exported"}));
+  EXPECT_TRUE(fs::exists(folder_ / "exported/model.safetensors"));
+  EXPECT_FALSE(fs::exists(folder_ / "exported/tokenizer.json"));
 }
 
 TEST_F(Runs, ADamagedCheckpointAndATornLogAreGotOver) {

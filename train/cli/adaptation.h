@@ -5,7 +5,7 @@
 
 namespace weft::train {
 
-/// What the flags ask , with their defaults filled in.
+/// What the flags ask for, with their defaults filled in.
 nn::Adaptation adaptation_of(const AdaptationArguments& arguments);
 
 }  // namespace weft::train

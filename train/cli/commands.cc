@@ -6,7 +6,7 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/tune/results.h"
+#include "weft/train/cli/cache_problem.h"
 
 namespace weft::train {
 namespace {
@@ -29,13 +29,13 @@ int fail(const Console& console, const std::string& message, int status) {
 int run_program(std::span<const std::string> words, const Console& console) {
   try {
     // Another caller's problem is not this run's.
-    tune::cache_problem();
+    take_cache_problem();
     const Arguments arguments = parse_arguments(words);
     if (console.world.size() > 1 && !runs_on_ranks(arguments))
       throw ValueError("only train and eval run on several ranks: start this command without mpirun");
     std::visit([&](const auto& given) { run(given, console); }, arguments);
-    if (const std::string problem = tune::cache_problem(); !problem.empty()) {
-      console.notes << "warning: " << problem << "; WEFT_CACHE_DIR can name another folder\n";
+    if (const std::string problem = take_cache_problem(); !problem.empty()) {
+      console.notes << "warning: " << problem << '\n';
     }
     return console.results.flush() ? 0 : fail(console, "cannot write to standard output", 1);
   } catch (const UserError& error) {

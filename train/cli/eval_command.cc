@@ -9,6 +9,7 @@
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/evaluate.h"
+#include "weft/train/memory.h"
 #include "weft/train/metrics.h"
 
 namespace weft::train {
@@ -24,7 +25,9 @@ void run(const EvalArguments& arguments, const Console& console) {
   const LoadedModel loaded = setup.load_for_inference();
   const int64_t micro_batch =
       arguments.data.micro_batch.value_or(std::max<int64_t>(kEvalTokensAtOnce / setup.seq(), 1));
-  const Evaluation evaluation = evaluate(loaded.sharded, rows, micro_batch);
+  Evaluation evaluation;
+  with_memory_advice("a smaller --micro-batch, a shorter --seq or more ranks would need less",
+                     [&] { evaluation = evaluate(loaded.sharded, rows, micro_batch); });
   if (!std::isfinite(evaluation.loss))
     throw ValueError("the loss is not finite: the weights may hold a NaN or an infinity");
   console.results << absl::StrFormat(R"({"loss": %s, "perplexity": %s, "tokens": %d})",

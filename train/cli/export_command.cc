@@ -3,11 +3,13 @@
 #include <filesystem>
 #include <ostream>
 
+#include "weft/distributed/checkpoint/manifest.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/merge.h"
 #include "weft/nn/adapt/peft.h"
 #include "weft/nn/models/weights.h"
 #include "weft/train/cli/commands.h"
+#include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/new_folder.h"
 #include "weft/train/cli/resume.h"
 #include "weft/train/model_source.h"
@@ -32,28 +34,38 @@ Trained from_folder(const nn::Path& folder) {
   return {folder, source.config, source.weights(), folder};
 }
 
+/// A checkpoint holds no tokenizer. What the run started from has it, and so has the run's model.
+nn::Path find_tokenizer(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
+  const ModelArguments given = arguments_of(checkpoint).model;
+  const bool is_named = !given.tokenizer.empty();
+  nn::Path origin = is_named ? given.tokenizer : given.name;
+  std::error_code ignored;
+  // Only a preset has a name that is not an absolute path.
+  if (origin.is_absolute() && fs::exists(is_named ? origin : origin / "tokenizer.json", ignored))
+    return origin;
+  // The model beside it may still be that of a run which this one overwrites.
+  if (nn::Path model = checkpoint.path() / "../../model";
+      fs::exists(model / "config.json", ignored) &&
+      config_change(nn::Json::read(model / "config.json"), config_of(checkpoint)).empty()) {
+    return model;
+  }
+  if (origin.is_relative()) return {};
+  if (!fs::exists(origin, ignored))
+    notes << "warning: " << origin.string() << " is gone, so the export has no tokenizer\n";
+  return fs::is_directory(origin, ignored) ? origin : nn::Path();
+}
+
 Trained from_checkpoint(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
-  const ModelArguments model = arguments_of(checkpoint).model;
   const auto read = [checkpoint](const std::string& name, const Tensor& out, int64_t offset) {
     nn::copy_elements(checkpoint.whole(name, out.device()), offset, out);
   };
-  // A checkpoint holds no tokenizer. The run's model has it, and so has what the run started from.
-  std::error_code ignored;
-  nn::Path tokenizer = checkpoint.path() / "../../model";
-  if (!fs::is_directory(tokenizer, ignored))
-    tokenizer = model.tokenizer.empty() ? model.name : model.tokenizer;
-  const bool exists = fs::exists(tokenizer, ignored);
-  if (!exists && tokenizer.is_absolute())
-    notes << "warning: " << tokenizer.string() << " is gone, so the export has no tokenizer\n";
-  if (!exists || (model.tokenizer.empty() && !fs::is_directory(tokenizer, ignored))) tokenizer.clear();
-  return {checkpoint.path(), nn::read_config(config_of(checkpoint)), read, tokenizer};
+  return {checkpoint.path(), nn::read_config(config_of(checkpoint)), read, find_tokenizer(checkpoint, notes)};
 }
 
 Trained open_trained(const nn::Path& path, std::ostream& notes) {
   std::error_code ignored;
   if (fs::exists(path / "config.json", ignored)) return from_folder(path);
-  if (fs::canonical(path, ignored).filename().string().starts_with("step-"))
-    return from_checkpoint(distributed::Checkpoint(path), notes);
+  if (distributed::is_checkpoint(path)) return from_checkpoint(distributed::Checkpoint(path), notes);
   // A run that was resumed and cut short has checkpoints that are newer than its model.
   const nn::Path model = path / "model";
   if (fs::exists(model / "config.json", ignored) && fs::last_write_time(model / "config.json", ignored) >=
@@ -62,8 +74,7 @@ Trained open_trained(const nn::Path& path, std::ostream& notes) {
   }
   std::vector<std::string> passed_over;
   const std::optional<distributed::Checkpoint> newest = RunFolder::newest_checkpoint(path, {}, &passed_over);
-  for (const std::string& problem : passed_over)
-    notes << "warning: passing over a checkpoint: " << problem << '\n';
+  warn_of_passed_over(passed_over, notes);
   if (newest) return from_checkpoint(*newest, notes);
   if (fs::exists(model / "config.json", ignored)) return from_folder(model);
   throw FileError(path.string() +
@@ -74,8 +85,7 @@ Trained open_trained(const nn::Path& path, std::ostream& notes) {
 
 void run(const ExportArguments& arguments, const Console& console) {
   const Trained trained = open_trained(arguments.run, console.notes);
-  const std::string best = cuda_device_count() > 0 ? "cuda" : "cpu";
-  const Device device = Device::parse(arguments.device == "auto" ? best : arguments.device);
+  const Device device = choose_device(arguments.device).device;
   const nn::ModelConfig& config = *trained.config;
   write_new_folder(arguments.out, [&](const nn::Path& to) {
     if (arguments.adapters) {

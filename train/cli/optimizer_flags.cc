@@ -31,10 +31,13 @@ optim::Rule make_rule(const TrainArguments& arguments, const distributed::Sharde
   return optim::with_masters(arguments.optimizer == "adam" ? optim::adam(adam) : optim::adamw(adam));
 }
 
-optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe) {
+double peak_rate(const TrainArguments& arguments, const Recipe& recipe) {
   constexpr double kMuonRate = 0.02;
-  const double peak =
-      arguments.learning_rate.value_or(arguments.optimizer == "muon" ? kMuonRate : recipe.learning_rate);
+  return arguments.learning_rate.value_or(arguments.optimizer == "muon" ? kMuonRate : recipe.learning_rate);
+}
+
+optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe) {
+  const double peak = peak_rate(arguments, recipe);
   if (arguments.schedule == "constant") return optim::with_warmup(arguments.warmup, optim::constant(peak));
   // The peak is the last step of the warm-up, or else the first step.
   const int64_t falling = std::max<int64_t>(arguments.steps - std::max<int64_t>(arguments.warmup, 1), 1);

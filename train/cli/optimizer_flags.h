@@ -11,6 +11,9 @@ namespace weft::train {
 
 optim::Rule make_rule(const TrainArguments& arguments, const distributed::ShardedBackbone& model);
 
+/// `--lr`, or its default.
+double peak_rate(const TrainArguments& arguments, const Recipe& recipe);
+
 optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe);
 
 }  // namespace weft::train

@@ -11,6 +11,7 @@
 #include "weft/dsl/error.h"
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/commands.h"
+#include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/dry_run.h"
 
@@ -23,9 +24,8 @@ constexpr int64_t kMostTokens = int64_t{1} << 28;
 /// The device that `weft train` would take here. A GPU that is asked for and absent is taken to be an H100.
 DeviceInfo planned_device(const std::string& name) {
   try {
-    return Device::parse(name == "auto" ? "cuda" : name).info();
+    return choose_device(name).device.info();
   } catch (const DeviceError&) {
-    if (name == "auto") return Device::cpu().info();
     if (name != "cuda") throw;
     return {.kind = DeviceKind::cuda,
             .id = "cuda",
@@ -34,6 +34,16 @@ DeviceInfo planned_device(const std::string& name) {
             .processors = 132,
             .cuda_generation = 90,
             .memory_bytes = size_t{79} << 30};
+  }
+}
+
+distributed::MeshShape planned_mesh(const distributed::MeshShape& asked, int ranks) {
+  try {
+    return asked.fitted_to(ranks);
+  } catch (const ValueError&) {
+    throw ValueError(absl::StrCat("--ranks is ", ranks,
+                                  ", needs a multiple of --replicas x --ep x --tp, which are ",
+                                  asked.replicas, " x ", asked.experts, " x ", asked.tensors));
   }
 }
 
@@ -68,7 +78,7 @@ void run(const PlanArguments& arguments, const Console& console) {
   const DeviceInfo device = planned_device(train.model.device);
   const Workload workload{.device = device,
                           .dtype = train.model.dtype_on(device.kind),
-                          .mesh = train.model.mesh.fitted_to(arguments.ranks),
+                          .mesh = planned_mesh(train.model.mesh, arguments.ranks),
                           .trainer = train.trainer,
                           .make_rule = std::bind_front(make_rule, train),
                           .batch = train.batch.value_or(source.recipe.batch),

@@ -10,6 +10,7 @@
 #include <ostream>
 #include <tuple>
 
+#include "weft/distributed/checkpoint/manifest.h"
 #include "weft/distributed/together.h"
 #include "weft/nn/models/adaptation_json.h"
 #include "weft/train/run_folder.h"
@@ -29,6 +30,8 @@ constexpr std::array kOfOneStart{"--out", "--resume", "--overwrite"};
 constexpr std::array kOfTheMesh{"--tp", "--ep", "--replicas"};
 /// The checkpoint's state, or its place in the data, would mean something else with another of these.
 constexpr std::array kFixed{"--batch", "--seq", "--seed", "--dtype", "--optimizer"};
+constexpr std::array kOfTheAdaptation{"--experts",      "--block-size",   "--lora-rank", "--lora-alpha",
+                                      "--lora-targets", "--lora-dropout", "--rslora"};
 /// Fields of a config that saving a model rewrites, and that change no result.
 constexpr std::array kIncidental{"architectures", "dtype", "torch_dtype", "transformers_version"};
 
@@ -50,22 +53,51 @@ Flags flags_of(const Checkpoint& checkpoint) {
 TrainArguments parse(const Flags& flags) {
   std::vector<std::string> words{"train"};
   for (const auto& [flag, values] : flags) {
-    for (const std::string& value : values) words.push_back(flag + "=" + value);
+    for (const std::string& value : values) {
+      // An empty value means the default, and "--flag=" would take the next word.
+      if (!value.empty()) words.push_back(flag + "=" + value);
+    }
   }
   return std::get<TrainArguments>(parse_arguments(words));
 }
 
-/// Of the first field in which they differ, or "".
-std::string config_change(const nn::Json& before, const nn::Json& now) {
-  for (const nn::Json* config : {&before, &now}) {
-    for (const std::string& key : config->keys()) {
-      if (before[key] != now[key] && std::ranges::count(kIncidental, key) == 0) return key;
+/// As in "--lr was 1e-3, and is now 1e-4", or "" if it is as it was.
+std::string flag_change(const std::string& flag, const CheckpointNotes& before, const CheckpointNotes& now) {
+  const auto shown = [&](const CheckpointNotes& notes) {
+    const std::string values = note(notes, flag);
+    return values.empty() ? "not given" : absl::StrReplaceAll(values, {{kSeparator, " "}});
+  };
+  return shown(before) == shown(now)
+             ? ""
+             : absl::StrCat(flag, " was ", shown(before), ", and is now ", shown(now));
+}
+
+nn::Json config_in(const CheckpointNotes& notes) { return nn::Json::parse(notes.at(kConfig), kConfig); }
+
+/// Of the quantization or the adapters, or "". Other flags may spell the same ones.
+std::string adaptation_change(const CheckpointNotes& before, const CheckpointNotes& now) {
+  const auto adaptation = [](const CheckpointNotes& notes) {
+    const nn::Adaptation all = nn::read_adaptation(config_in(notes));
+    return std::tuple(all.experts, all.lora, all.targets);
+  };
+  if (adaptation(before) == adaptation(now)) return "";
+  for (const char* flag : kOfTheAdaptation) {
+    if (std::string change = flag_change(flag, before, now); !change.empty()) return change;
+  }
+  return "--model has changed: it has other adapters or quantized experts";
+}
+
+}  // namespace
+
+std::string config_change(const nn::Json& one, const nn::Json& other) {
+  const std::array plain{nn::with_adaptation(one, {}), nn::with_adaptation(other, {})};
+  for (const nn::Json& config : plain) {
+    for (const std::string& key : config.keys()) {
+      if (plain[0][key] != plain[1][key] && std::ranges::count(kIncidental, key) == 0) return key;
     }
   }
   return "";
 }
-
-}  // namespace
 
 Start Start::find(const TrainArguments& given, const distributed::Communicator& world) {
   if (!given.resume) return {.arguments = given};
@@ -86,7 +118,9 @@ Start Start::find(const TrainArguments& given, const distributed::Communicator& 
     flags.merge(saved);
   } else if (!flags.contains("--model") || !flags.contains("--data")) {
     throw ValueError(given.out.string() +
-                     " has no checkpoint to resume, and a new run needs --model and --data");
+                     (distributed::is_checkpoint(given.out)
+                          ? " is a checkpoint: --out is the run's folder, and --resume takes its newest"
+                          : " has no checkpoint to resume, and a new run needs --model and --data"));
   }
   start.arguments = parse(flags);
   start.arguments.resume = true;
@@ -100,25 +134,17 @@ void Start::check_same_run(const CheckpointNotes& now) const {
     throw ValueError(absl::StrCat("cannot resume ", checkpoint->path().string(), ": ", change));
   };
   for (const char* flag : kFixed) {
-    if (note(before, flag) != note(now, flag)) {
-      refuse(absl::StrCat(flag, " was ", note(before, flag), ", and is now ", note(now, flag)));
-    }
+    if (const std::string change = flag_change(flag, before, now); !change.empty()) refuse(change);
   }
-  const auto config = [&](const CheckpointNotes& notes) {
-    return nn::with_adaptation(nn::Json::parse(notes.at(kConfig), kConfig), {});
-  };
-  const auto adaptation = [&](const CheckpointNotes& notes) {
-    const nn::Adaptation all = nn::read_adaptation(nn::Json::parse(notes.at(kConfig), kConfig));
-    return std::tuple(all.experts, all.lora, all.targets);
-  };
-  if (adaptation(before) != adaptation(now)) refuse("--experts or a --lora flag has changed");
-  if (const std::string field = config_change(config(before), config(now)); !field.empty()) {
+  if (const std::string change = adaptation_change(before, now); !change.empty()) refuse(change);
+  if (const std::string field = config_change(config_in(before), config_in(now)); !field.empty()) {
     refuse(absl::StrCat("--model has changed: its config has another ", field));
   }
   if (note(before, kData) != note(now, kData))
-    refuse("--data has changed: the files hold other data than before");
+    refuse("--data has changed: its files, or their tokenizer, give other tokens than before");
   if (arguments.steps < steps_done()) {
-    refuse(absl::StrCat("--steps is ", arguments.steps, ", and counts from the start of the run"));
+    refuse(absl::StrCat("--steps is ", arguments.steps,
+                        ", but counts from the start of the run, which has done ", steps_done()));
   }
 }
 
@@ -128,18 +154,18 @@ void Start::announce(const CheckpointNotes& now, std::ostream& out) const {
     out << arguments.out.string() << " has no checkpoint, so the run starts at step 1\n";
     return;
   }
-  for (const std::string& problem : passed_over)
-    out << "warning: passing over a checkpoint: " << problem << '\n';
+  warn_of_passed_over(passed_over, out);
   out << "Resuming after step " << steps_done() << ", from " << checkpoint->path().string() << '\n';
-  const auto shown = [](const std::string& values) {
-    return values.empty() ? "not given" : absl::StrReplaceAll(values, {{kSeparator, " "}});
-  };
-  for (const auto& [flag, values] : now) {
-    if (const std::string before = note(checkpoint->notes(), flag);
-        flag.starts_with("--") && before != values) {
-      out << "  " << flag << " was " << shown(before) << ", and is now " << shown(values) << '\n';
-    }
+  for (const auto& [key, values] : now) {
+    if (!key.starts_with("--")) continue;
+    if (const std::string change = flag_change(key, checkpoint->notes(), now); !change.empty())
+      out << "  " << change << '\n';
   }
+}
+
+void warn_of_passed_over(const std::vector<std::string>& problems, std::ostream& out) {
+  for (const std::string& problem : problems)
+    out << "warning: passing over a checkpoint: " << problem << '\n';
 }
 
 CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,

@@ -32,6 +32,11 @@ struct Start {
 distributed::CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
                                           const std::string& data_fingerprint);
 
+void warn_of_passed_over(const std::vector<std::string>& problems, std::ostream& out);
+
+/// The first field in which two configs describe different models, or "". Their adaptations do not count.
+std::string config_change(const nn::Json& one, const nn::Json& other);
+
 /// The config.json of the run that wrote it.
 nn::Json config_of(const distributed::Checkpoint& checkpoint);
 

@@ -13,6 +13,7 @@
 #include "weft/nn/models/pretrained.h"
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/data_options.h"
+#include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/dry_run.h"
 #include "weft/train/memory.h"
@@ -41,18 +42,8 @@ void Setup::require_same_on_all_ranks(const std::string& what, const std::string
 }
 
 nn::Placement Setup::place(const ModelArguments& arguments, const distributed::Job* job) {
-  const auto own_gpu = [&] { return job != nullptr ? job->gpu() : Device::cuda(); };
-  const auto find_device = [&] {
-    if (arguments.device == "cuda") return own_gpu();
-    if (arguments.device != "auto") return Device::parse(arguments.device);
-    try {
-      return own_gpu();
-    } catch (const DeviceError& error) {
-      why_no_gpu_ = error.what();
-      return Device::cpu();
-    }
-  };
-  const Device device = find_device();
+  const auto [device, why_no_gpu] = choose_device(arguments.device, job);
+  why_no_gpu_ = why_no_gpu;
   const int64_t gpus = mesh_.world().sum(device.is_cuda() ? 1 : 0, "the ranks' devices");
   if (gpus != 0 && gpus != mesh_.world().size()) {
     throw DeviceError(absl::StrCat("only ", gpus, " of ", mesh_.world().size(),
@@ -100,18 +91,25 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) c
   const DeviceInfo& device = placement_.device.info();
   const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
                                          std::bind_front(make_rule, arguments), batch, seq()});
-  require_room("the weights, their gradients and the optimizer's state",
-               static_cast<double>(dry_run.state_bytes()), placement_.device);
+  with_memory_advice("--lora-rank, --experts nf4 or more ranks would need less", [&] {
+    require_room("the weights, their gradients and the optimizer's state",
+                 static_cast<double>(dry_run.state_bytes()), placement_.device);
+  });
   if (const std::optional<int64_t> asked = arguments.data.micro_batch)
     return std::min(*asked, dry_run.rows_of_a_rank());
   return dry_run.largest_micro_batch(device.memory_bytes / ranks_on_the_device_);
 }
 
-LoadedModel Setup::load() const {
+LoadedModel Setup::load() const { return load_with(source_.weights(seed_)); }
+
+LoadedModel Setup::load_blank() const {
+  return load_with([](const std::string& /*name*/, const Tensor& /*out*/, int64_t /*offset*/) {});
+}
+
+LoadedModel Setup::load_with(const nn::WeightSource& weights) const {
   const nn::ModelConfig& config = *source_.config;
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
-  const distributed::ShardedBackbone sharded =
-      distributed::shard_model(*model, mesh_, source_.weights(seed_));
+  const distributed::ShardedBackbone sharded = distributed::shard_model(*model, mesh_, weights);
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
@@ -125,6 +123,10 @@ LoadedModel Setup::load() const {
 }
 
 LoadedModel Setup::load_for_inference() const {
+  const distributed::MeshShape& mesh = mesh_.shape();
+  with_memory_advice("--experts nf4, --dtype bf16 or more ranks would need less", [&] {
+    require_room_for_weights(*source_.config, placement_, mesh.ranks() / mesh.replicas);
+  });
   LoadedModel loaded = load();
   if (source_.folder.empty())
     *notes_ << "warning: the weights are random; a trained model is a folder, such as DIR/model\n";

@@ -44,7 +44,10 @@ class Setup {
   [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch) const;
   /// Loads the model, and then gives the warnings.
   [[nodiscard]] LoadedModel load() const;
-  /// The same, with one more if the weights are random.
+  /// The same with weights that hold nothing, for a checkpoint to overwrite. No weight is read, drawn or
+  /// quantized.
+  [[nodiscard]] LoadedModel load_blank() const;
+  /// As `load`, with one more warning if the weights are random.
   [[nodiscard]] LoadedModel load_for_inference() const;
 
   /// Rank 0 writes the model and its tokenizer. The others may give any folder.
@@ -52,6 +55,7 @@ class Setup {
 
  private:
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);
+  [[nodiscard]] LoadedModel load_with(const nn::WeightSource& weights) const;
 
   /// Hosts may have different files under one name, and nothing later would notice.
   void require_same_on_all_ranks(const std::string& what, const std::string& content) const;

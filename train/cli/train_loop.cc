@@ -60,8 +60,10 @@ void run_steps(Run& run, const Console& console) {
     const std::vector<bool> anywhere =
         console.world.any({StopSignals::received(), seconds_now() - saved_at > kSecondsBetweenCheckpoints},
                           "whether to save or stop");
-    if (is_last || anywhere[0]) return;
-    const bool is_due = arguments.save_every ? falls_on(metrics.step, arguments.save_every) : anywhere[1];
+    const bool must_stop = anywhere[0];
+    const bool is_time = anywhere[1];
+    if (is_last || must_stop) return;
+    const bool is_due = arguments.save_every ? falls_on(metrics.step, arguments.save_every) : is_time;
     // Weights that may be at fault must not push an earlier checkpoint out.
     if (is_due && !metrics.result.skipped) {
       run.save_checkpoint();

@@ -1,4 +1,4 @@
-// `weft tune` and `weft cache`.
+// `weft tune`.
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
@@ -6,12 +6,11 @@
 #include <array>
 #include <ostream>
 
-#include "weft/dsl/error.h"
-#include "weft/jit/tune/results.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/json.h"
 #include "weft/ops/peak.h"
+#include "weft/train/cli/cache_problem.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/metrics.h"
@@ -85,12 +84,6 @@ void print_json(const tune::Report& report, const ops::Peak& peak, std::ostream&
       << std::flush;
 }
 
-/// For a command whose whole purpose is to store something, a warning would be too little.
-void require_stored() {
-  if (const std::string problem = tune::cache_problem(); !problem.empty())
-    throw FileError(problem + "; WEFT_CACHE_DIR can name another folder");
-}
-
 }  // namespace
 
 void run(const TuneArguments& arguments, const Console& console) {
@@ -118,34 +111,6 @@ void run(const TuneArguments& arguments, const Console& console) {
   if (tuned == 0)
     console.notes
         << "All were tuned before: `weft cache` lists the results, and `weft cache clear` forgets them\n";
-}
-
-void run(const CacheArguments& arguments, const Console& console) {
-  const auto& [action, file] = arguments;
-  if (action == "export") {
-    if (file.empty()) {
-      console.results << tune::export_results();
-    } else {
-      nn::write_text(file, tune::export_results());
-    }
-  } else if (action == "import") {
-    if (file.empty()) throw ValueError("cache import needs a FILE that `weft cache export` wrote");
-    const size_t count = tune::import_results(nn::read_text(file), file);
-    require_stored();
-    console.notes << "Imported " << count << " tuning results\n";
-  } else if (!file.empty()) {
-    throw ValueError("cache " + action + " takes no file, and got " + file);
-  } else if (action == "clear") {
-    tune::clear_cache();
-  } else {
-    const tune::CacheSummary summary = tune::cache_summary();
-    const std::vector<tune::Result> results = tune::results();
-    console.results << absl::StrFormat("%s: %d compiled kernels (%.1f MiB), %d tuning results\n",
-                                       summary.folder, summary.compiled_kernels,
-                                       static_cast<double>(summary.bytes) / (1 << 20), results.size());
-    for (const auto& [device, key, configuration] : results)
-      console.results << device << ": " << key << ": " << configuration << '\n';
-  }
 }
 
 }  // namespace weft::train

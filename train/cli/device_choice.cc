@@ -1,0 +1,17 @@
+#include "weft/train/cli/device_choice.h"
+
+#include "weft/dsl/error.h"
+
+namespace weft::train {
+
+DeviceChoice choose_device(const std::string& name, const distributed::Job* job) {
+  if (name != "auto" && name != "cuda") return {Device::parse(name)};
+  try {
+    return {job != nullptr ? job->gpu() : Device::cuda()};
+  } catch (const DeviceError& error) {
+    if (name == "cuda") throw;
+    return {Device::cpu(), error.what()};
+  }
+}
+
+}  // namespace weft::train
