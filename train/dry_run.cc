@@ -43,6 +43,10 @@ Traffic extrapolate(Traffic of_one, const Traffic& of_two, int64_t count) {
 
 }  // namespace
 
+double usable_memory(DeviceKind kind, size_t memory) {
+  return (kind == DeviceKind::cuda ? 0.85 : 0.6) * static_cast<double>(memory);
+}
+
 DryRun::DryRun(const nn::ModelConfig& config, Workload workload)
     : workload_(std::move(workload)),
       device_(jit::counting_device(workload_.device)),
@@ -97,8 +101,7 @@ size_t DryRun::state_bytes() const {
 }
 
 int64_t DryRun::largest_micro_batch(size_t memory) const {
-  // The rest is for the allocator's slack and uneven experts, and on a host for the system.
-  const double room = (device_.is_cuda() ? 0.85 : 0.6) * static_cast<double>(memory);
+  const double room = usable_memory(workload_.device.kind, memory);
   const auto fits = [&](int64_t rows) { return static_cast<double>(measure(rows).peak) <= room; };
   // Each layer keeps at least its input.
   const nn::ModelConfig& config = model_->config();

@@ -36,6 +36,10 @@ struct Footprint {
   distributed::Traffic traffic;
 };
 
+/// What tensors may take of a device's `memory`. The rest is for the allocator's slack and uneven experts,
+/// and on a host for the system.
+double usable_memory(DeviceKind kind, size_t memory);
+
 class DryRun {
  public:
   /// A mesh that cannot fit the model is a ValueError.
@@ -48,7 +52,7 @@ class DryRun {
   [[nodiscard]] Footprint measure(int64_t micro_batch) const { return measure(micro_batch, workload_.seq); }
   /// The weights, their gradients and the optimizer's state.
   [[nodiscard]] size_t state_bytes() const;
-  /// Such that a step takes as few micro-batches as fit `memory` with some room to spare, of about equal
+  /// Such that a step takes as few micro-batches as fit the usable part of `memory`, of about equal
   /// size. It is at least 1.
   [[nodiscard]] int64_t largest_micro_batch(size_t memory) const;
 

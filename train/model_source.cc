@@ -54,7 +54,7 @@ constexpr auto kPresets = std::to_array<Preset>({
      {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
 });
 
-/// A run's folder and its checkpoints are easily taken for its model.
+/// A run's folder, its checkpoints and its exported adapters are easily taken for its model.
 void refuse_run_files(const nn::Path& folder) {
   std::error_code unreadable;
   if (exists(folder / "config.json", unreadable)) return;
@@ -63,6 +63,9 @@ void refuse_run_files(const nn::Path& folder) {
                     (folder / "model").string());
   if (distributed::is_checkpoint(folder) || exists(folder / "checkpoints", unreadable))
     throw FileError(folder.string() + " has no config.json: `weft export` makes a model of a checkpoint");
+  if (exists(folder / "adapter_config.json", unreadable))
+    throw FileError(folder.string() +
+                    " holds only adapters, for PEFT: give the run's model, or a merged export");
 }
 
 }  // namespace
@@ -80,8 +83,9 @@ ModelSource ModelSource::open(const std::string& name) {
   const nn::Path path = name;
   std::error_code error;
   if (!std::filesystem::exists(path, error) && !error) {
-    throw FileError(absl::StrCat("there is no model '", name, "': give a preset (", presets,
-                                 "), a config.json, or a folder on this machine"));
+    throw FileError(absl::StrCat(
+        "there is no model '", name, "': give a preset (", presets,
+        "), a config.json, or a folder. Weft downloads nothing: `hf download NAME --local-dir DIR` does"));
   }
   ModelSource source;
   if (std::filesystem::is_directory(path, error)) {

@@ -13,6 +13,7 @@
 #include "weft/tests/support/ranks.h"
 #include "weft/tests/support/tensors.h"
 #include "weft/tests/train/program.h"
+#include "weft/train/cli/setup.h"
 #include "weft/train/dry_run.h"
 #include "weft/train/model_source.h"
 
@@ -287,6 +288,19 @@ TEST(DryRun, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
   EXPECT_EQ(dry_run.largest_micro_batch(0), 1);
 }
 
+TEST(DryRun, AStepThatAHostMayNotHoldGetsAWarning) {
+  std::ostringstream notes;
+  train::Setup setup({.name = test_data("qwen3_moe"), .device = "cpu", .seq = 1 << 10}, {notes, notes});
+  const auto warns_of = [&](int64_t rows) {
+    static_cast<void>(setup.fit_micro_batch({.data = {.micro_batch = rows}}, rows));
+    static_cast<void>(setup.load());
+    return notes.str().find("the system may then kill it; a --micro-batch below") != std::string::npos;
+  };
+  EXPECT_FALSE(warns_of(2));
+  // A token takes more than 4 KiB.
+  EXPECT_TRUE(warns_of(static_cast<int64_t>(Device::cpu().info().memory_bytes >> 22)));
+}
+
 TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {
   const Words plan{"plan", "--model", "moe-1.3b", "--device", "cuda", "--ranks", "8", "--batch", "16"};
   const auto with = [&](Words flags) {
@@ -300,6 +314,8 @@ TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {
   EXPECT_EQ(sharded["all_to_all_bytes"].number(), 0);
   EXPECT_FALSE(sharded["fits"].flag());
   EXPECT_THAT(succeed(with({"--ep", "4"})), HasSubstr("up to 2 for a rank, 2 at once"));
+  const double peak = sharded["peak_memory_bytes"].number() / 0x1p30;
+  EXPECT_THAT(succeed(with({"--memory", std::to_string(1.1 * peak)})), HasSubstr("may not fit"));
   expect_mistake(with({"--tp", "3"}), "--ranks is 8, needs a multiple");
   expect_mistake(with({"--seq", "1e7", "--batch", "1e3"}), "too large to plan");
 }

@@ -65,14 +65,6 @@ void add_data(CLI::App& command, DataArguments& data) {
   add_choice(command, "--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
 }
 
-void add_step(CLI::App& command, TrainArguments& train) {
-  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for the tiny presets, else 8)");
-  add_number(command, "--micro-batch", train.data.micro_batch, kSize,
-             "Rows in the model at once (the most that fit)");
-  command.add_flag("--recompute", train.trainer.recompute,
-                   "Compute each layer again in backward, to save memory");
-}
-
 void add_optimizer(CLI::App& command, TrainArguments& train) {
   optim::AdamOptions& rule = train.adam;
   add_choice(command, "--optimizer", train.optimizer, "adamw|adam|muon",
@@ -118,7 +110,11 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
              "Steps between checkpoints (every half hour)");
   add_number(command, "--keep", train.keep, kWhole, "The most checkpoints to keep; 0 saves none");
   add_number(command, "--steps", train.steps, kCount, "Updates of the weights");
-  add_step(command, train);
+  add_number(command, "--batch", train.batch, kSize, "Rows in a step (16 for the tiny presets, else 8)");
+  add_number(command, "--micro-batch", train.data.micro_batch, kSize,
+             "Rows in the model at once (the most that fit)");
+  command.add_flag("--recompute", train.trainer.recompute,
+                   "Compute each layer again in backward, to save memory");
   add_optimizer(command, train);
   add_lora(command, train.model.adaptation);
   add_number(command, "--aux-loss", train.trainer.routers.balance_weight, kWeight,
@@ -191,15 +187,13 @@ void declare_export(CLI::App& command, ExportArguments& arguments) {
 }
 
 void declare_plan(CLI::App& command, PlanArguments& plan) {
+  // So the line that trains also plans, though many of its flags change nothing here.
+  declare_train(command, plan.train);
+  for (const char* flag : {"--data", "--out"}) command.get_option(flag)->required(false);
   command.footer(
       "Example: weft plan --model Qwen3-30B-A3B --device cuda --ranks 16 --ep 8 --batch 64 --seq 4096");
-  add_model(command, plan.train.model, "Tokens in a row");
   add_number(command, "--ranks", plan.ranks, kRanks, "As for mpirun -n");
-  add_mesh(command, plan.train.model.mesh);
   add_number(command, "--memory", plan.gibibytes, kPositive, "Gibibytes for each rank (the device's)");
-  add_step(command, plan.train);
-  add_optimizer(command, plan.train);
-  add_lora(command, plan.train.model.adaptation);
   command.add_flag("--json", plan.json, "Print a line of JSON, not a table");
 }
 

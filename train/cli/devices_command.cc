@@ -1,5 +1,7 @@
 // `weft devices`.
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <ostream>
@@ -35,7 +37,8 @@ void run(const DevicesArguments& /*arguments*/, const Console& console) {
   out << "Libraries\n";
   for (const LibraryStatus& library : cuda_libraries()) {
     const std::string found =
-        library.path.empty() ? "not found: " + library.problem : library.version + " at " + library.path;
+        library.path.empty() ? absl::StrCat("not found: ", absl::StripPrefix(library.problem, "found no "))
+                             : library.version + " at " + library.path;
     out << absl::StrFormat("  %-12s %s\n  %-12s set %s to choose the file\n", library.name, found, "",
                            library.variable);
   }

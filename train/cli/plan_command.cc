@@ -123,7 +123,11 @@ void run(const PlanArguments& arguments, const Console& console) {
                                  {"all_reduce", "all-reduce", need.traffic.all_reduce},
                                  {"all_to_all", "all-to-all", need.traffic.all_to_all}}};
   print("Memory of a rank", held, arguments.json, out);
-  print("Sent by a rank in a step", sent, arguments.json, out);
+  if (const double usable = usable_memory(device.kind, memory);
+      !arguments.json && fits && static_cast<double>(need.peak) > usable) {
+    out << "  That may not fit: keep the peak under " << readable(static_cast<size_t>(usable)) << '\n';
+  }
+  if (arguments.json || arguments.ranks > 1) print("Sent by a rank in a step", sent, arguments.json, out);
   if (arguments.json) out << "}\n";
 }
 

@@ -1,6 +1,7 @@
 #include "weft/train/cli/setup.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <functional>
@@ -19,6 +20,12 @@
 #include "weft/train/memory.h"
 
 namespace weft::train {
+
+std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch) {
+  return absl::StrCat(micro_batch > 1 ? absl::StrCat("a --micro-batch below ", micro_batch, ", ") : "",
+                      arguments.trainer.recompute ? "" : "--recompute, ",
+                      "a shorter --seq or more ranks would need less");
+}
 
 Setup::Setup(const ModelArguments& arguments, const Console& console)
     : notes_(&console.notes),
@@ -87,7 +94,7 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
   return tokenizer_.encode(text, origin);
 }
 
-int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) const {
+int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
   const DeviceInfo& device = placement_.device.info();
   const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
                                          std::bind_front(make_rule, arguments), batch, seq()});
@@ -95,9 +102,21 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) c
     require_room("the weights, their gradients and the optimizer's state",
                  static_cast<double>(dry_run.state_bytes()), placement_.device);
   });
-  if (const std::optional<int64_t> asked = arguments.data.micro_batch)
-    return std::min(*asked, dry_run.rows_of_a_rank());
-  return dry_run.largest_micro_batch(device.memory_bytes / ranks_on_the_device_);
+  const size_t memory = device.memory_bytes / ranks_on_the_device_;
+  const std::optional<int64_t> asked = arguments.data.micro_batch;
+  const int64_t rows =
+      asked ? std::min(*asked, dry_run.rows_of_a_rank()) : dry_run.largest_micro_batch(memory);
+  // A GPU says when it is full, but a host's system may kill the process. Short rows may still fit.
+  if (!placement_.device.is_cuda()) {
+    if (const auto peak = static_cast<double>(dry_run.measure(rows).peak);
+        peak > usable_memory(device.kind, memory)) {
+      memory_warning_ = absl::StrFormat(
+          "a step may need %.1f GiB of the %.1f GiB that this process can have, and the system may then kill "
+          "it; %s",
+          gibibytes(peak), gibibytes(static_cast<double>(memory)), memory_advice(arguments, rows));
+    }
+  }
+  return rows;
 }
 
 LoadedModel Setup::load() const { return load_with(source_.weights(seed_)); }
@@ -111,6 +130,7 @@ LoadedModel Setup::load_with(const nn::WeightSource& weights) const {
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
   const distributed::ShardedBackbone sharded = distributed::shard_model(*model, mesh_, weights);
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
+  if (!memory_warning_.empty()) *notes_ << "warning: " << memory_warning_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
             << " tokens\n";

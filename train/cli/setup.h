@@ -19,6 +19,9 @@ struct LoadedModel {
   distributed::ShardedBackbone sharded;
 };
 
+/// The flags that would make a step of `micro_batch` rows at once need less.
+std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch);
+
 /// What every command that runs a model starts with: the model's source, its tokenizer, its mesh and its
 /// device. Every rank makes the same calls.
 ///
@@ -41,7 +44,7 @@ class Setup {
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
   /// The rows in the model at once on one rank, in steps of `batch` rows: by default the most that fit.
   /// Throws an OutOfMemoryError if training cannot fit at all.
-  [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch) const;
+  [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch);
   /// Loads the model, and then gives the warnings.
   [[nodiscard]] LoadedModel load() const;
   /// The same with weights that hold nothing, for a checkpoint to overwrite. No weight is read, drawn or
@@ -67,6 +70,7 @@ class Setup {
   Tokenizer tokenizer_;
   bool uses_text_ = false;
   std::string why_no_gpu_;
+  std::string memory_warning_;
   int64_t ranks_on_the_device_ = 1;
   nn::Placement placement_;
 };

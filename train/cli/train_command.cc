@@ -33,20 +33,14 @@ Flags settled_flags(const TrainArguments& arguments, const Setup& setup, int64_t
   return flags;
 }
 
-std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch) {
-  return absl::StrCat(micro_batch > 1 ? absl::StrCat("a --micro-batch below ", micro_batch, ", ") : "",
-                      arguments.trainer.recompute ? "" : "--recompute, ",
-                      "a shorter --seq or more ranks would need less");
-}
-
 void describe_run(const Setup& setup, int64_t rows, int64_t batch, int64_t micro_batch, std::ostream& notes) {
   const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
   notes << absl::StrFormat(
-      "Training %s%.1fM parameters in %s on %s (%s): %d rows of up to %d tokens, %d a step, %d at once\n",
+      "Training %s%.1fM parameters in %s on %s (%s): %d row%s of up to %d tokens, %d a step, %d at once\n",
       config.adaptation.lora ? "adapters on " : "", config.parameter_count() / 1e6,
-      to_string(placement.dtype), placement.device.info().id, placement.device.info().name, rows, setup.seq(),
-      batch, micro_batch);
+      to_string(placement.dtype), placement.device.info().id, placement.device.info().name, rows,
+      rows == 1 ? "" : "s", setup.seq(), batch, micro_batch);
   if (setup.mesh().world().size() > 1) {
     notes << "On " << to_string(setup.mesh().shape())
           << ". To save and stop, send mpirun SIGUSR1: after Ctrl-C it leaves little time to save\n";
