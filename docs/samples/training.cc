@@ -28,7 +28,7 @@ double train_tiny(const train::Corpus& corpus, const nn::Path& folder) {
   train::StepResult result;
   train::Batch batch = batches.next();
   while (step < 300) {
-    const train::PendingStep pending = trainer.step(batch, schedule(step));
+    const train::PendingStep pending = trainer.step(batch, schedule(step), step);
     batch = batches.next();   // While the device works.
     result = pending.wait();  // The step's only wait.
     if (result.skipped) trainer.optimizer().discount_last_step();
