@@ -290,15 +290,15 @@ TEST(DryRun, TheDefaultMicroBatchSplitsOnlyWhatDoesNotFit) {
 
 TEST(DryRun, AStepThatAHostMayNotHoldGetsAWarning) {
   std::ostringstream notes;
-  train::Setup setup({.name = test_data("qwen3_moe"), .device = "cpu", .seq = 1 << 10}, {notes, notes});
+  train::Setup setup({.name = "moe-tiny", .device = "cpu", .seq = 1 << 10}, {notes, notes});
   const auto warns_of = [&](int64_t rows) {
     static_cast<void>(setup.fit_micro_batch({.data = {.micro_batch = rows}}, rows));
     static_cast<void>(setup.load());
     return notes.str().find("the system may then kill it; a --micro-batch below") != std::string::npos;
   };
   EXPECT_FALSE(warns_of(2));
-  // A token takes more than 4 KiB.
-  EXPECT_TRUE(warns_of(static_cast<int64_t>(Device::cpu().info().memory_bytes >> 22)));
+  // A row takes about 32 MiB.
+  EXPECT_TRUE(warns_of(static_cast<int64_t>(Device::cpu().info().memory_bytes >> 25)));
 }
 
 TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {
