@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -88,6 +89,13 @@ Adaptation stored_adaptation(const Path& folder) {
   return folder.empty() ? Adaptation() : read_adaptation(Json::read(folder / "config.json"));
 }
 
+WeightSource stored_weights(const ModelConfig& stored, const Path& folder, uint64_t seed) {
+  if (folder.empty()) return random_weights(stored.weights(), seed);
+  const std::optional<Quantization>& experts = stored.adaptation.experts;
+  if (experts && experts->scheme == ops::Scheme::awq) return awq_checkpoint_weights(stored, folder);
+  return checkpoint_weights(stored, stored.weights(), folder);
+}
+
 std::string describe(const Quantization& quantization) {
   return absl::StrCat(scheme_name(quantization.scheme), " in blocks of ", quantization.block);
 }
@@ -125,10 +133,7 @@ WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64
                            const QuantizationObserver& observe) {
   const Adaptation present = stored_adaptation(folder);
   check_extends(config.adaptation, present);
-  const std::shared_ptr<const ModelConfig> stored = readapted(config, present);
-  WeightSource base = folder.empty()    ? random_weights(stored->weights(), seed)
-                      : present.experts ? awq_checkpoint_weights(*stored, folder)
-                                        : checkpoint_weights(*stored, stored->weights(), folder);
+  WeightSource base = stored_weights(*readapted(config, present), folder, seed);
   if (config.adaptation.empty()) return base;
 
   // By the name of the module that holds them.
