@@ -347,7 +347,7 @@ TEST_F(FineTuning, AResumedRunDrawsTheSameMasks) {
   train("whole", "3");
   train("parts", "2");
   expect_mistake(weft({"train", "--resume", "--lora-alpha", "8", "--out", path("parts")}),
-                 "a --lora flag has changed");
+                 "--lora-alpha was not given, and is now 8");
   fs::copy(data_, path("moved"));
   succeed(weft({"train", "--resume", "--model", path("moved"), "--steps", "3", "--out", path("parts")}));
   const nn::MappedFile whole(path("whole/model/model.safetensors"));
