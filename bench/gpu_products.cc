@@ -142,10 +142,7 @@ void attention(benchmark::State& state) {
   const ops::Qkv in{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
   const ops::Qkv gradients{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
   const Tensor dout = heads(state.range(1));
-  const float scale = 1 / std::sqrt(static_cast<float>(state.range(4)));
-  const auto both = [&] {
-    ops::attention_backward(dout, in, ops::attention(in, layout, scale), layout, scale, gradients);
-  };
+  const auto both = [&] { ops::attention_backward(dout, in, ops::attention(in, layout), layout, gradients); };
   report_flops(state, 7.0 * static_cast<double>(dout.elements() * length), time_on_gpu(state, *device, both));
   print_profile(both);
 }

@@ -12,14 +12,14 @@ Variable attention(const Variable& qkv, const HeadNorms& norms, const Tensor& ro
                    const ops::PackedLayout& layout, const AttentionOptions& options) {
   ops::Check("attention").present("rope_table", rope_table);
   const PreparedHeads heads(qkv.value(), norms, {rope_table, layout.positions()}, options);
-  const ops::AttentionResult result = ops::attention(heads.ready(), layout, options.scale, options.window);
+  const ops::AttentionResult result = ops::attention(heads.ready(), layout, {options.scale, options.window});
   if (!Tape::tracks(qkv, norms.q, norms.k)) return Variable(side_by_side(result.out));
 
   return Tape::record(side_by_side(result.out),
                       [heads, result, layout, options, dqkv = qkv.gradient()](const Tensor& dout) {
                         dqkv.add(heads.backward([&](const ops::Qkv& dready) {
                           ops::attention_backward(by_head(dout, options.heads), heads.ready(), result, layout,
-                                                  options.scale, dready, options.window);
+                                                  dready, {options.scale, options.window});
                         }));
                       });
 }

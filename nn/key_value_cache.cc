@@ -27,16 +27,14 @@ Variable KeyValueCache::attend(const Variable& qkv, const HeadNorms& norms, cons
   append(added.k, added.v);
   if (first == 0) {
     const ops::PackedLayout layout({0, count}, device);
-    return Variable(side_by_side(ops::attention(added, layout, options.scale, options.window).out));
+    return Variable(side_by_side(ops::attention(added, layout, {options.scale, options.window}).out));
   }
 
   const Tensor out = Tensor::empty(added.q.shape(), added.q.dtype(), device);
   for (int64_t token = 0; token < count; ++token) {
-    const int64_t end = first + token + 1;
-    const Tensor seen =
-        kept_.slice(1, options.window == 0 ? 0 : std::max<int64_t>(end - options.window, 0), end);
+    const Tensor seen = kept_.slice(1, 0, first + token + 1);
     const ops::Qkv last{added.q.slice(0, token, token + 1), seen.select(0, 0), seen.select(0, 1)};
-    ops::copy(ops::attention_of_last(last, options.scale), out.slice(0, token, token + 1));
+    ops::copy(ops::attention_of_last(last, {options.scale, options.window}), out.slice(0, token, token + 1));
   }
   return Variable(side_by_side(out));
 }

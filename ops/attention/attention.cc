@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -12,13 +13,14 @@
 #include "weft/jit/launch.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/attention/config.h"
+#include "weft/ops/attention/tile_lists.h"
 #include "weft/ops/check.h"
 
 namespace weft::ops {
 namespace {
 
 using namespace dsl;
-using Heaviest = PackedLayout::Heaviest;
+using Heaviest = TileLists::Heaviest;
 
 /// One head's tile of a document.
 struct HeadTile {
@@ -190,7 +192,7 @@ void attend_backward_keys(In q, In k, In v, In dout, In log_sum, In delta, In li
   }
 }
 
-void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys, float scale) {
+void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys) {
   check.floats("q", in.q, {queries, Check::kAny, Check::kAny});
   check.tensor("k", in.k, {keys, Check::kAny, in.q.size(2)}, in.q.dtype());
   check.tensor("v", in.v, in.k.shape(), in.q.dtype());
@@ -198,59 +200,73 @@ void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys, fl
     throw ShapeError(
         check.message(absl::StrCat("k has ", in.k.size(1), " heads, needs a divisor of q's ", in.q.size(1))));
   }
-  if (in.q.size(2) > kMaxHeadSize) {
-    throw ShapeError(
-        check.message(absl::StrCat("the head size is ", in.q.size(2), ", needs at most ", kMaxHeadSize)));
+  if (in.q.size(2) < 1 || in.q.size(2) > kMaxHeadSize) {
+    throw ShapeError(check.message(
+        absl::StrCat("the head size is ", in.q.size(2), ", needs to be from 1 to ", kMaxHeadSize)));
   }
+}
+
+void check_inputs(Check& check, const Qkv& in, const PackedLayout& layout) {
+  check.present("the layout", layout.positions());
+  check_inputs(check, in, layout.tokens(), layout.tokens());
+}
+
+/// Gives the scale.
+float check_options(const Check& check, const Qkv& in, const AttentionOptions& options) {
+  check.within("window", static_cast<double>(options.window), 0, 1 << 30);
+  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(in.q.size(2))));
   if (!std::isfinite(scale) || scale <= 0) {
     throw ValueError(check.message(absl::StrCat("scale is ", scale, ", needs to be positive and finite")));
   }
-}
-
-Sight checked_sight(Check& check, const Qkv& in, const PackedLayout& layout, float scale, int64_t window) {
-  check_inputs(check, in, layout.tokens(), layout.tokens(), scale);
-  check.present("the layout", layout.positions());
-  check.within("window", static_cast<double>(window), 0, 1 << 30);
-  return {window};
+  return scale;
 }
 
 /// Runs one of the three kernels with its best configuration.
-void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, const tune::Tensors& outputs,
+void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, Sight sight,
+              const tune::Tensors& outputs,
               const std::function<void(const AttentionConfig&, const tune::Tensors&)>& operate) {
   constexpr std::array kNames{"attention", "attention_dq", "attention_dkv"};
   const auto number = static_cast<size_t>(pass);
-  // The passes have two, three and four products, each over half of a document's square.
-  const double operations =
-      static_cast<double>(number + 2) * static_cast<double>(in.q.elements() * layout.longest());
-  tune::run({kNames.at(number),
-             {in.q.size(1), in.k.size(1), in.q.size(2)},
-             {layout.tokens(), layout.longest()},
-             {in.q, in.k, in.v},
-             outputs,
-             operations},
-            attention_configs(in.q.device().info(), pass, in.q.dtype(), in.q.size(2)), operate);
+  const Tensor& q = in.q;
+  // A query has half of its document's keys on average, or fewer through a window.
+  const auto length = static_cast<double>(layout.longest());
+  const double band = sight.window == 0 ? length : std::min(length, static_cast<double>(sight.window));
+  const double keys = band * (1 - band / (2 * std::max(length, 1.0)));
+  // The passes have two, three and four products.
+  const double operations = 2 * static_cast<double>(number + 2) * static_cast<double>(q.elements()) * keys;
+  Shape sizes{q.size(1), in.k.size(1), q.size(2)};
+  if (sight.window > 0) sizes.push_back(sight.window);
+  const DeviceInfo& device = q.device().info();
+  tune::run(
+      {kNames.at(number), sizes, {layout.tokens(), layout.longest()}, {q, in.k, in.v}, outputs, operations},
+      default_attention_config(device, pass, q.dtype(), q.size(2)),
+      [&] { return attention_configs(device, pass, q.dtype(), q.size(2)); }, operate);
 }
 
 }  // namespace
 
-AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale, int64_t window) {
+AttentionResult attention(const Qkv& in, const PackedLayout& layout, const AttentionOptions& options) {
   Check check("attention");
-  const Sight sight = checked_sight(check, in, layout, scale, window);
+  check_inputs(check, in, layout);
+  const float scale = check_options(check, in, options);
+  const Sight sight{options.window};
   const Tensor& q = in.q;
   AttentionResult result{Tensor::empty(q.shape(), q.dtype(), q.device()),
                          Tensor::empty({q.size(1), q.size(0)}, f32, q.device())};
-  run_pass(AttentionPass::forward, in, layout, {result.out, result.log_sum},
+  run_pass(AttentionPass::forward, in, layout, sight, {result.out, result.log_sum},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
-             launch(attend, in.q, in.k, in.v, layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1],
-                    sight, c);
+             launch(attend, in.q, in.k, in.v, TileLists::of(layout, c.own, Heaviest::last), scale, to[0],
+                    to[1], sight, c);
            });
   return result;
 }
 
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
-                        const PackedLayout& layout, float scale, const Qkv& gradients, int64_t window) {
+                        const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options) {
   Check check("attention_backward");
-  const Sight sight = checked_sight(check, in, layout, scale, window);
+  check_inputs(check, in, layout);
+  const float scale = check_options(check, in, options);
+  const Sight sight{options.window};
   const auto& [q, k, v] = in;
   check.tensor("dout", dout, q.shape(), q.dtype());
   check.tensor("out", result.out, q.shape(), q.dtype());
@@ -260,27 +276,30 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   check.tensor("dv", gradients.v, v.shape(), q.dtype());
 
   const Tensor delta = Tensor::empty(result.log_sum.shape(), f32, q.device());
-  run_pass(AttentionPass::query_gradient, in, layout, {gradients.q, delta},
+  run_pass(AttentionPass::query_gradient, in, layout, sight, {gradients.q, delta},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
              launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum,
-                    layout.tile_list(c.own, Heaviest::last), scale, to[0], to[1], sight, c);
+                    TileLists::of(layout, c.own, Heaviest::last), scale, to[0], to[1], sight, c);
            });
-  run_pass(AttentionPass::key_value_gradient, in, layout, {gradients.k, gradients.v},
+  run_pass(AttentionPass::key_value_gradient, in, layout, sight, {gradients.k, gradients.v},
            [&](const AttentionConfig& c, const tune::Tensors& to) {
              launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta,
-                    layout.tile_list(c.own, Heaviest::first), scale, to[0], to[1], sight, c);
+                    TileLists::of(layout, c.own, Heaviest::first), scale, to[0], to[1], sight, c);
            });
 }
 
-Tensor attention_of_last(const Qkv& in, float scale) {
+Tensor attention_of_last(const Qkv& in, const AttentionOptions& options) {
   Check check("attention_of_last");
-  check_inputs(check, in, 1, Check::kAny, scale);
-  check.positive("the number of keys", static_cast<double>(in.k.size(0)));
+  check_inputs(check, in, 1, Check::kAny);
+  const float scale = check_options(check, in, options);
+  const int64_t end = in.k.size(0);
+  check.positive("the number of keys", static_cast<double>(end));
+  const int64_t begin = options.window == 0 ? 0 : std::max<int64_t>(end - options.window, 0);
   const Tensor& q = in.q;
   Tensor out = Tensor::empty(q.shape(), q.dtype(), q.device());
   const Shape grouped{in.k.size(1), q.size(1) / in.k.size(1), q.size(2)};
-  launch(attend_from_last, q.reshape(grouped), in.k, in.v, scale, out.reshape(grouped),
-         last_token_config(q.dtype(), q.size(2)));
+  launch(attend_from_last, q.reshape(grouped), in.k.slice(0, begin, end), in.v.slice(0, begin, end), scale,
+         out.reshape(grouped), last_token_config(q.dtype(), q.size(2)));
   return out;
 }
 

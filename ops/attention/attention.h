@@ -2,6 +2,9 @@
 // never exist whole. Results are deterministic.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/attention/packed_layout.h"
 
@@ -17,20 +20,27 @@ struct Qkv {
   Tensor v;
 };
 
+struct AttentionOptions {
+  /// Multiplies the scores, and is positive. By default it is 1/√d.
+  std::optional<float> scale;
+  /// If above 0, a token sees only this many, itself included.
+  int64_t window = 0;
+};
+
 struct AttentionResult {
   Tensor out;      ///< [T,heads,d]
   Tensor log_sum;  ///< f32 [heads,T]: log2 of each softmax's denominator, for backward.
 };
 
-/// softmax(scale · q·kᵀ)·v, each token over itself and the earlier ones of its document. `scale` is positive.
-/// With a `window` above 0, a token sees only that many, itself included.
-AttentionResult attention(const Qkv& in, const PackedLayout& layout, float scale, int64_t window = 0);
+/// softmax(scale · q·kᵀ)·v, each token over itself and the earlier ones of its document.
+AttentionResult attention(const Qkv& in, const PackedLayout& layout, const AttentionOptions& options = {});
 
-/// Writes the gradients into `gradients`, which are shaped like `in`.
+/// Writes the gradients into `gradients`, which are shaped like `in`. The options are forward's.
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
-                        const PackedLayout& layout, float scale, const Qkv& gradients, int64_t window = 0);
+                        const PackedLayout& layout, const Qkv& gradients,
+                        const AttentionOptions& options = {});
 
-/// One step of generation: [1,heads,d] for a q of one token, which sees all of the one or more in k and v.
-Tensor attention_of_last(const Qkv& in, float scale);
+/// One step of generation: [1,heads,d] for a q of one token, the last of the one or more in k and v.
+Tensor attention_of_last(const Qkv& in, const AttentionOptions& options = {});
 
 }  // namespace weft::ops

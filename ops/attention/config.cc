@@ -36,18 +36,19 @@ AttentionConfig small_config(int64_t d) {
 
 AttentionConfig host_config(int64_t d) { return {.own = 32, .step = 32, .d = d}; }
 
-AttentionConfig default_config(const DeviceInfo& device, AttentionPass pass, DType dtype, int64_t head_size) {
+}  // namespace
+
+AttentionConfig default_attention_config(const DeviceInfo& device, AttentionPass pass, DType dtype,
+                                         int64_t head_size) {
   const int64_t d = padded(head_size);
   if (device.kind != DeviceKind::cuda) return host_config(d);
   if (!is_half(dtype) || d > 128) return small_config(d);
   return device.cuda_generation == 90 ? hopper_config(pass, d) : ampere_config(pass, d);
 }
 
-}  // namespace
-
 std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass, DType dtype,
                                                int64_t head_size) {
-  const AttentionConfig first = default_config(device, pass, dtype, head_size);
+  const AttentionConfig first = default_attention_config(device, pass, dtype, head_size);
   std::vector<AttentionConfig> configs{first};
   const bool gpu = device.kind == DeviceKind::cuda;
   if (gpu && first.own < 64) return configs;

@@ -26,10 +26,14 @@ enum class AttentionPass : uint8_t { forward, query_gradient, key_value_gradient
 
 std::string to_string(const AttentionConfig& c);
 
+AttentionConfig default_attention_config(const DeviceInfo& device, AttentionPass pass, DType dtype,
+                                         int64_t head_size);
+
 /// What the tuner chooses from; the first is the default.
 std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass, DType dtype,
                                                int64_t head_size);
 
+/// For `attention_of_last`, which is not tuned.
 AttentionConfig last_token_config(DType dtype, int64_t head_size);
 
 }  // namespace weft::ops

@@ -68,8 +68,8 @@ void expect_attention(const AttentionCase& c, Device device) {
   const Tensor dout = randn(in.q.shape(), Seed{2}, device, c.dtype);
   const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
   const ops::PackedLayout layout(c.boundaries, device);
-  const ops::AttentionResult result = ops::attention(in, layout, scale, c.window);
-  ops::attention_backward(dout, in, result, layout, scale, gradients, c.window);
+  const ops::AttentionResult result = ops::attention(in, layout, {.window = c.window});
+  ops::attention_backward(dout, in, result, layout, gradients, {.window = c.window});
 
   HostAttention host{in.q, in.k, in.v, dout, result.out, scale};
   for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
@@ -118,9 +118,20 @@ TEST_P(EveryBackend, TheLastTokenAloneAttendsToAllKeys) {
     const Tensor v = randn({keys, 2, size}, Seed{3}, device(), dtype);
     HostAttention host{q, k, v, q, q, 0.25};
     for (int64_t head = 0; head < heads; ++head) host.add_query(0, keys - 1, head);
-    EXPECT_THAT(ops::attention_of_last({q.slice(0, keys - 1, keys), k, v}, 0.25),
+    EXPECT_THAT(ops::attention_of_last({q.slice(0, keys - 1, keys), k, v}, {.scale = 0.25F}),
                 IsClose(host.out.to(Device::interpreter()).slice(0, keys - 1, keys),
                         tolerance(dtype, keys + size, /*roundings=*/2)));
+  }
+}
+
+TEST(Attention, TheLastTokenAloneKeepsToAWindow) {
+  const Device device = Device::interpreter();
+  const ops::Qkv in{randn({9, 2, 8}, Seed{1}, device), randn({9, 1, 8}, Seed{2}, device),
+                    randn({9, 1, 8}, Seed{3}, device)};
+  for (const int64_t window : {1, 4, 20}) {
+    const Tensor all = ops::attention(in, ops::PackedLayout({0, 9}, device), {.window = window}).out;
+    EXPECT_THAT(ops::attention_of_last({in.q.slice(0, 8, 9), in.k, in.v}, {.window = window}),
+                IsClose(all.slice(0, 8, 9), tolerance(f32, 17)));
   }
 }
 
@@ -134,7 +145,7 @@ TEST(Attention, PositionsRestartInEachDocument) {
 TEST(Attention, ErrorsNameTheCause) {
   const Device device = Device::interpreter();
   const auto run = [&](const Shape& q, const Shape& kv) {
-    ops::attention({blank(q), blank(kv), blank(kv)}, ops::PackedLayout({0, 5}, device), 1);
+    ops::attention({blank(q), blank(kv), blank(kv)}, ops::PackedLayout({0, 5}, device));
   };
   EXPECT_THAT(message_of<ShapeError>([&] { run({4, 2, 8}, {4, 2, 8}); }), HasSubstr("q has shape [4, 2, 8]"));
   EXPECT_THAT(message_of<ShapeError>([&] { run({5, 3, 8}, {5, 2, 8}); }), HasSubstr("heads"));

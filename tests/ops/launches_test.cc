@@ -70,7 +70,7 @@ void run_operators(Device device, int64_t tokens) {
   const ops::Rotation rotation{Tensor::empty({tokens, 2, kWidth / 2}, f32, device), layout.positions()};
   const Tensor q = ops::norm_rope(values(heads), gain, 1, rotation);
   ops::norm_rope_backward(q, q, gain, 1, rotation, values(heads), gradient(gain));
-  ops::attention_backward(q, {q, q, q}, ops::attention({q, q, q}, layout, 1), layout, 1,
+  ops::attention_backward(q, {q, q, q}, ops::attention({q, q, q}, layout), layout,
                           {values(heads), values(heads), values(heads)});
 
   const Tensor logits = values({tokens, kExperts});

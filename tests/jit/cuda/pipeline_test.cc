@@ -170,9 +170,9 @@ TEST_P(EveryBackend, ExpertsAndAttentionHoldAtSizesThatFillAGpu) {
       const auto heads = [&](int64_t count, uint32_t seed) { return input({4100, count, d}, seed); };
       const ops::Qkv in{heads(8, 1), heads(4, 2), heads(4, 3)};
       const ops::Qkv gradients{heads(8, 4), heads(4, 4), heads(4, 4)};
-      const ops::AttentionResult result = ops::attention(in, layout, 0.1F);
-      ops::attention_backward(heads(8, 5), in, {input.keep(result.out), result.log_sum}, layout, 0.1F,
-                              gradients);
+      const ops::AttentionResult result = ops::attention(in, layout, {.scale = 0.1F});
+      ops::attention_backward(heads(8, 5), in, {input.keep(result.out), result.log_sum}, layout, gradients,
+                              {.scale = 0.1F});
       return std::vector{result.out, gradients.q, gradients.k, gradients.v};
     });
   }
