@@ -6,6 +6,7 @@
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions.h"
 #include "weft/ops/check.h"
+#include "weft/ops/loss/head_part.h"
 
 namespace weft::distributed {
 namespace {

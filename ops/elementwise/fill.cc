@@ -1,5 +1,11 @@
 #include "weft/ops/elementwise/fill.h"
 
+#include <absl/strings/str_cat.h>
+
+#include <cmath>
+
+#include "weft/dsl/error.h"
+#include "weft/dsl/evaluate.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/blocks.h"
 #include "weft/ops/streaming.h"
@@ -10,7 +16,7 @@ namespace {
 using namespace dsl;
 
 void fill_kernel(const Out& out, const Scalar& value, const Shape& tile) {
-  for (const Indices at : element_tiles(out, tile)) out.store(at, full(tile, value));
+  for (const Indices at : element_tiles(out, tile)) out.store(at, full(tile, value, value.dtype()));
 }
 
 void fill_normal_kernel(const Out& out, const Scalar& seed, const Scalar& offset, const Scalar& mean,
@@ -27,11 +33,24 @@ void fill_uniform_kernel(const Out& out, const Scalar& seed, const Scalar& offse
     out.store({first}, bound * (2 * random_uniform(seed.to(i64), offset.to(i64) + first + iota(extent)) - 1));
 }
 
+int64_t exact_integer(const Check& check, double value, DType dtype) {
+  const int64_t whole = std::abs(value) < 0x1p63 ? static_cast<int64_t>(value) : 0;
+  if (static_cast<double>(ir::evaluate(ir::OpKind::cast, i64, dtype, whole)) != value) {
+    throw ValueError(
+        check.message(absl::StrCat("value is ", value, ", which ", to_string(dtype), " does not hold")));
+  }
+  return whole;
+}
+
 }  // namespace
 
-void fill(const Tensor& out, float value) {
-  Check("fill").present("out", out);
-  for (const auto& [views, tile] : element_blocks({out})) launch(fill_kernel, views[0], value, tile);
+void fill(const Tensor& out, double value) {
+  Check check("fill");
+  check.present("out", out);
+  // A float argument reaches the kernel as an f32, which would round an integer above 2^24.
+  const Operand number =
+      is_integer(out.dtype()) ? Operand(exact_integer(check, value, out.dtype())) : Operand(value);
+  for (const auto& [views, tile] : element_blocks({out})) launch(fill_kernel, views[0], number, tile);
 }
 
 void fill_normal(const Tensor& out, const NormalSequence& sequence) {

@@ -6,8 +6,9 @@
 
 namespace weft::ops {
 
-/// Sets every element of a tensor of any dtype and strides.
-void fill(const Tensor& out, float value);
+/// Sets every element of a tensor of any dtype and strides. For integers, `value` is one that the dtype
+/// holds.
+void fill(const Tensor& out, double value);
 
 /// An endless sequence of normal numbers that is the same on every device, up to rounding.
 struct NormalSequence {
@@ -28,6 +29,7 @@ struct UniformSequence {
   int64_t offset = 0;
 };
 
+/// As `fill_normal`.
 void fill_uniform(const Tensor& out, const UniformSequence& sequence);
 
 }  // namespace weft::ops

@@ -100,7 +100,7 @@ int64_t check_inputs(Check& check, const CompressorInput& in, const Tokens& toke
   check.floats("values", in.values, {tokens.layout.tokens(), Check::kAny});
   check.tensor("gates", in.gates, in.values.shape(), in.values.dtype());
   check.floats("bias", in.bias, {compression.ratio, in.values.size(1)});
-  check.tensor("the entries", entries.starts, {tokens.layout.tokens() / compression.ratio}, i32);
+  check.tensor("entries", entries.starts, {tokens.layout.tokens() / compression.ratio}, i32);
   if (in.values.size(1) % compression.blocks() != 0) {
     throw ShapeError(check.message(
         absl::StrCat("values has shape ", to_string(in.values.shape()), ", needs an even width to overlap")));

@@ -98,7 +98,7 @@ ScoreTile score_tile(const Tensor& q) {
 
 KeyChoice check_indexer(Check& check, const IndexerInput& in, KeyChoice choice) {
   choice.window = 0;
-  check.present("the entries", choice.entries.starts);
+  check.present("entries", choice.entries.starts);
   check_queries_and_keys(check, in.q, in.keys, choice);
   check.floats("weights", in.weights, {in.q.size(0), in.q.size(1)});
   return choice;

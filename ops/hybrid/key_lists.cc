@@ -85,7 +85,7 @@ void check_queries_and_keys(Check& check, const Tensor& q, const Tensor& table, 
   check.within("first_query", static_cast<double>(choice.first_query), 0,
                static_cast<double>(choice.tokens.layout.tokens()));
   check.floats("q", q, {choice.queries(), Check::kAny, Check::kAny});
-  check.tensor("the keys", table, {choice.table_rows(), q.size(2)}, q.dtype());
+  check.tensor("keys", table, {choice.table_rows(), q.size(2)}, q.dtype());
   check.within("window", static_cast<double>(choice.window), 0, INT32_MAX);
   check.within("workspace", static_cast<double>(choice.workspace), 0, kInfinity);
   if (choice.selected.defined())

@@ -11,6 +11,7 @@
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/elementwise/sum.h"
+#include "weft/ops/loss/head_part.h"
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/streaming.h"
 

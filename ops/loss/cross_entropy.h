@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/destination.h"
@@ -17,15 +16,6 @@ struct CrossEntropyOptions {
   int64_t ignore_index = -100;
   /// Rows in a chunk; 0 chooses them from the device and the vocabulary.
   int64_t chunk_rows = 0;
-};
-
-/// Where one of several equal parts of a head lies in the vocabulary.
-struct VocabularyPart {
-  /// The id of the part's first row. Rows from `vocabulary` on are padding, and stay out of the softmax.
-  int64_t first = 0;
-  int64_t vocabulary = 0;
-  /// Stacks all parts' tensors, in one order for all: [parts, ...]. It is called once for each chunk.
-  std::function<Tensor(const Tensor&)> gather;
 };
 
 /// One chunk's work: writes the cost of each row of `logits` [T,V] into f32 `costs` [T]. If `scale` (f32, of
@@ -49,12 +39,5 @@ CrossEntropyResult head_cross_entropy_with_gradients(const Tensor& hidden, const
                                                      const Tensor& labels, const Tensor& scale,
                                                      const Destination& dweight,
                                                      const CrossEntropyOptions& options = {});
-
-/// The same for one part of the head. Every part gets the whole loss, and their `dhidden` add up to the
-/// whole gradient. Without a `scale` there are no gradients.
-CrossEntropyResult head_part_cross_entropy(const Tensor& hidden, const Tensor& weight,
-                                           const VocabularyPart& part, const Tensor& labels,
-                                           const Tensor& scale, const Destination& dweight,
-                                           const CrossEntropyOptions& options = {});
 
 }  // namespace weft::ops

@@ -41,6 +41,17 @@ TEST_P(EveryBackend, FillLeavesTheRestOfASlicedTensorAlone) {
   EXPECT_THAT(x, IsExactly({{2, 4}, {0, 2.5, 2.5, 0, 0, 2.5, 2.5, 0}}));
 }
 
+TEST_P(EveryBackend, FillGivesIntegersExactly) {
+  for (const auto& [dtype, value] : {std::pair<DType, int64_t>{i32, INT32_MAX},
+                                     {i32, -16777217},
+                                     {u32, UINT32_MAX},
+                                     {i64, (1LL << 53) - 1}}) {
+    const Tensor x = Tensor::empty({2}, dtype, device());
+    ops::fill(x, static_cast<double>(value));
+    EXPECT_THAT(x.to_integers(), testing::ElementsAre(value, value));
+  }
+}
+
 TEST_P(EveryBackend, AddAndScaleMatchTheHost) {
   const Tensor a = randn({5, 1000}, Seed{1}, device(), bf16);
   const Tensor b = randn({5, 1000}, Seed{2}, device(), bf16);
@@ -111,6 +122,10 @@ TEST(Elementwise, ErrorsNameTheCause) {
             "scale: x is i32, needs f32, f16 or bf16");
   EXPECT_EQ(message_of<ShapeError>([] { ops::scale(blank({2}), blank({2})); }),
             "scale: factor has shape [2], needs [1]");
+  EXPECT_EQ(message_of<ValueError>([] { ops::fill(blank({2}, u8), 300); }),
+            "fill: value is 300, which u8 does not hold");
+  EXPECT_THROW(ops::fill(blank({2}, i32), 0.5), ValueError);
+  EXPECT_THROW(ops::fill(blank({2}, i64), NAN), ValueError);
   EXPECT_EQ(message_of<ValueError>([] { ops::contiguous({}); }), "contiguous: x is absent");
   EXPECT_THAT(message_of<DeviceError>([] { ops::copy(blank({2}), blank({2}).to(Device::cpu())); }),
               HasSubstr("copy: to is on cpu"));

@@ -258,7 +258,7 @@ TEST(Hybrid, ErrorsNameTheCause) {
   const auto attention = [&](const Shape& q, const Shape& keys) {
     return message_of<ShapeError>([&] { ops::sparse_attention({blank(q), blank(keys), {}}, {tokens, 2}); });
   };
-  EXPECT_THAT(attention({5, 2, 8}, {6, 8}), HasSubstr("the keys has shape [6, 8]"));
+  EXPECT_THAT(attention({5, 2, 8}, {6, 8}), HasSubstr("keys has shape [6, 8]"));
   EXPECT_THAT(attention({5, 2, 513}, {5, 513}), HasSubstr("512 channels"));
   EXPECT_THAT(message_of<ValueError>([&] { ops::find_entries(tokens, {.ratio = 0}); }), HasSubstr("ratio"));
   EXPECT_THAT(message_of<ShapeError>([&] { ops::hyper_connect(blank({2, 9, 4}), {}, {}); }),
