@@ -36,10 +36,14 @@ constexpr const char* kCodeSuffix = ".code";
 std::mutex problem_mutex;
 std::string last_problem;
 
-void note_failed_write(int error) {
+void note_problem(std::string problem) {
   const std::scoped_lock lock(problem_mutex);
-  last_problem = absl::StrCat("cannot write to the cache in ", cache_folder().string(), ": ",
-                              std::generic_category().message(error));
+  last_problem = std::move(problem);
+}
+
+void note_failed_write(int error) {
+  note_problem(absl::StrCat("cannot write to the cache in ", cache_folder().string(), ": ",
+                            std::generic_category().message(error)));
 }
 
 std::string record_suffix() { return absl::StrCat(".record-", WEFT_VERSION); }
@@ -158,8 +162,9 @@ std::string load_or_build(std::string_view key, const std::function<std::string(
 }
 
 void store_record(const std::string& key, const std::string& bytes) {
-  if (const fs::path folder = cache_folder(); !folder.empty())
-    write_entry(folder / (digest(key) + record_suffix()), bytes);
+  const fs::path folder = cache_folder();
+  if (folder.empty()) return note_problem("there is no cache folder, since HOME is not set");
+  write_entry(folder / (digest(key) + record_suffix()), bytes);
 }
 
 std::vector<std::string> load_records() {

@@ -1,8 +1,8 @@
 // The winners that tuning found, and the cache folder that keeps them beside compiled code.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,8 +10,11 @@
 namespace weft::tune {
 
 struct Result {
+  /// As in "NVIDIA H100 (sm_90a, 132)": the name, the target and the processors.
   std::string device;
+  /// The problem, as in a Report.
   std::string key;
+  /// The winner, as its `to_string` gives it.
   std::string configuration;
 
   bool operator==(const Result&) const = default;
@@ -19,21 +22,15 @@ struct Result {
 
 /// A process reads the folder once, so another's tuning never changes its choices midway.
 std::vector<Result> results();
-std::optional<std::string> find_result(const std::string& device, const std::string& key);
-/// Whether any device has a result whose key starts with this name.
-bool has_results(const std::string& name);
-/// For this process and in the folder.
-void store_result(const Result& result);
 
 /// All results as text. It holds configurations and no code, so it serves later releases too.
 std::string export_results();
 /// Stores what `export_results` gave, all or nothing, and returns how many. A ValueError names `origin` and
-/// the line.
+/// the line. If the folder cannot be written, they serve this process alone, and `cache_problem` says why.
 size_t import_results(std::string_view text, const std::string& origin = "the tuning results");
 /// Makes what `export_results` gave this process's only results, and ends its exploring. The folder stays as
 /// it is. Ranks that all adopt one rank's text choose alike, whatever their own folders hold.
 void adopt_results(std::string_view text);
-[[nodiscard]] bool has_adopted_results();
 
 struct CacheSummary {
   /// Empty if the environment names none.

@@ -64,7 +64,7 @@ void Scratch::reset() const {
   for (size_t i = 0; i < flat_.size(); ++i) launch(flatten, sources_[i], flat_[i]);
 }
 
-bool Scratch::agrees_with(const Scratch& expected, float tolerance) const {
+bool Scratch::agrees_with(const Scratch& expected, double tolerance) const {
   for (size_t i = 0; i < flat_.size(); ++i) {
     const Tensor largest = Tensor::zeros({2}, i32, flat_[i].device());
     launch(compare, flat_[i], expected.flat_[i], largest);

@@ -16,7 +16,7 @@ class Scratch {
   void reset() const;
   /// Whether, in each tensor, no float is further from `expected`'s than `tolerance` times the largest of
   /// those. Integers, infinities and NaNs have to match. Waits for the device.
-  [[nodiscard]] bool agrees_with(const Scratch& expected, float tolerance) const;
+  [[nodiscard]] bool agrees_with(const Scratch& expected, double tolerance) const;
 
  private:
   /// The outputs with their dimensions by falling stride, and their copies as vectors.

@@ -13,12 +13,14 @@
 #include "weft/jit/runtime/profile.h"
 #include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/stream.h"
-#include "weft/jit/tune/results.h"
+#include "weft/jit/tolerance.h"
+#include "weft/jit/tune/result_table.h"
 #include "weft/jit/tune/scratch.h"
 
 namespace weft::tune {
 namespace {
 
+using detail::Candidates;
 using Outcome = Trial::Outcome;
 
 thread_local const Options* innermost_options = nullptr;
@@ -37,7 +39,6 @@ void for_each_tensor(const Problem& problem, const Visit& visit) {
   std::ranges::for_each(problem.outputs, visit);
 }
 
-/// As in "matmul [1024] up to [16384] bf16:1 bf16:0 f32:1", where each tensor has its contiguous dimension.
 std::string key_of(const Problem& problem) {
   Shape buckets = problem.counts;
   for (int64_t& count : buckets) count = next_power_of_two(count);
@@ -50,16 +51,6 @@ std::string key_of(const Problem& problem) {
   return key;
 }
 
-/// Configurations round at different places, in the coarsest type that they handle.
-float tolerance_of(const Problem& problem) {
-  float tolerance = 1e-4F;
-  for_each_tensor(problem, [&](const Tensor& tensor) {
-    if (tensor.defined() && is_half(tensor.dtype()))
-      tolerance = std::max(tolerance, tensor.dtype() == f16 ? 0x1p-9F : 0x1p-6F);
-  });
-  return tolerance;
-}
-
 std::vector<KernelInfo> kernels_launched(const std::function<void()>& work) {
   const Profile profile;
   work();
@@ -68,8 +59,8 @@ std::vector<KernelInfo> kernels_launched(const std::function<void()>& work) {
   return kernels;
 }
 
-Trial screen(const Problem& problem, const Candidates& candidates, size_t number, const Scratch& scratch,
-             const Scratch& expected) {
+Trial try_candidate(const Problem& problem, const Candidates& candidates, size_t number,
+                    const Scratch& scratch, const Scratch& expected) {
   Trial trial{candidates.describe(number)};
   scratch.reset();
   try {
@@ -79,7 +70,9 @@ Trial screen(const Problem& problem, const Candidates& candidates, size_t number
   } catch (const OutOfMemoryError&) {
     return {trial.configuration, Outcome::does_not_fit};
   }
-  if (!scratch.agrees_with(expected, tolerance_of(problem))) trial.outcome = Outcome::disagrees;
+  const double tolerance =
+      std::max(jit::rounding_tolerance(problem.inputs), jit::rounding_tolerance(problem.outputs));
+  if (!scratch.agrees_with(expected, tolerance)) trial.outcome = Outcome::disagrees;
   return trial;
 }
 
@@ -93,7 +86,7 @@ std::vector<Trial> screen(const Problem& problem, const Candidates& candidates, 
     runs.emplace_back([&, i] { candidates.run(i, scratch.tensors()); });
   jit::rehearse(std::move(runs));
   for (size_t i = 1; i < candidates.count; ++i)
-    trials.push_back(screen(problem, candidates, i, scratch, expected));
+    trials.push_back(try_candidate(problem, candidates, i, scratch, expected));
   return trials;
 }
 
@@ -121,6 +114,10 @@ void time_trials(std::vector<Trial>& trials, const Candidates& candidates, const
 Report explore(const Problem& problem, const Candidates& candidates, double budget_seconds) {
   // A smaller gain over the reference is likely to be noise.
   constexpr double kMargin = 0.98;
+  for (size_t i = 0; i < candidates.count; ++i) {
+    if (candidates.describe(i).empty())
+      throw ValueError(absl::StrCat(problem.name, ": `to_string` gives no text for configuration ", i));
+  }
   const Scratch scratch(problem.outputs);
   Report report{.key = key_of(problem),
                 .operations = problem.operations,
@@ -149,9 +146,15 @@ std::optional<size_t> number_of(const std::string& configuration, const Candidat
   return std::nullopt;
 }
 
+const Options& current_options() {
+  if (innermost_options != nullptr) return *innermost_options;
+  static const Options from_environment{.mode = mode_from_environment()};
+  return from_environment;
+}
+
 Mode current_mode() {
-  const Mode mode = Scope::current().mode;
-  return mode == Mode::explore && has_adopted_results() ? Mode::cache_only : mode;
+  const Mode mode = current_options().mode;
+  return mode == Mode::explore && ResultTable::instance().is_adopted() ? Mode::cache_only : mode;
 }
 
 }  // namespace
@@ -160,37 +163,31 @@ Scope::Scope(Options options)
     : options_(std::move(options)), outer_(std::exchange(innermost_options, &options_)) {}
 Scope::~Scope() { innermost_options = outer_; }
 
-const Options& Scope::current() {
-  if (innermost_options != nullptr) return *innermost_options;
-  static const Options from_environment{.mode = mode_from_environment()};
-  return from_environment;
-}
-
-bool has_choice(const std::string& name) {
+bool detail::has_choice(const std::string& name) {
   const Mode mode = current_mode();
-  return mode == Mode::explore || (mode == Mode::cache_only && has_results(name));
+  return mode == Mode::explore || (mode == Mode::cache_only && ResultTable::instance().has_any(name));
 }
 
-size_t choose(const Problem& problem, const Candidates& candidates) {
+size_t detail::choose(const Problem& problem, const Candidates& candidates) {
   if (candidates.count == 0) throw ValueError(problem.name + ": there is no configuration to choose from");
   if (problem.outputs.empty() || !problem.outputs.front().defined())
     throw ValueError(problem.name + ": a tuned operator needs a first output");
-  const Options& options = Scope::current();
   if (candidates.count == 1 || !has_choice(problem.name)) return 0;
 
   const DeviceInfo& device = problem.outputs.front().device().info();
   Result result{absl::StrCat(device.name, " (", device.target, ", ", device.processors, ")"),
                 key_of(problem)};
-  if (const std::optional<std::string> stored = find_result(result.device, result.key)) {
+  if (const std::optional<std::string> stored = ResultTable::instance().find(result.device, result.key)) {
     if (const std::optional<size_t> number = number_of(*stored, candidates)) return *number;
   }
   const bool has_work = std::ranges::any_of(
       problem.outputs, [](const Tensor& output) { return output.defined() && output.elements() > 0; });
   if (current_mode() != Mode::explore || !has_work || jit::is_rehearsing()) return 0;
 
+  const Options& options = current_options();
   const Report report = explore(problem, candidates, options.budget_seconds);
   result.configuration = report.trials[report.winner].configuration;
-  store_result(result);
+  ResultTable::instance().store(result);
   if (options.on_report) options.on_report(report);
   return report.winner;
 }

@@ -30,6 +30,7 @@ struct Problem {
   double operations = 0;
 };
 
+/// How one configuration fared.
 struct Trial {
   enum class Outcome : uint8_t { timed, does_not_fit, disagrees };
 
@@ -41,13 +42,16 @@ struct Trial {
   std::vector<KernelInfo> kernels;
 };
 
+/// One problem's tuning.
 struct Report {
+  /// As in "matmul [1024] up to [16384] bf16:1 bf16:0 f32:1", where each tensor has its contiguous dimension.
   std::string key;
   double operations = 0;
   /// Of the inputs and outputs, once each.
   double bytes = 0;
   /// The reference comes first.
   std::vector<Trial> trials;
+  /// Its place in `trials`.
   size_t winner = 0;
 };
 
@@ -61,6 +65,7 @@ struct Options {
   Mode mode = Mode::cache_only;
   /// For timing one problem's candidates, each of which is timed at least once. Compiling is not counted.
   double budget_seconds = 1;
+  /// Called after each problem is tuned.
   std::function<void(const Report&)> on_report;
 };
 
@@ -72,12 +77,13 @@ class Scope {
   Scope& operator=(const Scope&) = delete;
   ~Scope();
 
-  static const Options& current();
-
  private:
   Options options_;
   const Options* outer_;
 };
+
+// What `run` is made of, and no part of the interface.
+namespace detail {
 
 /// A list of configurations whose type is forgotten.
 struct Candidates {
@@ -92,25 +98,27 @@ size_t choose(const Problem& problem, const Candidates& candidates);
 /// Whether `choose` may give anything but the reference for an operator of this name. It is cheap.
 bool has_choice(const std::string& name);
 
+}  // namespace detail
+
 /// Calls `operate(configuration, problem.outputs)` once, with the best of `space`.
 ///
-/// The first configuration is the reference. `to_string(configuration)` is what is stored, so it tells them
-/// apart. `operate` may allocate and launch several kernels, and must write only to the outputs that it is
-/// given: trials get copies of them. A trial may end in an exception at any launch.
+/// The first configuration is the reference. `to_string(configuration)` is what is stored, so it is not empty
+/// and tells them apart. `operate` may allocate and launch several kernels, and must write only to the
+/// outputs that it is given: trials get copies of them. A trial may end in an exception at any launch.
 template <class Config, class Operate>
 void run(const Problem& problem, const std::vector<Config>& space, const Operate& operate) {
   using std::to_string;
-  if (!space.empty() && !has_choice(problem.name)) return operate(space.front(), problem.outputs);
-  const Candidates candidates{space.size(), [&](size_t i) { return to_string(space[i]); },
-                              [&](size_t i, const Tensors& outputs) { operate(space[i], outputs); }};
-  operate(space[choose(problem, candidates)], problem.outputs);
+  if (!space.empty() && !detail::has_choice(problem.name)) return operate(space.front(), problem.outputs);
+  const detail::Candidates candidates{space.size(), [&](size_t i) { return to_string(space[i]); },
+                                      [&](size_t i, const Tensors& outputs) { operate(space[i], outputs); }};
+  operate(space[detail::choose(problem, candidates)], problem.outputs);
 }
 
 /// The same for a space that takes time to list: `list()` gives it, with `reference` first, and is called
 /// only if there is a choice.
 template <class Config, std::invocable List, class Operate>
 void run(const Problem& problem, const Config& reference, const List& list, const Operate& operate) {
-  if (!has_choice(problem.name)) return operate(reference, problem.outputs);
+  if (!detail::has_choice(problem.name)) return operate(reference, problem.outputs);
   run(problem, list(), operate);
 }
 

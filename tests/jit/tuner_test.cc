@@ -7,6 +7,7 @@
 #include "weft/dsl/error.h"
 #include "weft/jit/cache/disk_cache.h"
 #include "weft/jit/launch.h"
+#include "weft/jit/tune/result_table.h"
 #include "weft/jit/tune/results.h"
 #include "weft/nn/io/files.h"
 #include "weft/ops/attention/attention.h"
@@ -103,13 +104,13 @@ TEST(Tuner, ModesDecideWhetherAStoredWinnerIsUsed) {
   chosen(tune::Mode::explore, 1);
   tune::Result result = tune::results().at(0);
   result.configuration = "1";
-  tune::store_result(result);
+  tune::ResultTable::instance().store(result);
   EXPECT_THAT(chosen(tune::Mode::cache_only, 1), ElementsAre(1));
   EXPECT_THAT(chosen(tune::Mode::explore, 1), ElementsAre(1));
   EXPECT_THAT(chosen(tune::Mode::off, 1), ElementsAre(0));
   EXPECT_THAT(chosen(tune::Mode::cache_only, 2), ElementsAre(0));
   result.configuration = "one that no longer exists";
-  tune::store_result(result);
+  tune::ResultTable::instance().store(result);
   EXPECT_THAT(chosen(tune::Mode::cache_only, 1), ElementsAre(0));
 }
 
@@ -119,10 +120,10 @@ TEST(Tuner, RanksThatAdoptOneRanksResultsChooseAlikeAndExploreNoMore) {
   run_mixed(1, calls);
   tune::Result result = tune::results().at(0);
   result.configuration = "1";
-  tune::store_result(result);
+  tune::ResultTable::instance().store(result);
   const std::string of_first_rank = tune::export_results();
   result.configuration = "0";
-  tune::store_result(result);
+  tune::ResultTable::instance().store(result);
   run_mixed(2, calls);
 
   tune::adopt_results(of_first_rank);
@@ -153,8 +154,8 @@ TEST(Tuner, WhatATrialKeepsForLaterCallsHoldsItsValues) {
 
 TEST(Tuner, AnExportKeepsAnyTextAndIsImportedWholeOrNotAtAll) {
   const EmptyCache cache;
-  const tune::Result awkward{"größe\tgpu", "line\nbreak \\n \"quoted\"", "end"};
-  tune::store_result(awkward);
+  const tune::Result awkward{" größe\tgpu", "line\nbreak \\n \"quoted\"", "end "};
+  tune::ResultTable::instance().store(awkward);
   const std::string text = tune::export_results();
   tune::clear_cache();
   const auto refusal = [](const std::string& content) {
@@ -169,19 +170,47 @@ TEST(Tuner, AnExportKeepsAnyTextAndIsImportedWholeOrNotAtAll) {
   EXPECT_THAT(tune::results(), ElementsAre(awkward));
 }
 
+TEST(Tuner, AnImportIgnoresSpacesAroundItsFields) {
+  const EmptyCache cache;
+  tune::import_results("\tweft tuning results, version 1\r\n\ta b \t c\td \t\r\n\tend");
+  EXPECT_THAT(tune::results(), ElementsAre(tune::Result{"a b", "c", "d"}));
+}
+
+TEST(Tuner, SaysWhenThereIsNoFolderToStoreAResultIn) {
+  const EmptyCache cache;
+  const ScopedVariable folder("WEFT_CACHE_DIR", nullptr);
+  const ScopedVariable base("XDG_CACHE_HOME", nullptr);
+  const ScopedVariable home("HOME", nullptr);
+  tune::import_results("weft tuning results, version 1\na\tb\tc\nend");
+  EXPECT_THAT(tune::cache_problem(), HasSubstr("there is no cache folder"));
+}
+
+struct Nameless {
+  friend std::string to_string(const Nameless& /*configuration*/) { return ""; }
+};
+
+TEST(Tuner, RefusesAConfigurationThatAnExportCouldNotHold) {
+  const Exploring exploring;
+  const auto run = [] {
+    tune::run({.name = "op", .outputs = {scalar(0, Device::cpu())}}, std::vector<Nameless>(2),
+              [](Nameless /*configuration*/, const tune::Tensors& /*to*/) {});
+  };
+  EXPECT_EQ(message_of<ValueError>(run), "op: `to_string` gives no text for configuration 0");
+}
+
 TEST(Tuner, ReadsVersion1OfItsFormat) {
   const EmptyCache cache;
   tune::import_results(nn::read_text(test_data("results-v1.tuning")));
-  EXPECT_EQ(
-      tune::find_result("A GPU (sm_90a, 132)", "matmul [1024] up to [16384, 1024] bf16:1 bf16:0 bf16:1"),
-      "128x256x64 stages=4 band=8 slice=64 warps=8 persistent");
+  EXPECT_EQ(tune::ResultTable::instance().find("A GPU (sm_90a, 132)",
+                                               "matmul [1024] up to [16384, 1024] bf16:1 bf16:0 bf16:1"),
+            "128x256x64 stages=4 band=8 slice=64 warps=8 persistent");
 }
 
 TEST(Tuner, TheCacheKeepsToItsLimitAndClearsOnlyItsOwnFiles) {
   const EmptyCache cache;
   const ScopedVariable limit("WEFT_CACHE_MIB", "1");
   nn::write_text(cache.folder / "notes.txt", "mine");
-  tune::store_result({"device", "key", "configuration"});
+  tune::ResultTable::instance().store({"device", "key", "configuration"});
   for (const char* key : {"a", "b", "c", "d", "e"})
     jit::load_or_build(key, [] { return std::string(300'000, 'x'); });
   EXPECT_EQ(tune::cache_summary().compiled_kernels, 3);
@@ -224,7 +253,8 @@ TEST_P(EveryBackend, EveryCandidateOfTheOperatorsAgreesWithItsReference) {
                     values({300, 1, 64}, seed + 2)};
   };
   const ops::Qkv in = heads(7);
-  ops::attention_backward(in.q, in, ops::attention(in, layout, 1), layout, 1, heads(10));
+  ops::attention_backward(in.q, in, ops::attention(in, layout, {.scale = 1}), layout, heads(10),
+                          {.scale = 1});
 
   const Tensor gain = values({136}, 13);
   ops::rms_norm_backward(x, ops::rms_norm(x, gain, 1e-6F, x).sum, gain, 1e-6F,
