@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -8,6 +9,7 @@ namespace weft {
 /// Element types. In memory a `boolean` is one byte that holds 0 or 1.
 enum class DType : uint8_t { boolean, u8, i8, i32, u32, i64, f16, bf16, f32 };
 using enum DType;
+inline constexpr std::array kDTypes{boolean, u8, i8, i32, u32, i64, f16, bf16, f32};
 
 constexpr int size_of(DType dtype) {
   switch (dtype) {

@@ -6,6 +6,10 @@
 
 namespace weft {
 
+namespace jit {
+class AccessLog;
+}
+
 /// While it lives, watches the memory accesses of this thread's launches on `Device::interpreter()`.
 class Audit {
  public:
@@ -35,11 +39,13 @@ class Audit {
   /// One for each kind and place, in the order in which they were first seen.
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
 
-  /// For the interpreter: this thread's innermost audit, or null.
+ private:
+  friend class jit::AccessLog;
+
+  /// This thread's innermost audit, or null.
   static Audit* current();
   void add(const Finding& finding);
 
- private:
   std::vector<Finding> findings_;
   Audit* outer_;
 };

@@ -3,25 +3,19 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+
+#include "weft/jit/runtime/element_position.h"
+#include "weft/jit/tolerance.h"
 
 namespace weft {
 namespace {
-
-double default_tolerance(const Tensor& tensor) {
-  if (tensor.dtype() == bf16) return 0x1p-6;
-  return tensor.dtype() == f16 ? 0x1p-9 : 1e-4;
-}
 
 double finite_root_mean_square(const std::vector<float>& values) {
   double squares = 0;
   for (const double value : values) squares += std::isfinite(value) ? value * value : 0;
   return std::sqrt(squares / static_cast<double>(std::max<size_t>(values.size(), 1)));
-}
-
-Shape position(int64_t number, Shape shape) {
-  for (size_t d = shape.size(); d-- > 0;) number /= std::exchange(shape[d], number % shape[d]);
-  return shape;
 }
 
 template <class T, class Matches>
@@ -33,7 +27,7 @@ void check_elements(const std::string& what, const Shape& shape, const std::vect
     if (!matches(actual[i], expected[i]) && wrong++ == 0) first = i;
   }
   if (wrong == 0) return;
-  throw MismatchError(absl::StrCat(what, ": element ", to_string(position(first, shape)), " is ",
+  throw MismatchError(absl::StrCat(what, ": element ", to_string(jit::element_position(first, shape)), " is ",
                                    actual[first], ", expected ", expected[first], "; ", wrong, " of ",
                                    actual.size(), " differ"));
 }
@@ -44,8 +38,7 @@ void check_close(const std::string& what, const Tensor& actual, const Tensor& ex
                  std::optional<double> tolerance) {
   if (!actual.defined() || !expected.defined())
     throw ValueError(what + ": an absent tensor cannot be compared");
-  const double relative =
-      tolerance.value_or(std::max(default_tolerance(actual), default_tolerance(expected)));
+  const double relative = tolerance.value_or(jit::rounding_tolerance(std::array{actual, expected}));
   if (!std::isfinite(relative) || relative < 0) {
     throw ValueError(
         absl::StrCat(what, ": the tolerance is ", relative, ", needs to be finite and at least 0"));
@@ -72,7 +65,6 @@ void jit::check_against_interpreter(
     std::span<const Tensor> arguments, std::optional<double> tolerance) {
   std::string device;
   std::vector<Tensor> copies;
-  double coarsest = 0;
   for (const Tensor& argument : arguments) {
     copies.push_back(argument.defined() ? argument.to(Device::interpreter()) : Tensor());
     if (!argument.defined()) continue;
@@ -81,15 +73,12 @@ void jit::check_against_interpreter(
           "check_against_interpreter: the arguments are in the interpreter, need another device");
     }
     device = argument.device().info().id;
-    coarsest = std::max(coarsest, default_tolerance(argument));
   }
   if (device.empty()) throw ValueError("check_against_interpreter: all arguments are absent");
 
   const std::vector<Tensor> expected = function(copies);
   const std::vector<Tensor> actual = function(arguments);
-  for (const Tensor& result : actual) {
-    if (result.defined()) coarsest = std::max(coarsest, default_tolerance(result));
-  }
+  const double coarsest = std::max(rounding_tolerance(arguments), rounding_tolerance(actual));
   const auto compare = [&](const char* kind, std::span<const Tensor> got, std::span<const Tensor> wanted) {
     const std::string what = absl::StrCat(device, " against the interpreter, ", kind);
     if (got.size() != wanted.size()) {

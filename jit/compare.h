@@ -28,6 +28,7 @@ class MismatchError : public Error {
 void check_close(const std::string& what, const Tensor& actual, const Tensor& expected,
                  std::optional<double> tolerance = {});
 
+// What `check_against_interpreter` is made of, and no part of the interface.
 namespace jit {
 
 /// Calls `function` with the first `kCount` of `values` as its arguments.

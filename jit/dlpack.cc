@@ -29,7 +29,7 @@ DLDataType to_dlpack_type(DType dtype) {
 
 DType from_dlpack_type(DLDataType type) {
   std::string known;
-  for (const DType dtype : {boolean, u8, i8, i32, u32, i64, f16, bf16, f32}) {
+  for (const DType dtype : kDTypes) {
     const DLDataType own = to_dlpack_type(dtype);
     if (type.code == own.code && type.bits == own.bits && type.lanes == own.lanes) return dtype;
     absl::StrAppend(&known, known.empty() ? "" : ", ", to_string(dtype));

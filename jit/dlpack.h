@@ -13,8 +13,8 @@ namespace weft {
 /// Stream::wrap.
 Tensor from_dlpack(DLManagedTensor* managed);
 
-/// Keeps the tensor's memory until the result's deleter is called. Waits for the current stream, so the
-/// elements are ready on any other.
+/// Keeps the tensor's memory until the result's deleter is called, or that of an unbacked one is detached.
+/// Waits for the current stream, so the elements are ready on any other.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
 /// The same with no wait on the host: the elements are ready for later work on `consumer`.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor, const Stream& consumer);

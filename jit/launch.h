@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -13,6 +14,8 @@
 #include "weft/jit/runtime/tensor.h"  // IWYU pragma: export
 
 namespace weft {
+
+// What `launch` is made of, and no part of the interface.
 namespace jit {
 
 /// How a kernel's parameter of type P takes its argument. By default it is a compile-time constant.
@@ -21,7 +24,10 @@ struct Binding {
   static_assert(std::equality_comparable<P>,
                 "a kernel's constant needs operator==, to key its compiled code");
   using Constant = P;
-  static Constant bind(Call& /*call*/, P value) { return value; }
+  static Constant bind(Call& call, P value) {
+    call.skip();
+    return value;
+  }
   static P trace(const Constant& constant) { return constant; }
 };
 
@@ -38,7 +44,9 @@ template <bool kReads, bool kWrites>
 struct Binding<std::optional<dsl::BasicView<kReads, kWrites>>> {
   using Constant = int;
   static int bind(Call& call, const Tensor& tensor) {
-    return tensor.defined() ? call.add_view(tensor, kReads, kWrites) : -1;
+    if (tensor.defined()) return call.add_view(tensor, kReads, kWrites);
+    call.skip();
+    return -1;
   }
   static std::optional<dsl::BasicView<kReads, kWrites>> trace(int parameter) {
     if (parameter < 0) return std::nullopt;
@@ -106,7 +114,7 @@ Launcher<Function, Binding<std::remove_cvref_t<Parameters>>...> launcher_for(
 ///
 /// The kernel is traced and compiled once for each set of constants, dtypes, ranks and alignments. A
 /// callable with captures is traced at every launch, and compiled once for each IR that it gives.
-/// A written tensor may overlap no other argument.
+/// A written tensor may overlap no other argument. Errors count the arguments from 0.
 template <class Function, class... Arguments>
 void launch(Function kernel, const Arguments&... arguments) {
   decltype(jit::launcher_for<Function>(std::function(kernel)))::launch(kernel, arguments...);

@@ -63,7 +63,7 @@ MeshShape read_mesh(const Json& json) {
 }
 
 DType read_dtype(const Json& name) {
-  for (const DType dtype : {boolean, u8, i8, i32, u32, i64, f16, bf16, f32}) {
+  for (const DType dtype : kDTypes) {
     if (name.string() == weft::to_string(dtype)) return dtype;
   }
   name.refuse("which is no dtype");

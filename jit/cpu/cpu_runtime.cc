@@ -16,6 +16,7 @@
 #include "weft/jit/cpu/codegen.h"
 #include "weft/jit/cpu/llvm.h"
 #include "weft/jit/passes/optimize.h"
+#include "weft/jit/runtime/host_memory.h"
 
 namespace weft::jit {
 namespace cpu {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <system_error>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/runtime/environment.h"
@@ -60,7 +61,13 @@ void ThreadPool::resize(int size) {
 void ThreadPool::start(int size) {
   stopping_ = false;
   shares_ = std::vector<Worker::Share>(size);
-  for (int number = 1; number < size; ++number) threads_.emplace_back([this, number] { serve(number); });
+  try {
+    for (int number = 1; number < size; ++number) threads_.emplace_back([this, number] { serve(number); });
+  } catch (const std::system_error& error) {
+    stop();
+    throw DeviceError(absl::StrCat("cpu: cannot start ", size, " threads: ", error.code().message(),
+                                   "; WEFT_CPU_THREADS can ask for fewer"));
+  }
 }
 
 void ThreadPool::stop() {

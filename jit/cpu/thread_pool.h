@@ -47,7 +47,7 @@ class ThreadPool {
     virtual void run(Worker& worker) const noexcept = 0;
   };
 
-  /// `size` counts the caller.
+  /// `size` counts the caller. Throws DeviceError if the system refuses a thread.
   explicit ThreadPool(int size);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

@@ -104,12 +104,7 @@ const SharedLibrary& nccl_library() {
   return library;
 }
 
-}  // namespace weft::jit::cuda
-
-namespace weft {
-
 std::vector<LibraryStatus> cuda_libraries() {
-  using namespace jit::cuda;
   const auto cuda_version = [] {
     return absl::StrCat(driver_version() / 1000, ".", driver_version() % 1000 / 10);
   };
@@ -128,4 +123,4 @@ std::vector<LibraryStatus> cuda_libraries() {
           with_version(nccl_library(), nccl_version)};
 }
 
-}  // namespace weft
+}  // namespace weft::jit::cuda

@@ -5,9 +5,19 @@
 #include <vector>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/runtime/device.h"
 
 namespace weft::jit::cuda {
+
+/// A library that Weft opens at run time.
+struct LibraryStatus {
+  std::string name;
+  /// The environment variable that names another file to open.
+  std::string variable;
+  /// Empty if it was not found; `problem` then says why.
+  std::string path;
+  std::string version;
+  std::string problem;
+};
 
 class SharedLibrary {
  public:
@@ -33,5 +43,8 @@ class SharedLibrary {
 const SharedLibrary& driver_library();
 const SharedLibrary& nvrtc_library();
 const SharedLibrary& nccl_library();
+
+/// Those three, with their versions.
+std::vector<LibraryStatus> cuda_libraries();
 
 }  // namespace weft::jit::cuda

@@ -22,13 +22,13 @@ void AccessLog::add(const ir::Op& op, int64_t instance, const void* element) {
   earlier.atomic = false;
 }
 
-void AccessLog::report_to(Audit& audit) const {
+void AccessLog::report() const {
   ir::walk(kernel_->body, [&](const ir::Op& op) {
     for (const Kind kind : {Kind::outside, Kind::shared_write, Kind::repeated_write}) {
       const auto count = counts_.find({&op, kind});
       if (count == counts_.end()) continue;
-      audit.add({kind, kernel_->name, absl::StrCat(op.location.file_name(), ":", op.location.line()),
-                 count->second});
+      audit_->add({kind, kernel_->name, absl::StrCat(op.location.file_name(), ":", op.location.line()),
+                   count->second});
     }
   });
 }

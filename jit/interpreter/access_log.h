@@ -10,14 +10,16 @@
 
 namespace weft::jit {
 
-/// One launch's accesses, for an Audit.
+/// One launch's accesses, for this thread's Audit.
 class AccessLog {
  public:
   explicit AccessLog(const ir::Kernel& kernel) : kernel_(&kernel) {}
 
+  /// Whether there is an audit. If not, add nothing.
+  [[nodiscard]] bool wanted() const { return audit_ != nullptr; }
   /// `element` is null if it lies outside the view.
   void add(const ir::Op& op, int64_t instance, const void* element);
-  void report_to(Audit& audit) const;
+  void report() const;
 
  private:
   struct Write {
@@ -26,6 +28,7 @@ class AccessLog {
   };
 
   const ir::Kernel* kernel_;
+  Audit* audit_ = Audit::current();
   std::unordered_map<const void*, Write> writes_;
   std::map<std::pair<const ir::Op*, Audit::Kind>, int64_t> counts_;
 };

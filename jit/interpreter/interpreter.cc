@@ -49,7 +49,7 @@ int64_t number_of(const Position& position, const Shape& shape) {
 
 class Interpreter {
  public:
-  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments, AccessLog* log)
+  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments, AccessLog& log)
       : kernel_(kernel), arguments_(arguments), values_(kernel.types.size()), log_(log) {}
 
   void run(const ir::Region& region) {
@@ -227,7 +227,7 @@ class Interpreter {
     Elements& tile = resized(op.accessed());
     for_each_position(shape(op.accessed()), [&](int64_t number, const Position& position) {
       std::byte* element = address(op, position);
-      if (log_ != nullptr) log_->add(op, instance.empty() ? -1 : instance.front(), element);
+      if (log_.wanted()) log_.add(op, instance.empty() ? -1 : instance.front(), element);
       if (op.kind == OpKind::load) {
         tile[number] = element == nullptr ? scalar(op.operands[0]) : ir::read_element(element, dtype);
       } else if (element != nullptr) {
@@ -266,16 +266,15 @@ class Interpreter {
   const ir::Kernel& kernel_;
   std::span<const Argument> arguments_;
   std::vector<Elements> values_;
-  AccessLog* log_;
+  AccessLog& log_;
 };
 
 }  // namespace
 
 void interpret(const ir::Kernel& kernel, std::span<const Argument> arguments) {
-  Audit* audit = Audit::current();
   AccessLog log(kernel);
-  Interpreter(kernel, arguments, audit == nullptr ? nullptr : &log).run(kernel.body);
-  if (audit != nullptr) log.report_to(*audit);
+  Interpreter(kernel, arguments, log).run(kernel.body);
+  if (log.wanted()) log.report();
 }
 
 }  // namespace weft::jit

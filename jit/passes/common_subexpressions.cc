@@ -45,6 +45,7 @@ class Merger {
  private:
   std::optional<ir::Value> find_or_add(const Op& op, Scope& scope) const {
     const bool loads = op.kind == OpKind::load && kernel_.parameter(op).kind == ir::Parameter::Kind::in;
+    // Those up to `lookup` have one result, which follows from their operands alone.
     if (op.kind > OpKind::lookup && !loads) return std::nullopt;
     Signature key = signature(op);
     for (const Scope* s = &scope; s != nullptr; s = loads ? nullptr : s->outer) {

@@ -7,6 +7,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/dsl/trace.h"
+#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_table.h"
 #include "weft/jit/runtime/launch_log.h"
 #include "weft/jit/runtime/rehearsal.h"
@@ -77,12 +78,12 @@ std::pair<ir::Parameter, Argument> describe(const Call::Slot& slot, DType index)
 
 Device common_device(Slots slots) {
   const Tensor* first = nullptr;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const Tensor* tensor = slots[i].tensor;
-    if (first == nullptr) first = tensor;
-    if (tensor != nullptr && tensor->device() != first->device()) {
-      throw DeviceError(absl::StrCat("launch: argument ", i, " is on ", tensor->device().info().id,
-                                     ", the first tensor is on ", first->device().info().id));
+  for (const Call::Slot& slot : slots) {
+    if (first == nullptr) first = slot.tensor;
+    if (slot.tensor != nullptr && slot.tensor->device() != first->device()) {
+      throw DeviceError(absl::StrCat("launch: argument ", slot.position, " is on ",
+                                     slot.tensor->device().info().id, ", the first tensor is on ",
+                                     first->device().info().id));
     }
   }
   if (first == nullptr) throw ValueError("launch: a kernel needs a tensor, which names its device");
@@ -90,18 +91,19 @@ Device common_device(Slots slots) {
 }
 
 void check_writes(Slots slots, const std::string& kernel) {
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (!slots[i].writes) continue;
-    const Tensor& written = *slots[i].tensor;
+  for (const Call::Slot& slot : slots) {
+    if (!slot.writes) continue;
+    const Tensor& written = *slot.tensor;
     for (int d = 0; d < written.rank(); ++d) {
       if (written.strides()[d] == 0 && written.shape()[d] > 1) {
-        throw ValueError(absl::StrCat(kernel, ": argument ", i,
+        throw ValueError(absl::StrCat(kernel, ": argument ", slot.position,
                                       " is written but repeats its elements along dimension ", d));
       }
     }
-    for (size_t j = 0; j < slots.size(); ++j) {
-      if (j != i && slots[j].tensor != nullptr && written.overlaps(*slots[j].tensor)) {
-        throw ValueError(absl::StrCat(kernel, ": argument ", i, " is written and overlaps argument ", j));
+    for (const Call::Slot& other : slots) {
+      if (&other != &slot && other.tensor != nullptr && written.overlaps(*other.tensor)) {
+        throw ValueError(absl::StrCat(kernel, ": argument ", slot.position,
+                                      " is written and overlaps argument ", other.position));
       }
     }
   }
@@ -118,14 +120,17 @@ std::string shapes(Slots slots) {
 
 }  // namespace
 
-int Call::add(const Slot& slot) {
-  if (count_ == kMaxArguments) throw ValueError(absl::StrCat("launch: over ", kMaxArguments, " arguments"));
+int Call::add(Slot slot) {
+  if (count_ == kMaxArguments)
+    throw ValueError(absl::StrCat("launch: over ", kMaxArguments, " tensors and scalars"));
+  slot.position = position_++;
   slots_[count_] = slot;
   return count_++;
 }
 
 int Call::add_view(const Tensor& tensor, bool reads, bool writes) {
-  if (!tensor.defined()) throw ValueError(absl::StrCat("launch: argument ", count_, " is an absent tensor"));
+  if (!tensor.defined())
+    throw ValueError(absl::StrCat("launch: argument ", position_, " is an absent tensor"));
   return add({&tensor, reads, writes});
 }
 
@@ -148,7 +153,7 @@ void Call::run(const KernelKey& key) const {
   if (bound <= 0) return;
   Queue& queue = Stream::current(device).queue();
   const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
-  if (!LaunchLog::is_any_open()) return launch();
+  if (!LaunchLog::is_any_open() || only_counts(device)) return launch();
   // Asking for the kernel's resources waits for its code, which must not count as its time.
   LaunchLog::record({kernel.info(), shapes(slots), &device.runtime(), &queue, queue.time(launch)});
 }

@@ -33,21 +33,28 @@ class Call {
     bool reads = false;
     bool writes = false;
     dsl::Operand::Content number;
+    /// Its place among all that `launch` was given for the kernel, from 0.
+    int position = 0;
   };
 
-  /// These give the argument's number.
+  /// These give the number of the kernel's run-time parameter.
   int add_view(const Tensor& tensor, bool reads, bool writes);
   int add_scalar(const dsl::Operand& number);
+  /// Passes over a constant or an absent tensor.
+  void skip() { ++position_; }
+
+  /// In a trace: the value of a scalar parameter.
   static dsl::Scalar scalar(int parameter);
 
   /// Checks the arguments, finds or compiles the kernel, and launches it.
   void run(const KernelKey& key) const;
 
  private:
-  int add(const Slot& slot);
+  int add(Slot slot);
 
   std::array<Slot, kMaxArguments> slots_;
   int count_ = 0;
+  int position_ = 0;
 };
 
 }  // namespace weft::jit

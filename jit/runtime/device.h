@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace weft {
 
@@ -28,9 +27,11 @@ struct DeviceInfo {
   int vector_bytes = 0;
   /// 90 for sm_90a, 80 for the portable GPU path, 0 elsewhere.
   int cuda_generation = 0;
+  /// On the host, no more than the process's container or batch job allows.
   size_t memory_bytes = 0;
 };
 
+/// In bytes. The peaks are since `Device::reset_peak_memory`.
 struct MemoryUse {
   size_t allocated = 0;  ///< In live tensors.
   size_t reserved = 0;   ///< Those and the allocator's cache.
@@ -41,8 +42,6 @@ struct MemoryUse {
 /// A handle to one place where tensors live and kernels run.
 class Device {
  public:
-  explicit Device(jit::Runtime& runtime) : runtime_(&runtime) {}
-
   static Device cpu();
   static Device interpreter();
   /// Throws a DeviceError that says why, if there is no such GPU, driver or NVRTC.
@@ -52,7 +51,6 @@ class Device {
 
   [[nodiscard]] const DeviceInfo& info() const;
   [[nodiscard]] bool is_cuda() const { return info().kind == DeviceKind::cuda; }
-  [[nodiscard]] jit::Runtime& runtime() const { return *runtime_; }
 
   /// Waits for this thread's current stream. May report an earlier launch's error.
   void synchronize() const;
@@ -64,6 +62,10 @@ class Device {
 
   bool operator==(const Device&) const = default;
 
+  /// For Weft's own use, as is all of `weft::jit`.
+  explicit Device(jit::Runtime& runtime) : runtime_(&runtime) {}
+  [[nodiscard]] jit::Runtime& runtime() const { return *runtime_; }
+
  private:
   jit::Runtime* runtime_;
 };
@@ -74,19 +76,5 @@ void set_cpu_threads(int count);
 
 /// How many GPUs the driver shows; 0 without a driver.
 int cuda_device_count();
-
-/// A library that Weft opens at run time.
-struct LibraryStatus {
-  std::string name;
-  /// The environment variable that names another file to open.
-  std::string variable;
-  /// Empty if it was not found; `problem` then says why.
-  std::string path;
-  std::string version;
-  std::string problem;
-};
-
-/// The CUDA driver, NVRTC and NCCL.
-std::vector<LibraryStatus> cuda_libraries();
 
 }  // namespace weft

@@ -1,13 +1,11 @@
 #include "weft/jit/runtime/host_runtime.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "weft/jit/runtime/clock.h"
+#include "weft/jit/runtime/host_memory.h"
 
 namespace weft::jit {
 namespace {
@@ -27,27 +25,12 @@ class HostQueue final : public Queue {
   }
 };
 
-DeviceInfo with_memory_size(DeviceInfo info) {
-  info.memory_bytes =
-      static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  return info;
-}
-
 }  // namespace
 
-void* allocate_on_host(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  void* block = nullptr;
-  if (posix_memalign(&block, bytes >= kHugePage ? kHugePage : CachingAllocator::kAlignment, bytes) != 0)
-    return nullptr;
-  // Only advice: the block works either way.
-  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
-  return block;
-}
-
 HostRuntime::HostRuntime(DeviceInfo info)
-    : info_(with_memory_size(std::move(info))),
-      allocator_(info_, allocate_on_host, [](void* block) { std::free(block); }) {}
+    : info_(std::move(info)), allocator_(info_, allocate_on_host, [](void* block) { std::free(block); }) {
+  info_.memory_bytes = host_memory_bytes();
+}
 
 Queue& HostRuntime::default_queue() {
   static HostQueue queue;

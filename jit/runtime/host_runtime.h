@@ -4,10 +4,6 @@
 
 namespace weft::jit {
 
-/// A block for `std::free`, aligned as tensors are, or null. A large one asks for huge pages: walking down
-/// a matrix's rows otherwise misses the address translation cache at each step.
-void* allocate_on_host(size_t bytes);
-
 /// Memory and queues for a back end that runs on the host. Its work is done when a call returns.
 class HostRuntime : public Runtime {
  public:

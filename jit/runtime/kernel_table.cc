@@ -112,7 +112,8 @@ const CompiledKernel& find_or_compile(const KernelKey& key, Runtime& runtime,
   if (on_miss == OnMiss::stop && !table().has(traced, runtime))
     throw MissingKernel{std::move(traced), &runtime};
   const CompiledKernel& kernel = table().compile(traced, runtime);
-  if (key.identity() != nullptr)
+  // A key with a NaN would never be found again.
+  if (key.identity() != nullptr && key.equals(key))
     table().remember({key.clone(), &runtime, std::move(signature), index_type, &kernel});
   return kernel;
 }

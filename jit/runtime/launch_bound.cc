@@ -15,14 +15,14 @@ using ir::OpKind;
 LaunchBound::LaunchBound(const ir::Kernel& kernel) {
   const std::vector<const ir::Op*> definitions = ir::definitions(kernel);
   const ir::Op& loop = kernel.parallel_loop();
+  place_ = absl::StrCat(loop.location.file_name(), ":", loop.location.line());
   std::map<ir::Value, int64_t> step_of;
   const std::function<int64_t(ir::Value)> add = [&](ir::Value value) {
     if (step_of.contains(value)) return step_of[value];
     const ir::Op& op = *definitions[value];
     if (op.kind > OpKind::size && !ir::is_elementwise(op.kind)) {
-      throw TraceError(
-          absl::StrCat(loop.location.file_name(), ":", loop.location.line(),
-                       ": the bound of a parallel loop may depend only on sizes and scalar arguments"));
+      throw TraceError(place_ +
+                       ": the bound of a parallel loop may depend only on sizes and scalar arguments");
     }
     Step step{op.kind,
               kernel.type(op.operands.empty() ? value : op.operands.back()).dtype,
@@ -47,6 +47,11 @@ int64_t LaunchBound::evaluate(std::span<const Argument> arguments) const {
       case OpKind::size: words[i] = arguments[in[0]].sizes[in[1]]; break;
       default:
         words[i] = ir::evaluate(kind, operand_type, result_type, words[in[0]], words[in[1]], words[in[2]]);
+    }
+    if (kind == OpKind::mul && result_type == i32 && words[i] != words[in[0]] * words[in[1]]) {
+      throw ValueError(absl::StrCat(place_, ": the bound of the parallel loop has the product ", words[in[0]],
+                                    " * ", words[in[1]],
+                                    ", which needs to be below 2^31: give each instance more work"));
     }
   }
   return words.back();

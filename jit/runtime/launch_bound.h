@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "weft/jit/runtime/runtime.h"
@@ -14,6 +15,7 @@ class LaunchBound {
   /// Throws TraceError if the bound depends on more than sizes and scalar arguments.
   explicit LaunchBound(const ir::Kernel& kernel);
 
+  /// Throws ValueError if a product overflows, which would silently leave instances out.
   [[nodiscard]] int64_t evaluate(std::span<const Argument> arguments) const;
 
  private:
@@ -25,6 +27,8 @@ class LaunchBound {
     std::array<int64_t, 3> inputs;
   };
 
+  /// The loop's file and line.
+  std::string place_;
   std::vector<Step> steps_;
 };
 

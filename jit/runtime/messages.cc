@@ -12,6 +12,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/dsl/printer.h"
+#include "weft/jit/runtime/element_position.h"
 
 namespace weft::jit {
 namespace {
@@ -42,12 +43,6 @@ std::string tile_text(const ir::Type& type, Words elements, int axis = 0) {
     absl::StrAppend(&text, first == 0 ? "" : separator,
                     tile_text(type, elements.subspan(first, step), axis + 1));
   return text + "]";
-}
-
-Shape position_of(int64_t element, const Shape& shape) {
-  Shape position = shape;
-  for (size_t axis = shape.size(); axis-- > 0; element /= shape[axis]) position[axis] = element % shape[axis];
-  return position;
 }
 
 class LoggingKernel final : public Executable {
@@ -106,7 +101,7 @@ class LoggingKernel final : public Executable {
     const auto first = std::ranges::min_element(failures, {}, instance_of);
     if (*first == Message::kNoFailure) return;
     const auto& [kind, text, type, location] = messages_[first - failures.begin()];
-    const Shape position = position_of(*first % ir::kMaxTileElements, type.shape);
+    const Shape position = element_position(*first % ir::kMaxTileElements, type.shape);
     throw CheckError(absl::StrFormat("%s:%d: %s (instance %d%s)", location.file_name(), location.line(), text,
                                      instance_of(*first),
                                      position.empty() ? "" : ", element " + weft::to_string(position)));

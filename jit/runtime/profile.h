@@ -14,7 +14,8 @@ class LaunchLog;
 }
 
 /// While it lives, times each kernel that this thread launches, on the device. Its functions wait for the
-/// launches so far. $WEFT_PROFILE names a folder for the table and the trace of a whole process.
+/// launches so far. Of nested profiles, only the innermost sees a launch. $WEFT_PROFILE names a folder for
+/// the table and the trace of a whole process.
 class Profile {
  public:
   struct Row {

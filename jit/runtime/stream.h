@@ -16,7 +16,7 @@ class Queue;
 /// until that stream has waited for any other that uses it.
 class Stream {
  public:
-  /// A new stream.
+  /// A new stream. It lasts as long as the process, so make a few and keep them.
   explicit Stream(Device device);
   /// A CUDA stream (`cudaStream_t`) of the caller's, who keeps it alive and may put other work on it: every
   /// launch has reached it when `launch` returns. Throws DeviceError on any other device.
@@ -25,17 +25,20 @@ class Stream {
   static Stream current(Device device);
 
   [[nodiscard]] Device device() const { return device_; }
-  [[nodiscard]] jit::Queue& queue() const { return *queue_; }
 
   /// The `cudaStream_t`, or null on other devices. Launches whose kernels were still being compiled reach it
   /// first, so ask again before each use. It also makes the device's context this thread's current one.
   [[nodiscard]] void* native_handle() const;
 
+  /// Waits for all work so far. May report an earlier launch's error.
   void synchronize() const;
   /// Later work on this stream starts after all that `other` holds now. The host does not wait.
   void wait_for(const Stream& other) const;
   /// The seconds that the device spends on what `work` puts on this stream. Waits for it.
   double time(const std::function<void()>& work) const;
+
+  /// For Weft's own use.
+  [[nodiscard]] jit::Queue& queue() const { return *queue_; }
 
  private:
   Stream(Device device, jit::Queue& queue) : device_(device), queue_(&queue) {}

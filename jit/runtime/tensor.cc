@@ -86,13 +86,14 @@ bool repeats_every(const Tensor& tensor, int64_t pitch) {
 
 }  // namespace
 
+Tensor::Tensor(Shape shape, DType dtype, Device device)
+    : runtime_(&device.runtime()), dtype_(dtype), shape_(std::move(shape)) {
+  check_shape(shape_);
+  strides_ = row_major_strides(shape_);
+}
+
 Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
-  check_shape(shape);
-  Tensor tensor;
-  tensor.runtime_ = &device.runtime();
-  tensor.dtype_ = dtype;
-  tensor.strides_ = row_major_strides(shape);
-  tensor.shape_ = std::move(shape);
+  Tensor tensor(std::move(shape), dtype, device);
   tensor.data_ = device.runtime().allocator().allocate(tensor.bytes(), Stream::current(device).queue());
   return tensor;
 }
@@ -105,19 +106,15 @@ Tensor Tensor::zeros(Shape shape, DType dtype, Device device) {
 
 Tensor Tensor::wrap(void* data, Shape shape, Shape strides, DType dtype, Device device,
                     const std::shared_ptr<void>& owner) {
-  check_shape(shape);
-  if (data == nullptr && element_count(shape) > 0) {
-    throw ValueError(absl::StrCat("wrap: the address is null, for shape ", to_string(shape)));
+  Tensor tensor(std::move(shape), dtype, device);
+  if (data == nullptr && tensor.elements() > 0) {
+    throw ValueError(absl::StrCat("wrap: the address is null, for shape ", to_string(tensor.shape_)));
   }
   if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) {
     throw ValueError(absl::StrCat("wrap: the address needs to be a multiple of ", size_of(dtype), ", for ",
                                   to_string(dtype)));
   }
-  Tensor tensor;
-  tensor.runtime_ = &device.runtime();
-  tensor.dtype_ = dtype;
-  tensor.strides_ = adopted_strides(shape, std::move(strides));
-  tensor.shape_ = std::move(shape);
+  tensor.strides_ = adopted_strides(tensor.shape_, std::move(strides));
   tensor.data_ = {owner, data};
   return tensor;
 }
@@ -128,12 +125,7 @@ struct Tensor::Slot {
 };
 
 Tensor Tensor::unbacked(Shape shape, DType dtype, Device device) {
-  check_shape(shape);
-  Tensor tensor;
-  tensor.runtime_ = &device.runtime();
-  tensor.dtype_ = dtype;
-  tensor.strides_ = row_major_strides(shape);
-  tensor.shape_ = std::move(shape);
+  Tensor tensor(std::move(shape), dtype, device);
   tensor.slot_ = std::make_shared<Slot>(Slot{.elements = tensor.elements()});
   return tensor;
 }
@@ -210,11 +202,10 @@ Tensor Tensor::reshape(Shape shape) const {
     return ShapeError(absl::StrCat("reshape: cannot view ", to_string(shape_), " with strides ",
                                    to_string(strides_), " as ", to_string(wanted), ": ", reason));
   };
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
-    *open = elements() / std::max<int64_t>(element_count(shape), 1);
-  }
+  const auto open = std::ranges::find(shape, -1);
+  if (open != shape.end()) *open = 1;
   check_shape(shape);
+  if (open != shape.end()) *open = elements() / std::max<int64_t>(element_count(shape), 1);
   if (element_count(shape) != elements()) throw refuse("the element counts differ");
 
   Tensor view = *this;
@@ -265,15 +256,22 @@ Tensor Tensor::slice(int dimension, int64_t begin, int64_t end) const {
 }
 
 Tensor Tensor::select(int dimension, int64_t index) const {
-  Tensor view = slice(dimension, index, index + 1);
   const auto d = static_cast<ptrdiff_t>(checked(dimension));
+  if (index < 0 || index >= shape_[d]) {
+    throw ShapeError(absl::StrCat("select: ", index, " is outside dimension ", d, " of ", to_string(shape_)));
+  }
+  Tensor view = slice(dimension, index, index + 1);
   view.shape_.erase(view.shape_.begin() + d);
   view.strides_.erase(view.strides_.begin() + d);
   return view;
 }
 
 Tensor Tensor::unsqueeze(int dimension) const {
-  const auto d = static_cast<ptrdiff_t>(dimension == rank() ? dimension : checked(dimension));
+  const int d = dimension < 0 ? dimension + rank() + 1 : dimension;
+  if (d < 0 || d > rank()) {
+    throw ShapeError(absl::StrCat("unsqueeze: the dimension is ", dimension, ", needs to be from ",
+                                  -rank() - 1, " to ", rank(), " for shape ", to_string(shape_)));
+  }
   Tensor view = *this;
   view.shape_.insert(view.shape_.begin() + d, 1);
   // Any stride would do, and one beyond 31 bits would keep kernels from their fastest accesses.

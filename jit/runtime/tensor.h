@@ -65,14 +65,14 @@ class Tensor {
   [[nodiscard]] Tensor slice(int dimension, int64_t begin, int64_t end) const;
   /// The view at `index` of a dimension, which goes away.
   [[nodiscard]] Tensor select(int dimension, int64_t index) const;
-  /// The view with a new dimension of size 1 at `dimension`, from 0 to `rank()`.
+  /// The view with a new dimension of size 1, which is `dimension` of the result: -1 appends it.
   [[nodiscard]] Tensor unsqueeze(int dimension) const;
   /// Repeats dimensions of size 1, and adds leading ones, with stride 0.
   [[nodiscard]] Tensor broadcast(const Shape& shape) const;
 
   /// Overwrites a contiguous tensor, in stream order.
   void upload(std::span<const std::byte> bytes) const;
-  /// These wait for the current stream, and give row-major elements.
+  /// These wait for the current stream, and give row-major elements: as stored, or converted.
   [[nodiscard]] std::vector<std::byte> to_bytes() const;
   [[nodiscard]] std::vector<float> to_floats() const;
   [[nodiscard]] std::vector<int64_t> to_integers() const;
@@ -81,6 +81,9 @@ class Tensor {
 
  private:
   struct Slot;
+
+  /// Row-major, and with no memory yet. Throws ShapeError.
+  Tensor(Shape shape, DType dtype, Device device);
 
   [[nodiscard]] void* attached_data() const;
   [[nodiscard]] size_t checked(int dimension) const;

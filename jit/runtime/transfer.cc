@@ -18,6 +18,10 @@ template <class T>
 constexpr DType kHostType = std::is_same_v<T, float> ? f32 : i64;
 
 void convert(const void* from, DType from_type, void* to, DType to_type, size_t count) {
+  if (from_type == to_type && count > 0) {
+    std::memcpy(to, from, count * size_of(to_type));
+    return;
+  }
   for (size_t i = 0; i < count; ++i) {
     const ir::Word word =
         ir::read_element(static_cast<const std::byte*>(from) + i * size_of(from_type), from_type);

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_info.h"
 #include "weft/jit/runtime/profile.h"
 #include "weft/tests/dsl/probe.h"
@@ -160,6 +161,12 @@ TEST_P(EveryBackend, AProfileHasEachKernelsTimeAndResources) {
   EXPECT_EQ(events[0]["args"]["name"], device().info().id);
   EXPECT_EQ(events[3]["name"], "running_sums");
   EXPECT_GT(events[3]["ts"].get<double>(), events[1]["ts"].get<double>());
+}
+
+TEST(Profile, LeavesOutWhatADryRunOnlyCounts) {
+  const Profile profile;
+  launch(running_sums, Tensor::empty({8}, i32, jit::counting_device(Device::cpu().info())), 0);
+  EXPECT_THAT(profile.rows(), testing::IsEmpty());
 }
 
 TEST(Profile, AVariableAsksForThatOfAWholeProcess) {

@@ -24,10 +24,10 @@ void affine(In x, Scalar factor, std::optional<In> bias, Scalar negate, Out y) {
 }
 
 /// Interprets kernels, and counts them.
-class CountingRuntime final : public jit::HostRuntime {
+class CompileCounter final : public jit::HostRuntime {
  public:
   /// Never destroyed, since compiled kernels are kept by their runtime's address.
-  static CountingRuntime& make() { return *new CountingRuntime; }
+  static CompileCounter& make() { return *new CompileCounter; }
 
   std::unique_ptr<jit::Executable> compile(const ir::Kernel& kernel) override {
     ++compiled;
@@ -37,7 +37,7 @@ class CountingRuntime final : public jit::HostRuntime {
   std::atomic<int> compiled = 0;
 
  private:
-  CountingRuntime() : HostRuntime(Device::interpreter().info()) {}
+  CompileCounter() : HostRuntime(Device::interpreter().info()) {}
 };
 
 TEST_P(EveryBackend, LaunchPassesScalarsAndOptionalViews) {
@@ -159,7 +159,7 @@ TEST_P(EveryBackend, AStreamWaitsForAnother) {
 }
 
 TEST(Launch, SizesAndScalarsDoNotRecompile) {
-  CountingRuntime& runtime = CountingRuntime::make();
+  CompileCounter& runtime = CompileCounter::make();
   const Tensor x = Tensor::zeros({2048}, f32, Device(runtime));
   const Tensor y = Tensor::zeros({2048}, f32, Device(runtime));
   for (int64_t count = 1025; count <= 2048; ++count) {
@@ -172,7 +172,7 @@ TEST(Launch, SizesAndScalarsDoNotRecompile) {
 }
 
 TEST(Launch, RacingThreadsCompileAKernelOnce) {
-  CountingRuntime& runtime = CountingRuntime::make();
+  CompileCounter& runtime = CompileCounter::make();
   std::vector<std::jthread> threads(8);
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
@@ -190,7 +190,7 @@ TEST(Launch, RefusesArgumentsThatCouldCorruptMemory) {
     return [=] { launch(affine, in, 1, Tensor(), false, out); };
   };
   EXPECT_THAT(message_of<ValueError>(run(x, x)),
-              HasSubstr("affine: argument 3 is written and overlaps argument 0"));
+              HasSubstr("affine: argument 4 is written and overlaps argument 0"));
   EXPECT_THAT(message_of<ValueError>(run(x.slice(0, 0, 5), x.slice(0, 4, 8))), HasSubstr("overlaps"));
   EXPECT_THAT(message_of<ValueError>(run(x.slice(0, 1, 5), x.slice(0, 0, 1).broadcast({4}))),
               HasSubstr("repeats its elements"));
@@ -199,6 +199,16 @@ TEST(Launch, RefusesArgumentsThatCouldCorruptMemory) {
   EXPECT_THAT(message_of<TraceError>(run(Tensor::zeros({2, 4}, f32, x.device()), x)),
               HasSubstr("the view has 2 dimensions"));
   EXPECT_NO_THROW(run(x.reshape({4, 2}).select(1, 0), x.reshape({4, 2}).select(1, 1))());
+}
+
+TEST(Launch, RefusesMoreInstancesThanItsIndicesCount) {
+  const auto kernel = [](In x, Out total) {
+    for (const auto [i, j] : grid(x.size(0), x.size(0))) total.atomic_add_at({}, x.at({i}) * x.at({j}));
+  };
+  const Device device = Device::interpreter();
+  EXPECT_THAT(
+      message_of<ValueError>([&] { launch(kernel, Tensor::zeros({65536}, f32, device), scalar(0, device)); }),
+      testing::ContainsRegex("launch_test.cc:[0-9]+: .* 65536 \\* 65536, which needs to be below 2"));
 }
 
 TEST(Launch, RefusesABoundThatTheHostCannotCompute) {

@@ -1,11 +1,16 @@
 // Tensors, devices and the allocator.
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <map>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/host_memory.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/tests/dsl/probe.h"
 #include "weft/tests/support/backends.h"
+#include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
 
 namespace weft::test {
@@ -32,7 +37,7 @@ TEST_P(EveryBackend, TensorViewsShareTheirElements) {
 
 TEST_P(EveryBackend, ExhaustedMemoryIsAnErrorThatLeavesTheDeviceUsable) {
   EXPECT_THAT(message_of<OutOfMemoryError>([&] { Tensor::empty({int64_t{1} << 44}, f32, device()); }),
-              HasSubstr("out of memory on " + device().info().id));
+              HasSubstr("out of memory on " + device().info().id + ": wanted 67108864.0 MiB more"));
   EXPECT_THAT(Tensor::zeros({2}, f32, device()), IsExactly(Array::filled({2})));
 }
 
@@ -44,11 +49,21 @@ TEST(Tensor, ReshapesAStridedViewOnlyWithoutACopy) {
               HasSubstr("it would need a copy"));
 }
 
+TEST(Tensor, UnsqueezeCountsTheDimensionsOfItsResult) {
+  const Tensor x = counting({2, 3});
+  EXPECT_EQ(x.unsqueeze(2).shape(), (Shape{2, 3, 1}));
+  EXPECT_EQ(x.unsqueeze(-1).shape(), (Shape{2, 3, 1}));
+  EXPECT_EQ(x.unsqueeze(-3).shape(), (Shape{1, 2, 3}));
+  for (const int outside : {3, -4}) EXPECT_THROW((void)x.unsqueeze(outside), ShapeError);
+}
+
 TEST(Tensor, ErrorsNameTheShapes) {
   const Tensor x = counting({2, 3});
   const auto refusal = message_of<ShapeError>;
   EXPECT_THAT(refusal([&] { (void)x.reshape({4, -1}); }), HasSubstr("the element counts differ"));
   EXPECT_THAT(refusal([&] { (void)x.slice(1, 2, 4); }), HasSubstr("[2, 4) is outside dimension 1 of [2, 3]"));
+  EXPECT_THAT(refusal([&] { (void)x.reshape({1L << 40, 1L << 40, -1}); }), HasSubstr("too large"));
+  EXPECT_EQ(refusal([&] { (void)x.select(1, -1); }), "select: -1 is outside dimension 1 of [2, 3]");
   EXPECT_THAT(refusal([&] { (void)x.size(2); }), HasSubstr("has no dimension 2"));
   EXPECT_THAT(refusal([&] { (void)x.broadcast({4, 3}); }), HasSubstr("does not repeat to [4, 3]"));
   EXPECT_THAT(refusal([&] { x.upload(counting({5}).to_bytes()); }), HasSubstr("got 5 elements"));
@@ -123,7 +138,30 @@ TEST_F(Allocator, EmptiesItsCacheBeforeItGivesUp) {
   allocate(400000);
   const std::shared_ptr<void> large = allocate(900000);
   EXPECT_EQ(blocks_, 1);
-  EXPECT_THAT(message_of<OutOfMemoryError>([&] { allocate(400000); }), HasSubstr("out of memory on small"));
+  EXPECT_EQ(message_of<OutOfMemoryError>([&] { allocate(400000); }),
+            "out of memory on small: wanted 0.4 MiB more, with 0.9 MiB in use of 1.0 MiB");
+}
+
+TEST(HostMemory, KeepsToTheLeastLimitOfAControlGroupOrThoseAboveIt) {
+  const auto bytes_with = [](const std::map<std::string, std::string>& files) {
+    const TemporaryFolder root;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories((root / name).parent_path());
+      std::ofstream(root / name) << text << '\n';
+    }
+    return jit::host_memory_bytes(root.path());
+  };
+  const size_t all = bytes_with({});
+  EXPECT_GT(all, 1 << 20);
+  EXPECT_EQ(bytes_with({{"proc/self/cgroup", "0::/"}, {"sys/fs/cgroup/memory.max", "max"}}), all);
+  EXPECT_EQ(bytes_with({{"proc/self/cgroup", "0::/job/step/task"},
+                        {"sys/fs/cgroup/job/memory.max", "4096"},
+                        {"sys/fs/cgroup/job/step/memory.max", "8192"},
+                        {"sys/fs/cgroup/job/step/task/memory.max", "max"}}),
+            4096);
+  EXPECT_EQ(bytes_with({{"proc/self/cgroup", "5:pids:/\n4:memory:/docker/unseen\n0::/"},
+                        {"sys/fs/cgroup/memory/memory.limit_in_bytes", "12288"}}),
+            12288);
 }
 
 }  // namespace

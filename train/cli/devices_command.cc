@@ -7,6 +7,7 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/cuda/libraries.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/memory.h"
 
@@ -35,7 +36,7 @@ void run(const DevicesArguments& /*arguments*/, const Console& console) {
     }
   }
   out << "Libraries\n";
-  for (const LibraryStatus& library : cuda_libraries()) {
+  for (const jit::cuda::LibraryStatus& library : jit::cuda::cuda_libraries()) {
     const std::string found =
         library.path.empty() ? absl::StrCat("not found: ", absl::StripPrefix(library.problem, "found no "))
                              : library.version + " at " + library.path;
