@@ -103,7 +103,8 @@ void check_writes(Slots slots, const std::string& kernel) {
     for (const Call::Slot& other : slots) {
       if (&other != &slot && other.tensor != nullptr && written.overlaps(*other.tensor)) {
         throw ValueError(absl::StrCat(kernel, ": argument ", slot.position,
-                                      " is written and overlaps argument ", other.position));
+                                      " is written and overlaps argument ", other.position,
+                                      "; to work in place, take one InOut"));
       }
     }
   }

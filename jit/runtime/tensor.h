@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -28,6 +29,8 @@ class Tensor {
   /// Upload row-major values, converted to `dtype`.
   static Tensor from_floats(std::span<const float> values, Shape shape, DType dtype, Device device);
   static Tensor from_integers(std::span<const int64_t> values, Shape shape, DType dtype, Device device);
+  static Tensor from_floats(std::initializer_list<float> values, Shape shape, DType dtype, Device device);
+  static Tensor from_integers(std::initializer_list<int64_t> values, Shape shape, DType dtype, Device device);
   /// Views memory of `device` that something else allocated, with no copy. `strides` count elements; none
   /// means row-major. `owner` is dropped with the last view. The memory must outlast all work on it.
   static Tensor wrap(void* data, Shape shape, Shape strides, DType dtype, Device device,

@@ -30,13 +30,24 @@ void convert(const void* from, DType from_type, void* to, DType to_type, size_t 
   }
 }
 
+void check_count(const char* function, size_t count, const char* unit, const Tensor& tensor, size_t needed) {
+  if (count == needed) return;
+  throw ShapeError(absl::StrCat(function, ": got ", count, " ", unit, ", and ", to_string(tensor.dtype()),
+                                " ", to_string(tensor.shape()), " needs ", needed));
+}
+
 template <class T>
-Tensor from_values(std::span<const T> values, Shape shape, DType dtype, Device device) {
-  if (dtype == kHostType<T>)
-    return Tensor::from_bytes(std::as_bytes(values), std::move(shape), dtype, device);
-  std::vector<std::byte> bytes(values.size() * size_of(dtype));
-  convert(values.data(), kHostType<T>, bytes.data(), dtype, values.size());
-  return Tensor::from_bytes(bytes, std::move(shape), dtype, device);
+Tensor from_values(const char* function, std::span<const T> values, Shape shape, DType dtype, Device device) {
+  Tensor tensor = Tensor::empty(std::move(shape), dtype, device);
+  check_count(function, values.size(), "values", tensor, tensor.elements());
+  if (dtype == kHostType<T>) {
+    tensor.upload(std::as_bytes(values));
+  } else {
+    std::vector<std::byte> bytes(tensor.bytes());
+    convert(values.data(), kHostType<T>, bytes.data(), dtype, values.size());
+    tensor.upload(bytes);
+  }
+  return tensor;
 }
 
 template <class T>
@@ -61,16 +72,25 @@ std::byte* pack(const Tensor& tensor, int dimension, const std::byte* from, std:
 
 Tensor Tensor::from_bytes(std::span<const std::byte> bytes, Shape shape, DType dtype, Device device) {
   Tensor tensor = empty(std::move(shape), dtype, device);
+  check_count("from_bytes", bytes.size(), "bytes", tensor, tensor.bytes());
   tensor.upload(bytes);
   return tensor;
 }
 
 Tensor Tensor::from_floats(std::span<const float> values, Shape shape, DType dtype, Device device) {
-  return from_values(values, std::move(shape), dtype, device);
+  return from_values("from_floats", values, std::move(shape), dtype, device);
 }
 
 Tensor Tensor::from_integers(std::span<const int64_t> values, Shape shape, DType dtype, Device device) {
-  return from_values(values, std::move(shape), dtype, device);
+  return from_values("from_integers", values, std::move(shape), dtype, device);
+}
+
+Tensor Tensor::from_floats(std::initializer_list<float> values, Shape shape, DType dtype, Device device) {
+  return from_floats(std::span(values), std::move(shape), dtype, device);
+}
+
+Tensor Tensor::from_integers(std::initializer_list<int64_t> values, Shape shape, DType dtype, Device device) {
+  return from_integers(std::span(values), std::move(shape), dtype, device);
 }
 
 void Tensor::upload(std::span<const std::byte> bytes) const {
@@ -78,10 +98,7 @@ void Tensor::upload(std::span<const std::byte> bytes) const {
     throw ShapeError(
         absl::StrCat("upload: the tensor has strides ", to_string(strides_), ", needs to be contiguous"));
   }
-  if (bytes.size() != this->bytes()) {
-    throw ShapeError(absl::StrCat("upload: got ", bytes.size() / size_of(dtype_), " elements, shape ",
-                                  to_string(shape_), " needs ", elements()));
-  }
+  check_count("upload", bytes.size(), "bytes", *this, this->bytes());
   if (!bytes.empty()) Stream::current(device()).queue().upload(data(), bytes.data(), bytes.size());
 }
 

@@ -49,6 +49,11 @@ TEST(Tensor, ReshapesAStridedViewOnlyWithoutACopy) {
               HasSubstr("it would need a copy"));
 }
 
+TEST(Tensor, TakesValuesInBraces) {
+  EXPECT_THAT(Tensor::from_floats({1, 0.5}, {2}, f16, Device::cpu()), IsExactly(Array({2}, {1, 0.5})));
+  EXPECT_THAT(Tensor::from_integers({0, 7}, {2}, u8, Device::cpu()), IsExactly(Array({2}, {0, 7})));
+}
+
 TEST(Tensor, UnsqueezeCountsTheDimensionsOfItsResult) {
   const Tensor x = counting({2, 3});
   EXPECT_EQ(x.unsqueeze(2).shape(), (Shape{2, 3, 1}));
@@ -66,7 +71,10 @@ TEST(Tensor, ErrorsNameTheShapes) {
   EXPECT_EQ(refusal([&] { (void)x.select(1, -1); }), "select: -1 is outside dimension 1 of [2, 3]");
   EXPECT_THAT(refusal([&] { (void)x.size(2); }), HasSubstr("has no dimension 2"));
   EXPECT_THAT(refusal([&] { (void)x.broadcast({4, 3}); }), HasSubstr("does not repeat to [4, 3]"));
-  EXPECT_THAT(refusal([&] { x.upload(counting({5}).to_bytes()); }), HasSubstr("got 5 elements"));
+  EXPECT_THAT(refusal([&] { x.upload(counting({5}).to_bytes()); }),
+              HasSubstr("upload: got 20 bytes, and i32 [2, 3] needs 24"));
+  EXPECT_EQ(refusal([&] { Tensor::from_floats({1, 0.5}, {3}, bf16, x.device()); }),
+            "from_floats: got 2 values, and bf16 [3] needs 3");
   EXPECT_THAT(refusal([&] { x.transposed().upload(x.to_bytes()); }), HasSubstr("needs to be contiguous"));
   EXPECT_THAT(refusal([&] { Tensor::empty({-1}, f32, x.device()); }), HasSubstr("a negative size"));
   EXPECT_THAT(refusal([&] { Tensor::empty({1L << 40, 1L << 40}, f32, x.device()); }), HasSubstr("too large"));
