@@ -105,23 +105,6 @@ TEST_F(DiskCache, FallsBackToTheUsersCacheFolder) {
   EXPECT_THAT(files_in(folder_ / "weft"), SizeIs(1));
 }
 
-TEST_F(DiskCache, ServesEightProcessesThatRaceOnAnEmptyFolder) {
-  std::vector<pid_t> children(8);
-  for (pid_t& child : children) {
-    child = fork();
-    ASSERT_GE(child, 0);
-    if (child > 0) continue;
-    for (int key = 0; key < 20; ++key) misses(std::to_string(key));
-    _exit(HasFailure() ? 1 : 0);
-  }
-  for (const pid_t child : children) {
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
-  }
-  EXPECT_THAT(files_in(folder_), SizeIs(20));
-}
-
 void squares(dsl::Out out) {
   for (dsl::Scalar i : dsl::grid(out.size(0))) out.store_at({i}, i * i);
 }
@@ -131,6 +114,24 @@ Tensor squares_on_new_runtime() {
   Tensor out = Tensor::empty({4}, i32, Device(*new jit::cpu::CpuRuntime(jit::cpu::host_target(), 1)));
   launch(squares, out);
   return out;
+}
+
+TEST_F(DiskCache, ServesEightProcessesThatRaceOnAnEmptyFolder) {
+  std::vector<pid_t> children(8);
+  for (pid_t& child : children) {
+    child = fork();
+    ASSERT_GE(child, 0);
+    if (child > 0) continue;
+    EXPECT_THAT(squares_on_new_runtime(), IsExactly(Array({4}, {0, 1, 4, 9})));
+    for (int key = 0; key < 20; ++key) misses(std::to_string(key));
+    _exit(HasFailure() ? 1 : 0);
+  }
+  for (const pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  EXPECT_THAT(files_in(folder_), SizeIs(21));
 }
 
 TEST_F(DiskCache, GivesTheCpuTheSameResultColdAndWarm) {
