@@ -52,8 +52,7 @@ int main(int argc, char** argv) {
   const auto model = source.load({best_device(), f32});
   // Where the folder has no tokenizer.json, as here, each byte is a token.
   const train::Tokenizer tokenizer(source.config->vocabulary, source.folder);
-  const train::Corpus corpus =
-      train::CorpusReader(tokenizer, {.vocabulary = source.config->vocabulary}).read(files);
+  const train::Corpus corpus = train::CorpusReader(tokenizer).read(files);
 
   // Guessing a byte gives ln 256 = 5.5.
   if (!(fit(*model, corpus, source.recipe) < 4)) throw MismatchError("the model did not learn");
@@ -61,5 +60,5 @@ int main(int argc, char** argv) {
 
   std::filesystem::create_directories(folder);
   nn::save_pretrained(*model, folder);
-  tokenizer.save(folder, /*used=*/true);
+  tokenizer.save(folder);
 }
