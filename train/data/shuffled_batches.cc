@@ -59,10 +59,12 @@ void ShuffledBatches::start_pass(int64_t pass) {
 
 bool ShuffledBatches::next_window() {
   if (stream_ == nullptr) return false;
+  // Frees the last window before the next is made.
+  rows_ = PackedRows({}, rows_.seq());
+  taken_ = 0;
   while (std::optional<Corpus> corpus = stream_->next_window(on_fault_)) {
     rows_ = PackedRows(*std::move(corpus), rows_.seq());
     ++window_;
-    taken_ = 0;
     if (rows_.size() > 0) return true;
   }
   return false;
