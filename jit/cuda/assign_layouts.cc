@@ -88,6 +88,9 @@ class Layouts::Solver {
       frontier_.push_back(i);
       spread();
     }
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      if (nodes_[i].relays) self_.homes_[i].reset();
+    }
   }
 
  private:
@@ -100,8 +103,13 @@ class Layouts::Solver {
   struct Node {
     int bits = 0;
     bool takes_part = false;
+    /// A cheap value that is computed from a tile in shared memory keeps no layout, but passes one on. Its
+    /// users then agree, and it is not computed once for each.
+    bool relays = false;
     const Op* access = nullptr;
     std::vector<Edge> edges;
+
+    [[nodiscard]] bool is_linked() const { return takes_part || relays; }
   };
 
   [[nodiscard]] int run(const Node& node) const {
@@ -141,6 +149,11 @@ class Layouts::Solver {
     }
     const bool cheap = is_cheap(op);
     if (!cheap) std::ranges::for_each(op.results, [&](Value result) { include(result); });
+    if (cheap && (op.kind == OpKind::fetch || ir::is_elementwise(op.kind))) {
+      nodes_[op.result()].relays =
+          op.kind == OpKind::fetch ||
+          std::ranges::any_of(op.operands, [&](Value value) { return nodes_[value].relays; });
+    }
     if (!cheap && op.access.parameter >= 0) nodes_[node_of(op)].access = &op;
     for (const ir::Region& region : op.regions) {
       for (const Value parameter : region.parameters) include(parameter);
@@ -148,7 +161,7 @@ class Layouts::Solver {
   }
 
   void lead(size_t from, size_t to, const BitMap& map, bool exact = false) {
-    if (nodes_[from].takes_part && nodes_[to].takes_part && nodes_[from].bits > 0)
+    if (nodes_[from].is_linked() && nodes_[to].is_linked() && nodes_[from].bits > 0)
       nodes_[from].edges.push_back({to, map, exact});
   }
 
@@ -206,7 +219,7 @@ class Layouts::Solver {
 
   void offer(size_t i, const Layout& layout) {
     const Node& node = nodes_[i];
-    if (!node.takes_part || self_.homes_[i] ||
+    if (!node.is_linked() || self_.homes_[i] ||
         (node.access != nullptr && !suits_memory(*node.access, layout)))
       return;
     self_.homes_[i] = layout;
