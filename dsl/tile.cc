@@ -49,6 +49,10 @@ Tile& Tile::operator=(const Tile& other) {
   if (this == &other) return *this;
   Tracer& tracer = Tracer::current();
   const Builder build("assignment", tracer.last_location());
+  if (is_float(other.dtype()) && !is_float(dtype())) {
+    build.refuse(absl::StrCat("got ", to_string(other.dtype()), " for a variable of ", to_string(dtype()),
+                              "; declare it as a float, as in `Scalar total = 0.0F`, or convert with `to`"));
+  }
   tracer.write(*this, build.value(Operand(other, build.location()), tracer.type(*this)));
   return *this;
 }

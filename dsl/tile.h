@@ -19,7 +19,8 @@ template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
 /// A variable that holds a block of up to four axes, each extent a power of two. A copy is a new
-/// variable. Assignment broadcasts and converts the value, so the shape and dtype never change.
+/// variable. Assignment broadcasts and converts the value, so the shape and dtype never change. It
+/// refuses to cut a float down to an integer.
 class Tile {
  public:
   /// A scalar constant: bool, f32, or i32 unless it needs i64.

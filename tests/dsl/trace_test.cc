@@ -66,6 +66,14 @@ TEST(Tracing, AssignmentKeepsAVariablesShape) {
   EXPECT_THAT(refusal([] { iota(4) = zeros({4, 4}); }), HasSubstr("[4, 4] does not broadcast to [4]"));
 }
 
+TEST(Tracing, AssignmentNeverTruncates) {
+  const auto sum_from_integer_zero = [] {
+    Scalar total = 0;
+    total += In(0).at({0, 0});
+  };
+  EXPECT_THAT(refusal(sum_from_integer_zero), HasSubstr("got f32 for a variable of i32"));
+}
+
 TEST(Tracing, LeavingALoopEarlyIsAnError) {
   const auto with_break = [] {
     for ([[maybe_unused]] Scalar i : range(4)) break;
