@@ -17,6 +17,9 @@ struct Schedule {
   bool ping_pong = false;
   /// Lets two resident blocks run neighbouring instances together, and share their common loads.
   bool paired = false;
+  /// Holds a product's left operand in registers if its loop does not change it. That spares shared memory's
+  /// bandwidth, where there are registers to spare.
+  bool holds_operands = false;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -24,7 +27,8 @@ struct Schedule {
 /// As in "warps=8 persistent".
 inline std::string to_string(const Schedule& schedule) {
   return "warps=" + std::to_string(schedule.warps) + (schedule.persistent ? " persistent" : "") +
-         (schedule.ping_pong ? " ping_pong" : "") + (schedule.paired ? " paired" : "");
+         (schedule.ping_pong ? " ping_pong" : "") + (schedule.paired ? " paired" : "") +
+         (schedule.holds_operands ? " holds_operands" : "");
 }
 
 }  // namespace weft::dsl

@@ -79,8 +79,9 @@ TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
       total += a.values[i[0] * 32 + k % 32] * b.values[k * 32 + i[1]];
     return total;
   });
-  for (const Schedule& schedule : {Schedule{.persistent = true}, Schedule{.ping_pong = true},
-                                   Schedule{.paired = true}, Schedule{.persistent = true, .paired = true}}) {
+  for (const Schedule& schedule :
+       {Schedule{.persistent = true}, Schedule{.ping_pong = true}, Schedule{.paired = true},
+        Schedule{.persistent = true, .holds_operands = true}, Schedule{.persistent = true, .paired = true}}) {
     const Tensor y = c.to(device(), bf16);
     launch(uneven_products, a.to(device(), bf16), b.to(device(), bf16), c.to(device(), bf16),
            steps.to(device(), i32), y, schedule);
