@@ -35,6 +35,15 @@ Scalar instances(const Operand& count) {
   return maximum(count, 0);
 }
 
+void need_positive(const Builder& build, const char* what, int64_t value) {
+  if (value < 1) build.refuse(absl::StrCat(what, " is ", value, ", needs to be positive"));
+}
+
+Scalar tile_count(const Operand& size, int64_t extent) {
+  need_positive({"tiles", size.location()}, "an extent", extent);
+  return ceil_div(instances(size), extent);
+}
+
 }  // namespace
 
 LoopBody::LoopBody(const Operand& begin, const Operand& end, int64_t step, int stages)
@@ -105,24 +114,27 @@ Grid<std::array<Scalar, 3>> grid(const Operand& outer, const Operand& middle, co
 }
 
 Grid<Scalar> tiles(const Operand& size, int64_t extent) {
-  const Scalar total = ceil_div(instances(size), extent);
+  const Scalar total = tile_count(size, extent);
   return {total, total, [=](const Scalar& i) { return i * extent; }, size.location()};
 }
 
 Grid<std::array<Scalar, 2>> tiles(const Operand& rows, int64_t row_extent, const Operand& columns,
                                   int64_t column_extent) {
-  const Scalar across = ceil_div(instances(columns), column_extent);
-  const Scalar total = ceil_div(instances(rows), row_extent) * across;
+  const Scalar across = tile_count(columns, column_extent);
+  const Scalar total = tile_count(rows, row_extent) * across;
   const auto decode = [=](const Scalar& i) {
     return std::array{i / across * row_extent, i % across * column_extent};
   };
   return {total, total, decode, rows.location()};
 }
 
-std::array<Scalar, 2> banded(const Scalar& number, const Scalar& rows, const Scalar& columns, int64_t band) {
-  const Scalar first = number / (band * columns) * band;
-  const Scalar height = clamp(rows - first, 1, band);
-  const Scalar within = number % (band * columns);
+std::array<Scalar, 2> banded(const Operand& number, const Scalar& rows, const Scalar& columns, int64_t band) {
+  need_positive({"banded", number.location()}, "the band", band);
+  const Scalar last = maximum(rows - 1 - band / 4, 0) / band * band;
+  const Scalar first = clamp(number / (band * columns) * band, 0, last);
+  // The bounds change nothing, but show the compiler that the results are not negative, which TMA needs.
+  const Scalar height = maximum(where(first == last, rows - last, band), 1);
+  const Scalar within = maximum(number - first * columns, 0);
   return {first + within % height, within / height};
 }
 

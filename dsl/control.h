@@ -113,7 +113,8 @@ Grid<std::array<Scalar, 2>> tiles(const Operand& rows, int64_t row_extent, const
 
 /// The row and column of cell `number` when a matrix is walked in bands of `band` rows, down each
 /// column of a band in turn. Instances that run together then share their operands in the cache.
-std::array<Scalar, 2> banded(const Scalar& number, const Scalar& rows, const Scalar& columns, int64_t band);
+/// A remainder of up to a quarter of a band joins the last band.
+std::array<Scalar, 2> banded(const Operand& number, const Scalar& rows, const Scalar& columns, int64_t band);
 
 /// Runs `then` if the scalar `condition` holds, else `otherwise`.
 void when(const Operand& condition, const std::function<void()>& then,

@@ -32,7 +32,8 @@ struct Type {
 };
 
 /// Arithmetic is done on f32, i32, u32 and i64, and logic on those integers and on booleans.
-/// The narrower types are only moved, selected, cast and, for halves, multiplied by `dot`.
+/// The narrower types are only moved, selected, cast and, for halves, multiplied by `dot`; but see
+/// `has_half_form`.
 enum class OpKind : uint8_t {
   constant,  ///< A scalar. attributes: its `Word` (see evaluate.h).
   argument,  ///< A scalar parameter. attributes: parameter.
@@ -68,7 +69,7 @@ enum class OpKind : uint8_t {
   le,
   select,  ///< operands: condition, if true, if false.
   cast,
-  bitcast,
+  bitcast,  ///< Between types of one size, or from u32 to a half, which takes the low bits.
 
   broadcast,  ///< From a scalar, or from a tile of the same rank by repeating axes of extent 1.
   reshape,    ///< Keeps row-major order; a scalar and a tile of one element convert freely.
@@ -114,6 +115,8 @@ enum class OpKind : uint8_t {
 
 constexpr bool is_elementwise(OpKind kind) { return kind >= OpKind::neg && kind <= OpKind::bitcast; }
 constexpr bool is_comparison(OpKind kind) { return kind >= OpKind::eq && kind <= OpKind::le; }
+/// Whether the CUDA back end may turn it into an operation on f16.
+constexpr bool has_half_form(OpKind kind) { return kind >= OpKind::add && kind <= OpKind::mul; }
 constexpr bool is_rearrangement(OpKind kind) { return kind >= OpKind::broadcast && kind <= OpKind::concat; }
 constexpr bool is_control_flow(OpKind kind) { return kind >= OpKind::parallel && kind <= OpKind::branch; }
 constexpr bool writes_memory(OpKind kind) {

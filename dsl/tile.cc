@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "weft/dsl/builder.h"
+#include "weft/dsl/math.h"
 #include "weft/dsl/printer.h"
 
 namespace weft::dsl {
@@ -160,6 +161,19 @@ Pair split(const Operand& tile) {
   last /= 2;
   const Tile pairs = Tile(tile).reshape({element_count(half), 2}, here);
   return {pairs.slice(1, 0, 1, here).reshape(half, here), pairs.slice(1, 1, 1, here).reshape(half, here)};
+}
+
+Tile unpack(const Operand& words, DType half) {
+  const Builder build("unpack", words.location());
+  const ir::Type from = build.type(words);
+  if ((from.dtype != i32 && from.dtype != u32) || from.rank() == 0 || !is_half(half)) {
+    build.refuse(absl::StrCat("got ", to_string(from), " and ", to_string(half),
+                              ", needs a tile of i32 or u32, and f16 or bf16"));
+  }
+  const auto low_bits = [&](const Operand& of) {
+    return build.tile(build.emit(OpKind::bitcast, {build.value(of, u32)}, {half, from.shape}));
+  };
+  return join({low_bits(words), build.location()}, low_bits(words >> 16));
 }
 
 }  // namespace weft::dsl

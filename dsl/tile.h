@@ -128,4 +128,8 @@ struct Pair {
 /// The inverse of `join`.
 Pair split(const Operand& tile);
 
+/// Reads each of the i32 or u32 `words` as two f16 or bf16, the low one first. The last axis's extent
+/// doubles.
+Tile unpack(const Operand& words, DType half);
+
 }  // namespace weft::dsl

@@ -137,14 +137,18 @@ class Verifier {
     for (const Value value : op_->operands) need(type(value).shape == result().shape, "shapes differ");
     const DType from = operand(0).dtype;
     if (kind == OpKind::cast) return;
-    if (kind == OpKind::bitcast) return need(size_of(from) == size_of(result().dtype), "sizes differ");
+    if (kind == OpKind::bitcast) {
+      return need(size_of(from) == size_of(result().dtype) || (from == u32 && is_half(result().dtype)),
+                  "sizes differ");
+    }
     if (kind == OpKind::select) {
       return need(from == boolean && operand(1) == result() && operand(2) == result(), "wrong types");
     }
     need(operand(arity - 1).dtype == from && result().dtype == (is_comparison(kind) ? boolean : from),
          "types differ");
     const bool logic = kind >= OpKind::bit_and && kind <= OpKind::bit_xor;
-    need(is_arithmetic(from) || (logic && from == boolean), "arithmetic on a narrow type");
+    need(is_arithmetic(from) || (logic && from == boolean) || (has_half_form(kind) && from == f16),
+         "arithmetic on a narrow type");
     if (kind >= OpKind::floor && kind <= OpKind::cos) need(from == f32, "needs f32");
     if (logic || kind == OpKind::shl || kind == OpKind::shr || kind == OpKind::rem)
       need(from != f32, "needs integers");

@@ -130,7 +130,8 @@ class AccessBuilder : public Builder {
 
   void check_count(const Indices& indices) const {
     if (std::ssize(indices) != view_->rank()) {
-      refuse(absl::StrCat("got ", indices.size(), " indices, the view has ", view_->rank(), " dimensions"));
+      refuse(absl::StrCat("the view has rank ", view_->rank(), ", needs that many indices and got ",
+                          indices.size()));
     }
   }
 

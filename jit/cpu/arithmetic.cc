@@ -140,7 +140,8 @@ Reg elementwise(Builder& b, OpKind kind, DType operand_type, DType result_type, 
   if (kind == OpKind::cast) return cast(b, operands[0], operand_type, result_type);
   if (kind == OpKind::bitcast) {
     const Reg stored = b.convert("zext", operands[0], memory_element(operand_type));
-    return b.convert(result_type == boolean ? "trunc" : "bitcast", stored, register_element(result_type));
+    const bool narrows = result_type == boolean || size_of(result_type) < size_of(operand_type);
+    return b.convert(narrows ? "trunc" : "bitcast", stored, register_element(result_type));
   }
   if (ir::is_comparison(kind)) return comparison(b, kind, operand_type, operands);
   return is_float(operand_type) ? float_arithmetic(b, kind, operands)

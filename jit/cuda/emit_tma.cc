@@ -121,8 +121,8 @@ void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, con
     std::vector<std::string> shifts(box.size(), "0");
     const int panels = static_cast<int>(type.shape.back() / box.back());
     const int warps = std::min(panels, senders);
-    // Consecutive slots start at different warps.
     const std::string turn = warps == 1 ? "0" : StrCat("warp % ", warps);
+    // Consecutive slots start at different warps.
     const auto chosen = e.out.block("if (warp / ", warps, " == ", (send.attribute(0) + 1) % (senders / warps),
                                     ") if (elect())");
     if (multicast) e.out.line("pair.accept();");

@@ -24,10 +24,10 @@ std::string literal(ir::Word word, DType dtype) {
   return absl::StrFormat("%s(%#xull)", c_type(dtype), static_cast<uint64_t>(word));
 }
 
+/// To anything but another half: see `emit_pairs`.
 std::string cast(const std::string& x, DType from, DType to) {
-  if (is_half(from)) return cast(StrCat("from_", to_string(from), "(", x, ")"), f32, to);
-  if (is_half(to)) return StrCat("u16(pack_", to_string(to), "(", cast(x, from, f32), ", 0))");
   if (from == to) return x;
+  if (is_half(from)) return cast(StrCat("from_", to_string(from), "(", x, ")"), f32, to);
   if (to == boolean) return StrCat(x, " != 0");
   return StrCat(c_type(to), "(", from == f32 && size_of(to) < 4 ? StrCat("i32(", x, ")") : x, ")");
 }
@@ -86,21 +86,54 @@ std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std
   return StrCat("fast_", to_string(kind), "(", x[0], ")");
 }
 
-Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
-  const DType from = e.type(op.operands.back()).dtype;
+/// Whether one instruction gives two of the results, in the word that a store or a product wants.
+bool gives_pairs(const ir::Op& op, DType to) {
+  return is_half(to) && (op.kind == OpKind::cast || ir::has_half_form(op.kind));
+}
+
+Registers emit_pairs(Emitter& e, const ir::Op& op, const Layout& layout) {
+  const DType from = e.type(op.operands[0]).dtype;
   const DType to = e.type(op.result()).dtype;
   const int count = layout.register_count();
-  if (op.kind == OpKind::cast && is_half(to) && count > 1) {
-    // One instruction rounds two, into the word that a store or a product wants.
-    const Registers source = e.operand(op, 0, layout);
-    Registers result = e.declare(to, count);
-    e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, pack_", to_string(to), "(",
-               cast(source["i"], from, f32), ", ", cast(source["(i + 1)"], from, f32), "));");
-    return result;
+  const auto pair = [&](size_t operand, DType as) {
+    const Registers source = e.operand(op, operand, layout);
+    return StrCat(cast(source["i"], from, as), ", ", count > 1 ? cast(source["(i + 1)"], from, as) : "0");
+  };
+  const std::string word = op.kind == OpKind::cast ? StrCat("pack_", to_string(to), "(", pair(0, f32), ")")
+                                                   : StrCat(to_string(op.kind), "_f16(pack(", pair(0, f16),
+                                                            "), pack(", pair(1, f16), "))");
+  if (count == 1) return e.define(to, 1, word);
+  Registers result = e.declare(to, count);
+  e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, ", word, ");");
+  return result;
+}
+
+/// If `op` is `x & a | b` on a tile of words and two constants, its `&`. The assembler would leave those two
+/// instructions.
+const ir::Op* masking_of(const Emitter& e, const ir::Op& op, const Layout& layout) {
+  const auto applies_constant = [&](const ir::Op* step, OpKind kind) {
+    return step != nullptr && step->kind == kind && e.facts[step->operands[1]].constant.has_value();
+  };
+  if (!applies_constant(&op, OpKind::bit_or) || layout.bits == 0 || size_of(e.type(op.result()).dtype) != 4)
+    return nullptr;
+  const ir::Op* inner = e.definitions[op.operands[0]];
+  return applies_constant(inner, OpKind::bit_and) && std::ranges::count(e.layouts.of(*inner), layout) > 0
+             ? inner
+             : nullptr;
+}
+
+Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
+  const DType to = e.type(op.result()).dtype;
+  if (gives_pairs(op, to)) return emit_pairs(e, op, layout);
+  if (const ir::Op* masking = masking_of(e, op, layout)) {
+    return e.define(to, layout.register_count(),
+                    StrCat("and_or(", e.operand(*masking, 0, layout)["i"], ", ",
+                           e.operand(*masking, 1, layout)["i"], ", ", e.operand(op, 1, layout)["i"], ")"));
   }
   std::vector<std::string> operands;
   for (size_t i = 0; i < op.operands.size(); ++i) operands.push_back(e.operand(op, i, layout)["i"]);
-  return e.define(to, count, elementwise(op.kind, from, to, operands));
+  return e.define(to, layout.register_count(),
+                  elementwise(op.kind, e.type(op.operands.back()).dtype, to, operands));
 }
 
 /// No value moves: the operand's layout was chosen so that only the registers' numbers change.

@@ -25,6 +25,7 @@ Emitter::Emitter(BlockState& block, bool is_producer)
       warps(is_producer ? kProducerWarps : kernel.schedule.warps),
       facts(find_facts(kernel)),
       uses(ir::use_counts(kernel)),
+      definitions(ir::definitions(kernel)),
       layouts(kernel, facts, is_producer ? nothing_shared : block.pipeline.shared, warps, block.target) {}
 
 Registers Emitter::declare(DType dtype, int count) {

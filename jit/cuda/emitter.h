@@ -88,6 +88,7 @@ class Emitter {
   const int warps;
   const std::vector<Fact> facts;
   const std::vector<int> uses;
+  const std::vector<const ir::Op*> definitions;
   const Layouts layouts;
   Source out{2};
 

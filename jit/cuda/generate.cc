@@ -8,6 +8,7 @@
 #include "weft/dsl/verifier.h"
 #include "weft/jit/cuda/access.h"
 #include "weft/jit/cuda/emitter.h"
+#include "weft/jit/cuda/narrow_arithmetic.h"
 #include "weft/jit/cuda/pairing.h"
 #include "weft/jit/cuda/prelude.h"
 #include "weft/jit/cuda/read_ahead.h"
@@ -200,7 +201,7 @@ Program generate(const Pipeline& pipeline, const Target& target) {
 }  // namespace
 
 Program generate(const ir::Kernel& traced, const Target& target) {
-  const ir::Kernel kernel = read_indices_ahead(add_in_memory(optimize(traced)));
+  const ir::Kernel kernel = read_indices_ahead(add_in_memory(narrow_arithmetic(optimize(traced))));
   Program program;
   for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
     const Pipeline pipeline = split_pipeline(kernel, target, staging);

@@ -58,12 +58,12 @@ class Splitter {
     // A few long rows would take a TMA instruction for every few hundred bytes.
     const bool is_flat =
         type.shape.back() * size_of(type.dtype) > kPanelBytes && type.elements() < 8 * type.shape.back();
-    if (target_.hopper && fits_box && !is_flat && suits_tma(kernel_, facts_, load)) return Transport::tma;
     const int run =
         blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
-    const bool whole_words = run * size_of(type.dtype) >= 4;
-    return whole_words && facts_[load.operands[0]].constant == 0 ? Transport::async_copy
-                                                                 : Transport::registers;
+    const bool can_copy = run * size_of(type.dtype) >= 4 && facts_[load.operands[0]].constant == 0;
+    if (target_.hopper && fits_box && !(is_flat && can_copy) && suits_tma(kernel_, facts_, load))
+      return Transport::tma;
+    return can_copy ? Transport::async_copy : Transport::registers;
   }
 
   void choose_loads() {

@@ -46,9 +46,14 @@ template <int kCount, class T> DEVICE void from_words(T* values, const u32* word
   }
 }
 
+DEVICE u32 and_or(u32 x, u32 a, u32 b) { u32 r; asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(r) : "r"(x), "r"(a), "r"(b)); return r; }
+
 #define PACK(type) DEVICE u32 pack_##type(f32 low, f32 high) { \
   u32 r; asm("cvt.rn." #type "x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
 PACK(bf16) PACK(f16)
+// With .rn, the assembler fuses none of them.
+#define ON_PAIRS(op) DEVICE u32 op##_f16(u32 a, u32 b) { u32 r; asm(#op ".rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b)); return r; }
+ON_PAIRS(add) ON_PAIRS(sub) ON_PAIRS(mul)
 DEVICE f32 from_bf16(u16 x) { return __uint_as_float(u32(x) << 16); }
 DEVICE f32 from_f16(u16 x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }
 #define FAST(name, op) DEVICE f32 fast_##name(f32 x) { \
@@ -193,7 +198,10 @@ template <int kBuffers, int kBytes> DEVICE u32 take_store_buffer(u32 first, u32&
   await_stores<kBuffers - 1>();
   __syncwarp();
   next = next + 1 == kBuffers ? 0 : next + 1;
-  return first + next * kBytes;
+  u32 buffer = first + next * kBytes;
+  // Keeps the addresses in it from being computed once for all instances, which would hold many registers.
+  asm volatile("" : "+r"(buffer));
+  return buffer;
 }
 
 template <u32 kWidth, u32 kLeading> DEVICE u64 descriptor(u32 offset) {

@@ -81,7 +81,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups,
             gemm_configs(x.device().info(), {GemmKind::grouped, factors, rows / groups.count(), w.size(2),
                                              w.size(1), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_gemm, x, sources, w, groups.tile_list(c.m), to[0], factors, c);
+              launch(grouped_gemm, x, sources, w, GroupLists::tiles(groups, c.m), to[0], factors, c);
             });
   return y;
 }
@@ -105,7 +105,8 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
             gemm_configs(a.device().info(), {GemmKind::outer_product, factors, a.size(1), b.size(1),
                                              rows / groups.count(), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_outer, a, sources, b, groups.by_length(), to[0], out.accumulate, factors, c);
+              launch(grouped_outer, a, sources, b, GroupLists::by_length(groups), to[0], out.accumulate,
+                     factors, c);
             });
 }
 

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 
 #include "weft/jit/runtime/tensor.h"
 
 namespace weft::ops {
 
-/// Consecutive groups of a matrix's rows, whose sizes stay on the device.
+class GroupLists;
+
+/// Consecutive groups of a matrix's rows, whose sizes stay on the device. Its copies share what the
+/// products work out from it, so use them on one stream.
 class RowGroups {
  public:
   RowGroups() = default;
@@ -20,21 +22,11 @@ class RowGroups {
   [[nodiscard]] int64_t count() const { return offsets_.size(0) - 1; }
   [[nodiscard]] int64_t rows() const { return rows_; }
 
-  /// The tiles of `height` rows that cover the groups, listed on the device at first use: see
-  /// `group_tiles` in tiling.h.
-  [[nodiscard]] const Tensor& tile_list(int64_t height) const;
-
-  /// i32 [groups, 3]: each group's number, begin and end, the longest first. Made on the device at first use.
-  [[nodiscard]] const Tensor& by_length() const;
-
  private:
-  struct Lists {
-    std::map<int64_t, Tensor> tiles;
-    Tensor by_length;
-  };
+  friend class GroupLists;
   Tensor offsets_;
   int64_t rows_ = 0;
-  std::shared_ptr<Lists> lists_;
+  std::shared_ptr<GroupLists> lists_;
 };
 
 }  // namespace weft::ops

@@ -20,9 +20,13 @@ Grid<GroupTile> group_tiles(const In& list, const Scalar& columns, int64_t width
   const Scalar down = list.at({0, 0});
   const Scalar across = ceil_div(columns, width);
   const auto decode = [=](const Scalar& i) {
-    const auto [row, column] = banded(i, down, across, c.band);
-    const In entry = list[row + 1];
-    return GroupTile{entry.at({0}), {entry.at({1}), entry.at({2})}, entry.at({3}), column * width};
+    // A group's instances are consecutive, so this entry is one of the right group's.
+    const In entry = list[1 + i / across];
+    const Segment rows{entry.at({1}), entry.at({2})};
+    // A band that reached into the next group would make both read their whole matrices once more.
+    const auto [row, column] =
+        banded(i - entry.at({3}) * across, ceil_div(rows.end - rows.begin, c.m), across, c.band);
+    return GroupTile{entry.at({0}), rows, row * c.m, column * width};
   };
   return Grid<GroupTile>(down * across, (list.size(0) - 1) * across, decode, location).scheduled(c.schedule);
 }

@@ -5,6 +5,7 @@
 
 #include "weft/dsl/kernel.h"
 #include "weft/ops/matmul/config.h"
+#include "weft/ops/matmul/group_lists.h"
 
 namespace weft::ops {
 
@@ -33,8 +34,7 @@ struct GroupTile {
 };
 
 /// The tiles of c.m × `width` that cover every group's rows and `columns` columns. `list` is
-/// RowGroups::tile_list(c.m): its row 0 starts with the number of row tiles, and each further row
-/// holds one's group, the group's begin and end, and m.
+/// GroupLists::tiles for c.m.
 dsl::Grid<GroupTile> group_tiles(const dsl::In& list, const dsl::Scalar& columns, int64_t width,
                                  const GemmConfig& c, dsl::Location location = dsl::Location::current());
 

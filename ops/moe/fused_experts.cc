@@ -48,11 +48,11 @@ void experts_down_backward(In dout, In tokens, In choices, In routing, In down, 
   for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), c.n, c)) {
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
     const Tile choice = choices.slice(rows).load({m}, {c.m}, -1);
-    const Tile weight = routing.at({choice}).column();
     Tile acc = zeros({c.m, c.n});
     for (Scalar k : range(0, dout.size(1), c.k).pipelined(c.stages)) {
       acc = dot(dout.load({at, k}, {c.m, c.k}), down[expert].load({k, n}, {c.k, c.n}), acc);
     }
+    const Tile weight = routing.at({choice}).column();
     Tile dweight = zeros({c.m, 1});
     for (int64_t j = 0; j < c.n; j += width) {
       const Indices origin{m, n + j};
@@ -89,7 +89,7 @@ void down_backward(const Tensor& dout, const ExpertWeights& weights, const Dispa
             [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, h.device());
               launch(experts_down_backward, dout, plan.row_tokens, plan.row_choices, routing, down, h,
-                     plan.groups.tile_list(c.m), to[0], to[1], parts, weights.swiglu_limit, c);
+                     GroupLists::tiles(plan.groups, c.m), to[0], to[1], parts, weights.swiglu_limit, c);
               sum_leading(parts, {to[2]});
             });
 }
@@ -132,7 +132,7 @@ FusedExpertsResult fused_experts(const Tensor& x, const ExpertWeights& weights, 
        product_operations(rows, 2 * inner, hidden)},
       gemm_configs(x.device().info(), {GemmKind::swiglu, x.dtype(), rows / experts, 2 * inner, hidden, true}),
       [&](const GemmConfig& c, const tune::Tensors& to) {
-        launch(experts_up, x, plan.row_tokens, gate_up, plan.groups.tile_list(c.m), to[0], to[1],
+        launch(experts_up, x, plan.row_tokens, gate_up, GroupLists::tiles(plan.groups, c.m), to[0], to[1],
                weights.swiglu_limit, c);
       });
   const Tensor y = grouped_matmul(activations, weights.down.transposed(), plan.groups);

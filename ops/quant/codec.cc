@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "weft/dsl/error.h"
-#include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/quant/check_packed.h"
 #include "weft/ops/quant/packed_tiles.h"
 #include "weft/ops/streaming.h"
 

@@ -4,13 +4,13 @@
 #include <string>
 
 #include "weft/dsl/error.h"
-#include "weft/ops/check.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
 #include "weft/ops/moe/dispatch.h"
 #include "weft/ops/moe/swiglu.h"
 #include "weft/ops/moe/swiglu_math.h"
+#include "weft/ops/quant/check_packed.h"
 #include "weft/ops/streaming.h"
 
 namespace weft::ops {

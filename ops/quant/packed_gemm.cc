@@ -12,10 +12,18 @@ namespace {
 
 using namespace dsl;
 
+/// Cuts each 16 rows into `runs` runs, and takes a row from each run in turn.
+Tile dealt(const Tile& matrix, int64_t runs) {
+  const Shape shape = matrix.shape();
+  return matrix.reshape({shape[0] / 16, runs, 16 / runs, shape[1]}).permuted({0, 2, 1, 3}).reshape(shape);
+}
+
 /// Computes yᵀ, so that the decoded weights are the operand that tensor cores take from registers, and a
 /// few rows of x are a narrow tile and not a padded one.
 void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In list, Out y, Pass pass,
                         const GemmConfig& c) {
+  // Tensor cores give a thread rows i and i + 8, so pairs are moved there, and moved back in the result.
+  const bool reorders = pass == Pass::forward && w.decodes_rows_in_pairs();
   for (auto [expert, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
     const GroupRows right(x, sources, rows);
     const Tile at = right.index(m, c.m);
@@ -24,9 +32,9 @@ void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In l
       const Tile tokens = right.load({at, k}, {c.m, c.k});
       const Tile weights = pass == Pass::forward ? w.load({expert, n, k}, {c.n, c.k}, x.dtype())
                                                  : w.load({expert, k, n}, {c.k, c.n}, x.dtype()).transposed();
-      acc = dot(weights, tokens.transposed(), acc);
+      acc = dot(reorders ? dealt(weights, 8) : weights, tokens.transposed(), acc);
     }
-    y.slice(rows).store({m, n}, acc.to(y.dtype()).transposed());
+    y.slice(rows).store({m, n}, (reorders ? dealt(acc, 2) : acc.to(y.dtype())).transposed());
   }
 }
 
@@ -49,6 +57,8 @@ std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWei
     std::vector configs{config(16, 128, 256), config(16, 256, 128), config(16, 128, 128),
                         config(16, 64, 128)};
     if ((weights.scheme == Scheme::awq) == (pass == Pass::forward)) std::swap(configs[0], configs[1]);
+    if (weights.scheme == Scheme::awq && pass == Pass::forward && device.cuda_generation == 90)
+      configs.insert(configs.begin(), config(16, 256, 256));
     return configs;
   }
   if (rows <= 48 || device.cuda_generation != 90) return {config(64, 128, 64), config(32, 128, 64)};
@@ -70,7 +80,8 @@ void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const Packed
              product_operations(rows, weights.outputs(), weights.inputs())},
             packed_configs(x.device().info(), weights, pass, rows / groups.count()),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(packed_gemm_kernel, x, sources, argument, groups.tile_list(c.m), to[0], pass, c);
+              launch(packed_gemm_kernel, x, sources, argument, GroupLists::tiles(groups, c.m), to[0], pass,
+                     c);
             });
 }
 

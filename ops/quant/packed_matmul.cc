@@ -4,10 +4,10 @@
 
 #include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
-#include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/matmul/grouped.h"
 #include "weft/ops/matmul/tiling.h"
+#include "weft/ops/quant/check_packed.h"
 #include "weft/ops/quant/codec.h"
 #include "weft/ops/quant/packed_gemm.h"
 
@@ -60,7 +60,7 @@ Tensor multiply(Pass pass, const Tensor& x, const PackedWeights& weights, const 
   }
   if (forward && weights.bias.defined()) {
     const GemmConfig c{.m = 16, .n = 128};
-    launch(add_bias_kernel, weights.bias, groups.tile_list(c.m), y, c);
+    launch(add_bias_kernel, weights.bias, GroupLists::tiles(groups, c.m), y, c);
   }
   return y;
 }

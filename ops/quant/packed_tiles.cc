@@ -25,19 +25,14 @@ Tile spread(const Tile& words) {
       .reshape({shape[0], 8 * shape[1]});
 }
 
-/// AWQ's words [a,b] as f32 [a,8b]: each code times 2 to its shift, which costs only a mask and a conversion.
-Tile shifted_codes(const Tile& words) {
+/// AWQ's words [a,b] as f16 [a,8b], with 1024 + code in each element. AWQ's order is made for this: one shift
+/// brings two neighbours to the bottom of a word's halves.
+Tile biased_codes(const Tile& words) {
+  constexpr int32_t kBottomCodes = 0x000F000F;
+  constexpr int32_t kTwice1024 = 0x64006400;
   const Shape shape = words.shape();
-  const Tile masks = (15 << nibble_shifts(Scheme::awq)).bitcast(u32);
-  return (words.bitcast(u32).reshape({shape[0], shape[1], 1}) & masks)
-      .to(f32)
-      .reshape({shape[0], 8 * shape[1]});
-}
-
-/// f32 [count]: what undoes those shifts.
-Tile unshifts(int64_t count) {
-  const Tile factors = ((127 - nibble_shifts(Scheme::awq)) << 23).bitcast(f32);
-  return factors.broadcast({count / 8, 8}).reshape({count});
+  const Tile shifted = words.reshape({shape[0], shape[1], 1}) >> 4 * iota(4);
+  return unpack((shifted & kBottomCodes) | kTwice1024, f16).reshape({shape[0], 8 * shape[1]});
 }
 
 }  // namespace
@@ -117,13 +112,9 @@ Tile PackedIn::awq_tile(const Origin& origin, int64_t rows, int64_t columns) con
   const Tile words = codes_[expert].load({k, n / 8}, {columns, rows / 8});
   const Tile zero_words = In(key_.zeros)[expert].load({group, n / 8}, {groups, rows / 8});
   const Tile scales = scales_[expert].load({group, n}, {groups, rows});
-  const Tile codes = shifted_codes(words).reshape({groups, columns / groups, rows});
-  const Tile zero = shifted_codes(zero_words).reshape({groups, 1, rows});
-  const Tile scale = scales.reshape({groups, 1, rows});
-  const Tile unshift = unshifts(rows);
-  // With f16 scales every product is exact, so a weight takes one multiply-add.
-  const Tile weights = scales.dtype() == f16 ? codes * (scale * unshift) - zero * (scale * unshift)
-                                             : (codes * unshift - zero * unshift) * scale;
+  const Tile codes = biased_codes(words).reshape({groups, columns / groups, rows});
+  const Tile steps = (codes - biased_codes(zero_words).reshape({groups, 1, rows})).to(f16);
+  const Tile weights = steps * scales.reshape({groups, 1, rows});
   return weights.to(scales.dtype()).reshape({columns, rows}).transposed();
 }
 

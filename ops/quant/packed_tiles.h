@@ -64,6 +64,9 @@ class PackedIn {
  public:
   explicit PackedIn(const PackedArgument::Key& key);
 
+  /// Whether a thread decodes rows 2i and 2i + 1 for the price of one.
+  [[nodiscard]] bool decodes_rows_in_pairs() const { return key_.scheme == Scheme::awq; }
+
   /// The decoded weights at `origin`, which is an expert, a row and a column, with zeros outside that
   /// expert's matrix. Both extents are at least 8, and divide their origins. The loads come before any
   /// arithmetic, so a GPU stages them together with those just before the call.

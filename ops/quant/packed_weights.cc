@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/quant/check_packed.h"
 
 namespace weft::ops {
 namespace {

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "weft/jit/runtime/tensor.h"
 
@@ -53,10 +52,5 @@ PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DTy
 /// The part [begin, end) of dimension 0, 1 or 2, which shares memory where it can. A cut through a block,
 /// a group or a word is a ShapeError. Of the parts along K, only the first keeps the bias.
 PackedWeights slice(const PackedWeights& weights, int dimension, int64_t begin, int64_t end);
-
-class Check;
-
-/// For operators: throws unless the tensors fit the scheme, the shape and the block.
-void check_packed(Check& check, std::string_view name, const PackedWeights& weights);
 
 }  // namespace weft::ops

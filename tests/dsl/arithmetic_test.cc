@@ -192,6 +192,31 @@ TEST_P(EveryBackend, CastsRoundWrapAndKeepBits) {
     p.expect(floats.bitcast(u32), line({0x3F800000, 0xC0000000}));
     p.expect((floats.bitcast(i32) + (1 << 23)).bitcast(f32), line({2, -4}));
     p.expect(floats.to(bf16).bitcast(f16), line({1.875, -2}));
+
+    const Tile words = p.input(line({0xC0003C00, 0x3F804200}), u32);
+    p.expect(unpack(words, f16), line({1, -2, 3, 1.875}));
+    p.expect(unpack(words.bitcast(i32), bf16), line({0x1p-7, -2, 32, 1}));
+  });
+}
+
+TEST_P(EveryBackend, ArithmeticOnHalvesRoundsOnceForEachCast) {
+  const auto rounded = [](double x) { return from_half_bits(to_half_bits(static_cast<float>(x), f16), f16); };
+  probe(device(), 4, [&](Probe& p) {
+    // With many elements for each thread, and with one. The second scale's products are subnormal.
+    for (const auto& [rows, scale] : {std::pair{64, 0x1p-6}, std::pair{2, 0x1p-22}}) {
+      const Array a =
+          map(whole_numbers({rows, 16}, -2048, 2048, 1), [&, s = scale](double x) { return x * s; });
+      const Array b = map(whole_numbers({16}, -2048, 2048, 2), [](double x) { return x / 512; });
+      const Tile x = p.input(a, f16);
+      const Tile y = p.input(b, f16);
+      const auto expected = [&](const auto& operation) {
+        return tabulate(a.shape, [&](const Shape& i) { return rounded(operation(a(i[0], i[1]), b(i[1]))); });
+      };
+      p.expect((x - y).to(f16), expected(std::minus()));
+      p.expect((x * y).to(f16), expected(std::multiplies()));
+      p.expect(((x * y).to(f16) + x).to(f16),
+               expected([&](double u, double v) { return rounded(u * v) + u; }));
+    }
   });
 }
 

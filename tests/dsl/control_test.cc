@@ -162,15 +162,17 @@ void count_visits(Out visits, int form) {
       for (Scalar i : range(visits.size(0))) visits[i].atomic_add({m, n}, full({4, 8}, 1, i32));
     }
   } else {
+    // The last band is longer than the others, shorter, or the only one.
+    const int64_t band = std::array{4, 8, 64}.at(form - 2);
     for (auto [i, cell] : grid(visits.size(0), visits.size(1) * visits.size(2)).warps(1)) {
-      const auto [row, column] = banded(cell, visits.size(1), visits.size(2), 4);
+      const auto [row, column] = banded(cell, visits.size(1), visits.size(2), band);
       visits.atomic_add_at({i, row, column}, 1);
     }
   }
 }
 
 TEST_P(EveryBackend, EachGridVisitsEachInstanceOnce) {
-  for (const int form : {0, 1, 2}) {
+  for (const int form : {0, 1, 2, 3, 4}) {
     const Tensor visits = Tensor::zeros({3, 37, 131}, i32, device());
     launch(count_visits, visits, form);
     EXPECT_THAT(visits, IsExactly(Array::filled(visits.shape(), 1))) << "form " << form;

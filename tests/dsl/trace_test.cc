@@ -51,11 +51,14 @@ TEST(Tracing, AnErrorGivesTheShapesAndTheAuthorsLine) {
   expect_refusal("needs integers", [] { zeros({4}) & 1; });
   expect_refusal("needs to be bool", [] { where(iota(4), 1, 2); });
   expect_refusal("cannot be read as", [] { (void)iota(4).bitcast(bf16); });
+  expect_refusal("needs a tile of i32 or u32", [] { unpack(zeros({4}), f16); });
+  expect_refusal("an extent is 0", [] { tiles(8, 0); });
+  expect_refusal("the band is 0", [] { banded(0, 4, 4, 0); });
   expect_refusal("needs a table of rank 1", [] { lookup(zeros({2, 2}), iota(2)); });
   expect_refusal("needs to be a bool scalar", [] { when(iota(4) > 1, [] {}); });
   expect_refusal("the step is 0", [] { (void)range(0, 4, 0).begin(); });
   expect_refusal("needs to be an integer scalar", [] { (void)range(1.5).begin(); });
-  expect_refusal("got 1 indices, the view has 2", [] { (void)In(0).load({0}, {4}); });
+  expect_refusal("has rank 2, needs that many indices and got 1", [] { (void)In(0).load({0}, {4}); });
   expect_refusal("needs to be an integer", [] { (void)In(0).at({0.5, 0}); });
   expect_refusal("needs 4 or a scalar", [] { (void)In(0).load({iota(8), 0}, {4, 4}); });
   expect_refusal("has no dimension 2", [] { (void)In(0).size(2); });
@@ -63,7 +66,7 @@ TEST(Tracing, AnErrorGivesTheShapesAndTheAuthorsLine) {
 }
 
 TEST(Tracing, AssignmentKeepsAVariablesShape) {
-  EXPECT_THAT(refusal([] { iota(4) = zeros({4, 4}); }), HasSubstr("[4, 4] does not broadcast to [4]"));
+  EXPECT_THAT(refusal([] { zeros({4}) = zeros({4, 4}); }), HasSubstr("[4, 4] does not broadcast to [4]"));
 }
 
 TEST(Tracing, AssignmentNeverTruncates) {

@@ -197,7 +197,7 @@ TEST(Launch, RefusesArgumentsThatCouldCorruptMemory) {
   EXPECT_THAT(message_of<ValueError>(run(Tensor(), x)), HasSubstr("argument 0 is an absent tensor"));
   EXPECT_THAT(message_of<DeviceError>(run(x, x.to(Device::cpu()))), HasSubstr("is on cpu"));
   EXPECT_THAT(message_of<TraceError>(run(Tensor::zeros({2, 4}, f32, x.device()), x)),
-              HasSubstr("the view has 2 dimensions"));
+              HasSubstr("the view has rank 2"));
   EXPECT_NO_THROW(run(x.reshape({4, 2}).select(1, 0), x.reshape({4, 2}).select(1, 1))());
 }
 

@@ -208,13 +208,14 @@ class RandomAuthor : Dice {
     using namespace dsl;
     const Tile a = small(s, depth);
     const Tile b = small(narrower(s), depth);
-    switch (below(7)) {
+    switch (below(8)) {
       case 0: return a * b + small(narrower(s), 0);
       case 1: return where(a < b, -a, b + 1);
       case 2: return maximum(a, b) - minimum(abs(a), 5) * steer();
       case 3: return (a <= b) ^ (a == 1);
       case 4: return floor(sqrt(abs(a * b).to(f32)) + 0.001);
       case 5: return floor(exp2(minimum(abs(a), 9).to(f32)) + 0.5) + b;
+      case 6: return ((a.to(f16) - b.to(f16)).to(f16) * b.to(f16)).to(f16).to(f32);
       default: return a - b;
     }
   }
@@ -223,12 +224,14 @@ class RandomAuthor : Dice {
     using namespace dsl;
     const Tile a = integers(s, depth);
     const Tile b = integers(narrower(s), depth);
-    switch (below(6)) {
+    switch (below(7)) {
       case 0: return a * 40503 + b;
       case 1: return (a << (b & 7)) ^ (a >> below(9));
       case 2: return a / ((b & 15) + 1) + a % pick({2, 3, 8});
       case 3: return where(a > b, ~(a + 1), a | b);
       case 4: return a.to(i32).bitcast(u32) >> 3;
+      case 5:
+        return s.empty() ? a + b : split(unpack((a.to(i32) & 0x00FF00FF) | 0x64006400, f16)).second.to(i32);
       default: return s.empty() ? a * b : a * b + iota(s.back());
     }
   }

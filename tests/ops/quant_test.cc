@@ -128,6 +128,7 @@ TEST_P(EveryBackend, FusedPackedProductsMatchDenseOnes) {
   // A GPU's tile depends on the number of rows, and Hopper's tallest needs the most registers.
   const int64_t many = device().is_cuda() ? 1300 : 70;
   if (GetParam() == Backend::sm_80) return;
+  expect_products({Scheme::awq, 128}, bf16, 20, 160, 256, {Path::fused}, device());
   expect_products({Scheme::nf4, 64}, bf16, many, 136, 256, {Path::fused}, device());
   expect_products({Scheme::awq, 128}, bf16, many, 160, 256, {Path::fused}, device());
   if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) return;

@@ -87,18 +87,22 @@ TEST(SharedTile, KeepsRowsInPanelsOf128Bytes) {
   EXPECT_EQ(tile.contiguous_axis({64, 128}), std::nullopt);
 }
 
+using Kind = ir::Parameter::Kind;
+
+ir::Parameter matrix(Kind kind, DType dtype) { return {kind, dtype, 2, 1, true, true}; }
+
 /// y += a·b, on aligned matrices.
 Program product_program(int generation, int64_t depth, int stages, bool paired = false) {
-  const auto matrix = [](ir::Parameter::Kind kind, DType dtype) {
-    return ir::Parameter{kind, dtype, 2, 1, true, true};
-  };
-  using Kind = ir::Parameter::Kind;
   const auto body = [&] {
     const In a(0);
     const In b(1);
     const InOut y(2);
-    for (auto [m, n] : tiles(y.size(0), 128, y.size(1), 128)
-                           .scheduled({.warps = 8, .persistent = true, .paired = paired})) {
+    const Scalar down = ceil_div(y.size(0), 128);
+    const Scalar across = ceil_div(y.size(1), 128);
+    for (Scalar i : grid(down * across).scheduled({.warps = 8, .persistent = true, .paired = paired})) {
+      const auto [row, column] = banded(i, down, across, 8);
+      const Scalar m = row * 128;
+      const Scalar n = column * 128;
       Tile acc = zeros({128, 128});
       for (Scalar k : range(0, a.size(1), depth).pipelined(stages)) {
         acc = dot(a.load({m, k}, {128, depth}), b.load({k, n}, {depth, 128}), acc);
@@ -134,6 +138,38 @@ TEST(CudaCode, PairsBlocksOnlyOnHopperAndWhenAsked) {
   EXPECT_THAT(kernel_text(paired), HasSubstr("tma_multicast"));
   EXPECT_EQ(product_program(90, 64, 4).cluster_blocks, 1);
   EXPECT_EQ(product_program(80, 64, 4, true).cluster_blocks, 1);
+}
+
+TEST(CudaCode, ComputesOnceWhatAnEpiloguesStoresShare) {
+  const auto body = [] {
+    for (Scalar m : tiles(In(0).size(0), 64).scheduled({.persistent = true})) {
+      Tile acc = zeros({64, 64});
+      for (Scalar k : range(0, In(0).size(1), 64).pipelined(2))
+        acc = dot(In(0).load({m, k}, {64, 64}), In(0).load({k, 0}, {64, 64}), acc);
+      // The second store never meets the product.
+      const Tile costly = exp2(In(1).load({m, 0}, {64, 64}));
+      Out(2).store({m, 0}, acc * costly);
+      Out(3).store({m, 0}, costly);
+    }
+  };
+  const ir::Parameter in = matrix(Kind::in, bf16);
+  const ir::Parameter out = matrix(Kind::out, bf16);
+  const std::string text = kernel_text(generate(trace({in, in, out, out}, i32, body), cuda_target(90)));
+  ASSERT_THAT(text, HasSubstr("fast_exp2"));
+  EXPECT_EQ(text.find("fast_exp2"), text.rfind("fast_exp2"));
+}
+
+TEST(CudaCode, DecodesTwoHalvesWithEachInstruction) {
+  const auto body = [] {
+    for (Scalar i : tiles(In(0).size(0), 512)) {
+      const Tile halves = unpack((In(0).load({i}, {512}) & 0x000F000F) | 0x64006400, f16);
+      Out(1).store({2 * i}, halves * halves.slice(0, 0, 1));
+    }
+  };
+  const ir::Kernel kernel =
+      trace({{Kind::in, i32, 1, 0, true, true}, {Kind::out, f16, 1, 0, true, true}}, i32, body);
+  EXPECT_THAT(kernel_text(generate(kernel, cuda_target(80))),
+              testing::AllOf(HasSubstr("and_or("), HasSubstr("mul_f16("), Not(HasSubstr("from_f16("))));
 }
 
 TEST(CudaCode, DropsStagesToFitAndRefusesWhatCannot) {

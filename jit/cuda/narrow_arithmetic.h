@@ -1,0 +1,11 @@
+#pragma once
+
+#include "weft/dsl/ir.h"
+
+namespace weft::jit::cuda {
+
+/// Rewrites `(a + b).to(f16)` on f16 tiles as one addition in f16, of which a GPU does two in an instruction,
+/// and likewise for - and *. The bits are the same: f32 has so many more that rounding twice changes nothing.
+[[nodiscard]] ir::Kernel narrow_arithmetic(ir::Kernel kernel);
+
+}  // namespace weft::jit::cuda
