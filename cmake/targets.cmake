@@ -33,6 +33,10 @@ endfunction()
 function(weft_warnings target)
   # Designated initializers leave defaulted fields out on purpose.
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # It suspects any reference that comes through a temporary handle, as in `tensor.device().info()`.
+    target_compile_options(${target} PRIVATE -Wno-dangling-reference)
+  endif()
   if(WEFT_WARNINGS_AS_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
