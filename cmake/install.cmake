@@ -4,10 +4,10 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # What is installed is promised for good, so each header is named. tests/package/run checks that they
-# include only each other and the standard library.
+# include only each other and the standard library, and that no released one is gone.
 function(weft_install_headers folder)
   list(TRANSFORM ARGN REPLACE ".+" "${folder}/\\0.h" OUTPUT_VARIABLE headers)
-  install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft/${folder})
+  install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft/${folder} COMPONENT headers)
 endfunction()
 
 weft_install_headers(dsl control debug dtype error kernel math random reduce schedule shape tile view)

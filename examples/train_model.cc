@@ -3,7 +3,6 @@
 //     example_train_model book.txt book-model
 //     weft generate --model book-model --prompt "The "
 #include <cstdio>
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -58,7 +57,6 @@ int main(int argc, char** argv) {
   if (!(fit(*model, corpus, source.recipe) < 4)) throw MismatchError("the model did not learn");
   std::printf("The %s\n", continuation(*model, tokenizer, "The ").c_str());
 
-  std::filesystem::create_directories(folder);
   nn::save_pretrained(*model, folder);
   tokenizer.save(folder);
 }

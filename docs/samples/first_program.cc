@@ -1,6 +1,5 @@
 // The first program of authoring.md. tests/package/run builds it as an outside project, and runs it.
 #include <cstdio>
-#include <vector>
 
 #include "weft/jit/launch.h"
 
@@ -16,7 +15,7 @@ void square(In x, Out y) {
 
 int main() {
   const Device device = cuda_device_count() > 0 ? Device::cuda() : Device::cpu();
-  const Tensor x = Tensor::from_floats(std::vector<float>{1, 2, 3}, {3}, f32, device);
+  const Tensor x = Tensor::from_floats({1, 2, 3}, {3}, f32, device);
   const Tensor y = Tensor::empty(x.shape(), f32, device);
   launch(square, x, y);
   for (const float value : y.to_floats()) std::printf("%g\n", value);  // 1, 4 and 9

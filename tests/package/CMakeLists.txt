@@ -7,14 +7,16 @@ if(WEFT_GIT_URL)
   FetchContent_Declare(weft GIT_REPOSITORY ${WEFT_GIT_URL} GIT_TAG ${WEFT_GIT_TAG})
   FetchContent_MakeAvailable(weft)
 else()
+  # As the first release's users wrote it, so it stays 0.1.
   find_package(weft 0.1 REQUIRED)
 endif()
 
 add_executable(first_program ../../docs/samples/first_program.cc)
 target_link_libraries(first_program PRIVATE weft::jit)
 
-add_executable(moe_activation ../../examples/moe_activation.cc)
-target_link_libraries(moe_activation PRIVATE weft::train)
+add_executable(released_0.1 released/0.1.cc)
+target_link_libraries(released_0.1 PRIVATE
+  weft::train weft::distributed weft::optim weft::nn weft::ops weft::jit weft::dsl)
 
 add_executable(sharded_training ../../examples/sharded_training.cc)
 target_link_libraries(sharded_training PRIVATE weft::distributed)
