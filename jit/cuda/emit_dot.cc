@@ -142,18 +142,26 @@ class Product {
     return plus(descriptor, StrCat(move_bits(index, places_[operand]->tile.offsets) / 16));
   }
 
+  /// The left operand, two halves to a register.
+  Registers left_words() {
+    const Registers halves = e_.operand(op_, 0, layout_);
+    std::string word = StrCat("pack(", halves["(2 * i)"], ", ", halves["(2 * i + 1)"], ")");
+    if (e_.steady_products.contains(op_.result())) {
+      // Grids have one dimension.
+      e_.out.line("opaque_zero += blockIdx.z;");
+      word += " ^ opaque_zero";
+    }
+    Registers words = e_.define(u32, left_operand_layout(rows_, depth_, e_.warps).register_count() / 2, word);
+    e_.out.line("pin(", words.name, ");");
+    return words;
+  }
+
   Registers emit_wgmma() {
     const int count = layout_.register_count();
     const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
     Registers acc =
         from_zero ? e_.declare(f32, count) : e_.define(f32, count, e_.operand(op_, 2, layout_)["i"]);
-    Registers words;
-    if (!places_[0]) {
-      const Registers halves = e_.operand(op_, 0, layout_);
-      const int pairs = left_operand_layout(rows_, depth_, e_.warps).register_count() / 2;
-      words = e_.define(u32, pairs, StrCat("pack(", halves["(2 * i)"], ", ", halves["(2 * i + 1)"], ")"));
-      e_.out.line("pin(", words.name, ");");
-    }
+    const Registers words = places_[0] ? Registers{} : left_words();
     const std::string left = places_[0] ? descriptor(0) : "";
     const std::string right = descriptor(1);
     const int width = std::min(kMaxWgmmaColumns, static_cast<int>(blocks(1, 8).size()) * 8);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/cuda/steady_operands.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -26,7 +27,8 @@ Emitter::Emitter(BlockState& block, bool is_producer)
       facts(find_facts(kernel)),
       uses(ir::use_counts(kernel)),
       definitions(ir::definitions(kernel)),
-      layouts(kernel, facts, is_producer ? nothing_shared : block.pipeline.shared, warps, block.target) {}
+      layouts(kernel, facts, is_producer ? nothing_shared : block.pipeline.shared, warps, block.target),
+      steady_products(products_of_steady_operands(kernel, facts)) {}
 
 Registers Emitter::declare(DType dtype, int count) {
   Registers registers{fresh_name("v"), count > 1, identity_bits(log2_of(count))};

@@ -2,7 +2,8 @@
 // family of operations into code.
 //
 // Generated code can rely on `tid` and `warp`, the thread's and the warp's number within its team; `team`;
-// `round`, the count of instances that the block has begun; and `scratch`, an offset in shared memory.
+// `round`, the count of instances that the block has begun; `scratch`, an offset in shared memory; and, in
+// consumers, the variable `opaque_zero`.
 #pragma once
 
 #include <deque>
@@ -90,6 +91,8 @@ class Emitter {
   const std::vector<int> uses;
   const std::vector<const ir::Op*> definitions;
   const Layouts layouts;
+  /// See steady_operands.h.
+  const std::set<ir::Value> steady_products;
   Source out{2};
 
   /// Oldest first.

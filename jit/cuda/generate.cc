@@ -173,6 +173,7 @@ class Generator {
                  shared.store_buffers_per_warp * kStoreBufferBytes, ";");
       e.out.line("u32 stores = 0;");
     }
+    e.out.line("u32 opaque_zero = 0;");
     declare_steps(e);
     emit_region(e, e.kernel.body);
     if (shared.store_buffers_per_warp > 0) e.out.line("await_stores<0>();");

@@ -12,8 +12,8 @@ namespace {
 int64_t padded(int64_t head_size) { return std::max<int64_t>(next_power_of_two(head_size), 16); }
 
 AttentionConfig hopper_config(AttentionPass pass, int64_t d) {
-  // With wide heads the keys' pass has no registers to spare. With narrow ones, forward measures slower so.
-  const bool holds = pass == AttentionPass::query_gradient || (pass == AttentionPass::forward) == (d > 64);
+  // Otherwise backward has no registers to spare, and forward measures no faster.
+  const bool holds = pass == AttentionPass::key_value_gradient && d <= 64;
   const dsl::Schedule schedule{.warps = 8, .persistent = true, .holds_operands = holds};
   const int64_t step =
       pass == AttentionPass::forward || (pass == AttentionPass::query_gradient && d <= 64) ? 128 : 64;

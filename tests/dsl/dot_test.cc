@@ -180,6 +180,40 @@ TEST_P(EveryBackend, ALoopMayHoldSeveralDots) {
   }
 }
 
+/// Like `chain`, but both products take a computed operand of one size, and a wait for a load lies between
+/// them. The first operand is the same in every iteration, wholly or in its left half.
+void chain_of_computed(In q, In keys, In values, Out out, bool wholly) {
+  for (Scalar m : tiles(q.size(0), 64).scheduled({.warps = 4})) {
+    const Tile queries = (2 * q.load({m, 0}, {64, 64})).to(q.dtype());
+    Tile acc = zeros({64, 64});
+    for (Scalar n : range(0, keys.size(0), 64).pipelined(2)) {
+      const Tile k = keys.load({n, 0}, {64, 64});
+      const Tile scores = dot(wholly ? queries : where(iota(64) < 32, queries, k), k.transposed());
+      acc = dot(minimum(abs(scores), 99).to(k.dtype()), values.load({n, 0}, {64, 64}), acc);
+    }
+    out.store({m, 0}, acc);
+  }
+}
+
+// See jit/cuda/steady_operands.h.
+TEST_P(EveryBackend, ALoopKeepsAnOperandThatItDoesNotChange) {
+  const Array q = small(64, 64, 1);
+  const Array keys = small(256, 64, 2);
+  const Array values = small(256, 64, 3);
+  for (const bool wholly : {true, false}) {
+    const Array weights = tabulate({64, 256}, [&](const Shape& i) {
+      double score = 0;
+      for (int64_t c = 0; c < 64; ++c)
+        score += (wholly || c < 32 ? 2 * q(i[0], c) : keys(i[1] / 64 * 64 + i[0], c)) * keys(i[1], c);
+      return std::min(std::abs(score), 99.0);
+    });
+    const Tensor out = Tensor::empty({64, 64}, f32, device());
+    launch(chain_of_computed, q.to(device(), bf16), keys.to(device(), bf16), values.to(device(), bf16), out,
+           wholly);
+    EXPECT_THAT(out, IsExactly(product(weights, values))) << wholly;
+  }
+}
+
 /// y = w·x, where each byte of `packed` holds two indices into `table`.
 void multiply_packed(In packed, In table, In x, Out y) {
   const Tile levels = table.load({0}, {16});

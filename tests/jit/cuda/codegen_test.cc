@@ -159,6 +159,30 @@ TEST(CudaCode, ComputesOnceWhatAnEpiloguesStoresShare) {
   EXPECT_EQ(text.find("fast_exp2"), text.rfind("fast_exp2"));
 }
 
+TEST(CudaCode, DisguisesOnlyTheOperandsThatALoopMayNotChange) {
+  using Choice = Tile (*)(const Tile& steady, const Tile& fresh);
+  const auto disguises = [](Choice choose) {
+    const auto body = [&] {
+      for (Scalar m : tiles(In(0).size(0), 64)) {
+        const Tile steady = 2 * In(0).load({m, 0}, {64, 64});
+        Tile acc = zeros({64, 64});
+        for (Scalar k : range(0, In(0).size(1), 64).pipelined(2)) {
+          const Tile tile = In(0).load({k, 0}, {64, 64});
+          acc = dot(choose(steady, tile + 1).to(bf16), tile, acc);
+        }
+        Out(1).store({m, 0}, acc);
+      }
+    };
+    const ir::Kernel kernel = trace({matrix(Kind::in, bf16), matrix(Kind::out, f32)}, i32, body);
+    return kernel_text(generate(kernel, cuda_target(90))).find("^ opaque_zero") != std::string::npos;
+  };
+  EXPECT_TRUE(disguises([](const Tile& steady, const Tile&) { return steady; }));
+  EXPECT_TRUE(
+      disguises([](const Tile& steady, const Tile& fresh) { return where(iota(64) < 8, steady, fresh); }));
+  EXPECT_FALSE(disguises([](const Tile& steady, const Tile& fresh) { return steady * fresh; }));
+  EXPECT_FALSE(disguises([](const Tile&, const Tile& fresh) { return where(iota(64) < 8, 0, fresh); }));
+}
+
 TEST(CudaCode, DecodesTwoHalvesWithEachInstruction) {
   const auto body = [] {
     for (Scalar i : tiles(In(0).size(0), 512)) {
