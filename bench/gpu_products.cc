@@ -1,10 +1,10 @@
-// Dense and grouped products, the fused expert layer, and attention, all in bf16.
+// Dense and grouped products, and the fused expert layer, all in bf16.
 #include <cmath>
 #include <string>
 #include <vector>
 
+#include "weft/bench/agreement.h"
 #include "weft/bench/gpu_timing.h"
-#include "weft/ops/attention/attention.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/matmul/grouped.h"
@@ -86,10 +86,27 @@ void grouped(benchmark::State& state, const MoeShape& shape, Form form) {
   }
 }
 
+/// The experts' output and all their gradients, with everything converted to `dtype`.
+std::vector<Tensor> experts_in(DType dtype, const Tensor& x, const ops::ExpertWeights& weights,
+                               const ops::Routing& routing, const Tensor& dout) {
+  const auto converted = [&](const Tensor& tensor) { return ops::cast(tensor, dtype); };
+  const ops::ExpertWeights own{converted(weights.gate_up), converted(weights.down)};
+  const Tensor dgate_up = Tensor::empty(own.gate_up.shape(), f32, x.device());
+  const Tensor ddown = Tensor::empty(own.down.shape(), f32, x.device());
+  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, own.down.size(0));
+  const auto [out, kept] = ops::fused_experts(converted(x), own, plan, routing.weights);
+  const auto [dx, drouting] = ops::fused_experts_backward(converted(dout), converted(x), own, plan,
+                                                          routing.weights, kept, {dgate_up}, {ddown});
+  // One expert's are enough to read back.
+  return {out, dx, drouting, dgate_up.select(0, 0), ddown.select(0, 0)};
+}
+
 /// The router and the experts, forward and backward, with f32 weight gradients.
 void moe_layer(benchmark::State& state, const MoeShape& shape) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
+  // Another shape's larger blocks would count as kept.
+  device->release_cached_memory();
   const auto weight = [&](const Shape& sizes) { return random_tensor(sizes, bf16, *device, 0.02F); };
   const auto gradient = [&](const Tensor& of) {
     return ops::Destination{Tensor::empty(of.shape(), f32, *device)};
@@ -104,14 +121,19 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
   const ops::Destination ddown = gradient(weights.down);
   const ops::RouteOptions options{shape.top_k, true};
 
-  size_t kept = 0;
-  const auto layer = [&] {
-    const size_t before = device->memory_use().allocated;
-    const Tensor logits = ops::matmul(x, router.transposed());
+  const auto score = [&] {
+    Tensor logits = ops::matmul(x, router.transposed());
     if (shape.skewed) {
       ops::fill(logits.slice(0, 0, shape.tokens / 2).select(1, 0), 10);
       ops::fill(logits.slice(1, shape.experts * 3 / 4, shape.experts), -100);
     }
+    return logits;
+  };
+
+  size_t kept = 0;
+  const auto layer = [&] {
+    const size_t before = device->memory_use().allocated;
+    const Tensor logits = score();
     const ops::Routing routing = ops::route_for_training(logits, options);
     const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, shape.experts);
     const ops::FusedExpertsResult result = ops::fused_experts(x, weights, plan, routing.weights);
@@ -126,25 +148,12 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
   report_flops(state, 18 * shape.weights_touched(), time_on_gpu(state, *device, layer));
   state.counters["kept_MiB"] = static_cast<double>(kept) / (1 << 20);
   print_profile(layer);
-}
 
-/// Forward and backward. The arguments are the batch, heads, key heads, sequence length and head size.
-void attention(benchmark::State& state) {
-  const auto device = gpu_or_skip(state);
-  if (!device) return;
-  const int64_t length = state.range(3);
-  std::vector<int64_t> boundaries;
-  for (int64_t i = 0; i <= state.range(0); ++i) boundaries.push_back(i * length);
-  const ops::PackedLayout layout(boundaries, *device);
-  const auto heads = [&](int64_t count) {
-    return random_tensor({layout.tokens(), count, state.range(4)}, bf16, *device);
-  };
-  const ops::Qkv in{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
-  const ops::Qkv gradients{heads(state.range(1)), heads(state.range(2)), heads(state.range(2))};
-  const Tensor dout = heads(state.range(1));
-  const auto both = [&] { ops::attention_backward(dout, in, ops::attention(in, layout), layout, gradients); };
-  report_flops(state, 7.0 * static_cast<double>(dout.elements() * length), time_on_gpu(state, *device, both));
-  print_profile(both);
+  // f32 takes no tensor cores.
+  const ops::Routing routing = ops::route_for_training(score(), options);
+  const std::vector<Tensor> got = experts_in(bf16, x, weights, routing, dout);
+  const std::vector<Tensor> expected = experts_in(f32, x, weights, routing, dout);
+  for (size_t i = 0; i < got.size(); ++i) check_agreement(state, got[i], expected[i]);
 }
 
 [[maybe_unused]] const bool kProductsRegistered = [] {
@@ -173,11 +182,6 @@ BENCHMARK(gemm)
     ->Args({4096, 4096, 4096})
     ->Args({8192, 8192, 8192})
     ->Args({16384, 2048, 1024})
-    ->Apply(timed_once);
-BENCHMARK(attention)
-    ->Name("gpu_attention")
-    ->Args({8, 16, 8, 2048, 64})
-    ->Args({4, 32, 4, 4096, 128})
     ->Apply(timed_once);
 
 }  // namespace

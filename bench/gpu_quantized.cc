@@ -1,8 +1,7 @@
 // NF4 and AWQ experts of Qwen3-30B-A3B's shape, beside bf16 experts that hold the decoded weights.
-#include <cmath>
 #include <string>
-#include <vector>
 
+#include "weft/bench/agreement.h"
 #include "weft/bench/gpu_timing.h"
 #include "weft/ops/moe/route.h"
 #include "weft/ops/quant/codec.h"
@@ -15,19 +14,6 @@ constexpr int64_t kHidden = 2048;
 constexpr int64_t kInner = 768;
 constexpr int64_t kExperts = 128;
 constexpr int64_t kTopK = 8;
-
-/// The root mean square of the difference, over that of `expected`.
-double relative_error(const Tensor& got, const Tensor& expected) {
-  const std::vector<float> a = got.to_floats();
-  const std::vector<float> b = expected.to_floats();
-  double difference = 0;
-  double size = 0;
-  for (size_t i = 0; i < a.size(); ++i) {
-    difference += std::pow(a[i] - b[i], 2);
-    size += std::pow(b[i], 2);
-  }
-  return std::sqrt(difference / size);
-}
 
 /// Times the experts after the router: forward, and with `backward` also the input's gradient.
 void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool backward) {
@@ -64,8 +50,7 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   state.counters["memory_vs_bf16"] =
       static_cast<double>(packed.gate.weights.bytes() + packed.down.weights.bytes()) /
       static_cast<double>(dense.gate_up.bytes() + dense.down.bytes());
-  // The two round at different places, each of which costs up to 2⁻⁸.
-  if (!(relative_error(got, expected) < 4.0 / 256)) state.SkipWithError("wrong result");
+  check_agreement(state, got, expected);
   print_profile(run_packed);
 }
 

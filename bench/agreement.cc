@@ -1,0 +1,23 @@
+#include "weft/bench/agreement.h"
+
+#include <cmath>
+#include <vector>
+
+#include "weft/ops/elementwise/copy.h"
+
+namespace weft::bench {
+
+void check_agreement(benchmark::State& state, const Tensor& got, const Tensor& expected) {
+  const std::vector<float> a = ops::contiguous(got).to_floats();
+  const std::vector<float> b = ops::contiguous(expected).to_floats();
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    difference += std::pow(a[i] - b[i], 2);
+    size += std::pow(b[i], 2);
+  }
+  // Each rounding costs up to 2⁻⁸.
+  if (!(std::sqrt(difference / size) < 4.0 / 256)) state.SkipWithError("wrong result");
+}
+
+}  // namespace weft::bench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include "weft/jit/runtime/tensor.h"
+
+namespace weft::bench {
+
+/// Fails the benchmark unless the two are as close as a few roundings to bf16 leave them.
+void check_agreement(benchmark::State& state, const Tensor& got, const Tensor& expected);
+
+}  // namespace weft::bench
