@@ -40,6 +40,9 @@ SMALL: Fields = {"vocab_size": 32, "hidden_size": 32, "head_dim": 8, "intermedia
 SMALL_MOE: Fields = SMALL | {"num_local_experts": 4, "num_experts_per_tok": 2}
 GLM: Fields = SMALL | {"model_type": "glm4_moe", "moe_intermediate_size": 16, "num_experts_per_tok": 2}
 
+# With gains near 1 their attention is so sharp that transformers' own bf16 gradients are off by 3% to 5%.
+SOFT_ATTENTION = {"qwen3", "qwen3_moe_mixed", "olmoe", "glm4_moe"}
+
 # Each folder's config.
 MODELS: dict[str, Fields] = {
     "qwen3_moe": {
@@ -154,7 +157,7 @@ def draw_model(name: str) -> transformers.PreTrainedModel:
             weight.random_(config.n_routed_experts)
         elif key.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.05 if "e_score" in key else 0.2)
-        elif name == "qwen3" and "q_norm" in key:  # YaRN sharpens its attention.
+        elif name in SOFT_ATTENTION and "q_norm" in key:
             torch.nn.init.uniform_(weight, 0.3, 0.7)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
@@ -208,27 +211,59 @@ def train(model: torch.nn.Module, documents: list[Document], noise: float = 0) -
     return steps
 
 
-def suits_bf16(model: transformers.PreTrainedModel, documents: list[Document]) -> bool:
-    """Whether transformers' own gradients in bf16 are inside the bounds that the tests set for them.
-
-    They are not if an expert has so few rows that one flipped choice is most of its gradient, or if the
-    terms of a small tensor's gradient nearly cancel.
-    """
-    has_experts = any(".experts." in name for name in model.state_dict())
-    bound = 1 / 4 if has_experts else 1 / 32
+def bf16_error(model: transformers.PreTrainedModel, documents: list[Document]) -> float:
+    """The largest relative error of any gradient that transformers computes in bf16, on rounded weights."""
     exact, half = copy.deepcopy(model), copy.deepcopy(model)
     pairs = list(zip(half.parameters(), exact.parameters(), strict=True))
     for rounded, weight in pairs:
         rounded.data = rounded.data.bfloat16()
-        if not has_experts:
-            weight.data = rounded.data.float()
+        weight.data = rounded.data.float()
     differentiate(exact, documents)
+    errors: list[float] = []
     for attention in ["eager", "sdpa"]:
         half.set_attn_implementation(attention)
         differentiate(half, documents)
-        if any((got.grad - want.grad).norm() >= bound * want.grad.norm() for got, want in pairs):
-            return False
-    return True
+        errors += (float((got.grad - want.grad).norm() / want.grad.norm()) for got, want in pairs)
+    return max(errors)
+
+
+def with_every_expert(model: transformers.PreTrainedModel) -> transformers.PreTrainedModel:
+    """A copy in which each token takes all experts, so that rounding flips no choice."""
+    config = copy.deepcopy(model.config)
+    for name, weight in model.state_dict().items():
+        if name.endswith("experts.down_proj"):
+            config.num_experts_per_tok = len(weight)
+    if hasattr(config, "n_group"):
+        config.topk_group = config.n_group
+    unrouted: transformers.PreTrainedModel = type(model)(config)
+    unrouted.load_state_dict(model.state_dict())
+    return unrouted
+
+
+def fewest_rows(model: transformers.PreTrainedModel, documents: list[Document]) -> float:
+    """How many of the tokens that have a target go to the least used expert."""
+    has_target = torch.tensor([label != IGNORED for each in documents for label in [*targets(each), IGNORED]])
+    model = copy.deepcopy(model)
+    choices = {
+        module: list[torch.Tensor]() for name, module in model.named_modules() if name.endswith(".experts")
+    }
+    for experts in choices:
+        experts.register_forward_pre_hook(lambda module, inputs: choices[module].append(inputs[1]))
+    differentiate(model, documents)
+    loads = [
+        torch.cat(chosen)[has_target].flatten().bincount(minlength=len(experts.down_proj))
+        for experts, chosen in choices.items()
+    ]
+    return min((int(load.min()) for load in loads), default=math.inf)
+
+
+def suits_bf16(model: transformers.PreTrainedModel, documents: list[Document]) -> bool:
+    """Whether a correct computation in bf16 is likely to stay inside the bounds that the tests set.
+
+    It is not if an expert has so few rows that a flipped choice or two are much of its gradient, or if the
+    terms of a small tensor's gradient nearly cancel.
+    """
+    return fewest_rows(model, documents) >= 16 and bf16_error(with_every_expert(model), documents) < 0.75 / 32
 
 
 def draw(name: str) -> tuple[transformers.PreTrainedModel, list[Document], list[dict[str, float]]]:
@@ -237,7 +272,8 @@ def draw(name: str) -> tuple[transformers.PreTrainedModel, list[Document], list[
         torch.manual_seed(seed)
         model = draw_model(name)
         documents = draw_documents(model.config.vocab_size)
-        if not suits_bf16(model, documents):
+        # No test runs DeepSeek-V4's reference in bf16.
+        if name != "deepseek_v4" and not suits_bf16(model, documents):
             continue
         steps = train(model, documents)
         pairs = zip(steps, train(model, documents, noise=2e-6), strict=True)
