@@ -314,15 +314,19 @@ class RandomAuthor : Dice {
     }
   }
 
-  /// The main loop of a matrix product.
+  /// The main loop of a matrix product. As in attention, its left factor may be a product itself, of a tile
+  /// that the loop does not change.
   Tile accumulated() {
     const int64_t rows = std::min(room_ / 16, pick<int64_t>({16, 32, kSide, kSide}));
     const Shape s{rows, std::min(room_ / rows, pick<int64_t>({16, 32, kSide}))};
     const int64_t terms = pick({16, 16, 32, 64});
     const DType type = factor_type();
+    const Tile steady = factor({s[0], pick({16, 16, 32, 64})}, type, 0);
+    const bool chained = one_in(2);
     Tile total = dsl::zeros(s);
     loop([&] {
-      const Tile a = factor({s[0], terms}, type, 0);
+      const Tile a = chained ? reduced(dot(steady, factor({steady.extent(1), terms}, type, 0))).to(type)
+                             : factor({s[0], terms}, type, 0);
       const Tile b = factor({terms, s[1]}, type, 0);
       total = dot(a, b, total, precision());
     });
