@@ -17,9 +17,9 @@ struct Schedule {
   bool ping_pong = false;
   /// Lets two resident blocks run neighbouring instances together, and share their common loads.
   bool paired = false;
-  /// Holds a product's left operand in registers if its loop does not change it. That spares shared memory's
-  /// bandwidth, where there are registers to spare.
-  bool holds_operands = false;
+  /// With 8 warps, runs their halves half an iteration apart in a loop where one product feeds another. One
+  /// half then multiplies while the other does the work between.
+  bool staggered = false;
 
   bool operator==(const Schedule&) const = default;
 };
@@ -28,7 +28,7 @@ struct Schedule {
 inline std::string to_string(const Schedule& schedule) {
   return "warps=" + std::to_string(schedule.warps) + (schedule.persistent ? " persistent" : "") +
          (schedule.ping_pong ? " ping_pong" : "") + (schedule.paired ? " paired" : "") +
-         (schedule.holds_operands ? " holds_operands" : "");
+         (schedule.staggered ? " staggered" : "");
 }
 
 }  // namespace weft::dsl

@@ -74,7 +74,7 @@ class Carried {
   Tuple variables_;
 };
 
-void emit_operations(Emitter& e, const ir::Region& region);
+void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger = {});
 
 /// The channels that move one stage each time that a region runs.
 std::set<int> own_channels(const Emitter& e, const ir::Region& region) {
@@ -120,10 +120,14 @@ class CountedLoop {
     // What is in flight at the top of the body is what was at its end, which a trial run shows.
     if (contains(op_, OpKind::dot)) {
       const size_t length = e_.out.text().size();
+      const int synchronizations = e_.synchronizations;
       optionally(e_, [&] { emit_loop(); });
       e_.out.text().resize(length);
+      if (e_.synchronizations == synchronizations) stagger_ = find_stagger(e_, body_);
     }
+    if (stagger_.leader != nullptr) emit_stagger_start(e_);
     optionally(e_, [&] { emit_loop(); });
+    if (stagger_.leader != nullptr) emit_stagger_end(e_);
 
     for (ProductInFlight& product : e_.in_flight) {
       product.result =
@@ -160,7 +164,7 @@ class CountedLoop {
     assume_earlier_iteration(e_, body_);
     provide(e_, counter, {counter_});
     carried_.provide_as(body_.parameters);
-    emit_operations(e_, body_);
+    emit_operations(e_, body_, stagger_);
     wait_for(e_, [&](const ProductInFlight& product) {
       return !product.earlier_iteration.empty() || !accumulator_position(product.result);
     });
@@ -180,6 +184,7 @@ class CountedLoop {
   const ir::Region& body_;
   Carried carried_;
   std::string counter_;
+  Stagger stagger_;
 };
 
 void emit_while(Emitter& e, const Op& op) {
@@ -297,10 +302,12 @@ void release(Emitter& e, int channel) {
   }
 }
 
-void emit_operations(Emitter& e, const ir::Region& region) {
+void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger) {
   const std::map<int, const Op*> readers = e.block.pipeline.last_readers(region);
   for (const Op& op : region.ops) {
+    if (&op == stagger.follower) emit_stagger_wait(e);
     emit_operation(e, op, &region == e.kernel.parallel_loop().regions.data());
+    if (&op == stagger.leader) emit_stagger_pass(e);
     for (const auto& [channel, reader] : readers) {
       if (reader == &op) release(e, channel);
     }

@@ -85,6 +85,7 @@ std::string Emitter::coordinate(const Layout& layout, const std::string& number,
 void Emitter::synchronize() {
   // Barrier 0 is the whole block's.
   out.line(warps == 1 ? "__syncwarp();" : StrCat("synchronize(1 + team, ", threads(), ");"));
+  ++synchronizations;
   unordered_reads.clear();
   unordered_writes.clear();
 }

@@ -100,6 +100,8 @@ class Emitter {
   /// The `InOut` parameters that were read, and written, since the team last synchronised.
   std::set<int> unordered_reads;
   std::set<int> unordered_writes;
+  /// The calls of `synchronize` so far.
+  int synchronizations = 0;
 
  private:
   std::map<ir::Value, std::vector<std::pair<Layout, Registers>>> held_;
@@ -166,6 +168,20 @@ void emit_pair_comparison(Emitter& e, const ir::Region& body);
 /// The two halves of the ping-pong handshake, around the loop that uses nested channels.
 void emit_await_turn(Emitter& e);
 void emit_pass_turn(Emitter& e);
+
+// emit_stagger.cc
+/// Two products of a loop's body. The follower's left operand comes from the leader or one before it.
+struct Stagger {
+  const ir::Op* leader = nullptr;
+  const ir::Op* follower = nullptr;
+};
+/// Has neither unless the schedule asks and the loop suits. Its body must not synchronize the team.
+Stagger find_stagger(const Emitter& e, const ir::Region& body);
+/// Before the loop, after the leader, before the follower, and after the loop.
+void emit_stagger_start(Emitter& e);
+void emit_stagger_pass(Emitter& e);
+void emit_stagger_wait(Emitter& e);
+void emit_stagger_end(Emitter& e);
 
 // emit_dot.cc
 Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout);

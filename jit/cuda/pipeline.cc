@@ -176,11 +176,6 @@ class Splitter {
                                      shared[operand].tile.contiguous_axis(kernel.type(operand).shape);
           if (!read_in_place) fetch(operand);
         }
-        if (op.kind == OpKind::for_loop && kernel.schedule.holds_operands) {
-          ir::walk(op.regions[0], [&](Op& inner) {
-            if (inner.kind == OpKind::dot) fetch(inner.operands[0]);
-          });
-        }
         for (ir::Region& inner : op.regions) rewrite_consumer(inner, op.kind != OpKind::parallel);
         if (op.kind == OpKind::dot || !op.regions.empty() || ir::writes_memory(op.kind)) open = -1;
       }

@@ -146,6 +146,7 @@ template <bool kTransposed> DEVICE void read_matrices(u16 (&values)[8], u32 offs
 MMA(bf16) MMA(f16)
 
 DEVICE void synchronize(u32 id, u32 threads) { asm volatile("bar.sync %0, %1;" :: "r"(id), "r"(threads) : "memory"); }
+DEVICE void signal(u32 id, u32 threads) { asm volatile("bar.arrive %0, %1;" :: "r"(id), "r"(threads) : "memory"); }
 DEVICE void init_barriers(u32 first, int barriers, u32 arrivals) {
   for (int i = 0; i < barriers; ++i)
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(shared_address(first + 8 * i)), "r"(arrivals) : "memory");

@@ -12,9 +12,10 @@ namespace {
 int64_t padded(int64_t head_size) { return std::max<int64_t>(next_power_of_two(head_size), 16); }
 
 AttentionConfig hopper_config(AttentionPass pass, int64_t d) {
-  // Otherwise backward has no registers to spare, and forward measures no faster.
-  const bool holds = pass == AttentionPass::key_value_gradient && d <= 64;
-  const dsl::Schedule schedule{.warps = 8, .persistent = true, .holds_operands = holds};
+  // Of the two backward passes, each measures faster so only at one width.
+  const bool staggered =
+      pass != (d <= 64 ? AttentionPass::key_value_gradient : AttentionPass::query_gradient);
+  const dsl::Schedule schedule{.warps = 8, .persistent = true, .staggered = staggered};
   const int64_t step =
       pass == AttentionPass::forward || (pass == AttentionPass::query_gradient && d <= 64) ? 128 : 64;
   return {.own = 128,
@@ -63,7 +64,8 @@ std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, Attenti
       if (c != first) configs.push_back(c);
     }
   }
-  if (gpu) configs.emplace_back(first).schedule.holds_operands = !first.schedule.holds_operands;
+  if (device.cuda_generation == 90)
+    configs.emplace_back(first).schedule.staggered = !first.schedule.staggered;
   return configs;
 }
 

@@ -170,10 +170,8 @@ TEST_P(EveryBackend, ALoopMayHoldSeveralDots) {
   });
   const Array expected =
       product(map(product(gathered, transpose(keys)), [](double v) { return std::max(v, 0.0); }), keys);
-  for (const auto& [dtype, schedule] : {std::pair{bf16, Schedule{.warps = 4}},
-                                        {f16, {.warps = 4, .ping_pong = true}},
-                                        {bf16, {.warps = 4, .holds_operands = true}},
-                                        {f32, {.warps = 4}}}) {
+  for (const auto& [dtype, schedule] :
+       {std::pair{bf16, Schedule{.warps = 4}}, {f16, {.warps = 4, .ping_pong = true}}, {f32, {.warps = 4}}}) {
     const Tensor out = Tensor::empty(expected.shape, f32, device());
     launch(chain, q.to(device(), dtype), picks.to(device(), i32), keys.to(device(), dtype), out, schedule);
     EXPECT_THAT(out, IsExactly(expected)) << to_string(dtype);

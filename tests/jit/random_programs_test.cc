@@ -32,7 +32,7 @@ void random_program(In first, In second, InOut state, Out totals, Out results, S
                     uint32_t seed) {
   Dice dice(~seed);
   const Schedule schedule{dice.pick({1, 2, 4, 4, 4, 8, 8, 16}), dice.one_in(3), dice.one_in(8),
-                          dice.one_in(4), dice.one_in(3)};
+                          dice.one_in(4), dice.one_in(2)};
   for (Scalar i : grid(kInstances).scheduled(schedule))
     RandomAuthor(seed, {{first, second}, state[i], totals, results[i]}, i, schedule.warps).write();
 }

@@ -183,6 +183,29 @@ TEST(CudaCode, DisguisesOnlyTheOperandsThatALoopMayNotChange) {
   EXPECT_FALSE(disguises([](const Tile&, const Tile& fresh) { return where(iota(64) < 8, 0, fresh); }));
 }
 
+TEST(CudaCode, StaggersOnlyLoopsThatCannotDeadlock) {
+  const auto staggers = [](int generation, int stages, bool exchanges) {
+    const auto body = [&] {
+      for (Scalar m : tiles(In(0).size(0), 128).scheduled({.warps = 8, .staggered = true})) {
+        const Tile queries = In(0).load({m, 0}, {128, 64});
+        Tile acc = zeros({128, 64});
+        for (Scalar k : range(0, In(0).size(0), 64).pipelined(stages)) {
+          const Tile keys = In(0).load({k, 0}, {64, 64});
+          const Tile scores = dot(queries, keys);
+          acc = dot((scores - max(scores, exchanges ? 0 : 1)).to(bf16), keys, acc);
+        }
+        Out(1).store({m, 0}, acc);
+      }
+    };
+    const ir::Kernel kernel = trace({matrix(Kind::in, bf16), matrix(Kind::out, f32)}, i32, body);
+    return kernel_text(generate(kernel, cuda_target(generation))).find("signal(") != std::string::npos;
+  };
+  EXPECT_TRUE(staggers(90, /*stages=*/2, /*exchanges=*/false));
+  EXPECT_FALSE(staggers(90, /*stages=*/1, /*exchanges=*/false));
+  EXPECT_FALSE(staggers(90, /*stages=*/2, /*exchanges=*/true));
+  EXPECT_FALSE(staggers(80, /*stages=*/2, /*exchanges=*/false));
+}
+
 TEST(CudaCode, DecodesTwoHalvesWithEachInstruction) {
   const auto body = [] {
     for (Scalar i : tiles(In(0).size(0), 512)) {

@@ -79,13 +79,46 @@ TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
       total += a.values[i[0] * 32 + k % 32] * b.values[k * 32 + i[1]];
     return total;
   });
-  for (const Schedule& schedule :
-       {Schedule{.persistent = true}, Schedule{.ping_pong = true}, Schedule{.paired = true},
-        Schedule{.persistent = true, .holds_operands = true}, Schedule{.persistent = true, .paired = true}}) {
+  for (const Schedule& schedule : {Schedule{.persistent = true}, Schedule{.ping_pong = true},
+                                   Schedule{.paired = true}, Schedule{.persistent = true, .paired = true}}) {
     const Tensor y = c.to(device(), bf16);
     launch(uneven_products, a.to(device(), bf16), b.to(device(), bf16), c.to(device(), bf16),
            steps.to(device(), i32), y, schedule);
     EXPECT_THAT(y, IsExactly(expected)) << to_string(schedule);
+  }
+}
+
+/// y = Σ |a·b|·b over the first `steps[tile]` blocks b, twice. With `exchanges`, each |a·b| is first lowered
+/// by its columns' largest, which takes all warps.
+void uneven_chains(In a, In b, In steps, Out y, int stages, bool exchanges) {
+  for (Scalar m : tiles(y.size(0), 128).scheduled({.warps = 8, .persistent = true, .staggered = true})) {
+    const Tile resident = a.load({m, 0}, {128, 16});
+    Tile acc = zeros({128, 16});
+    for ([[maybe_unused]] Scalar pass : range(2)) {
+      for (Scalar k : range(0, steps.at({m / 128}) * 16, 16).pipelined(stages)) {
+        const Tile block = b.load({k, 0}, {16, 16});
+        const Tile sizes = abs(dot(resident, block));
+        acc = dot((exchanges ? sizes - max(sizes, 0) : sizes).to(b.dtype()), block, acc);
+      }
+    }
+    y.store({m, 0}, acc);
+  }
+}
+
+TEST_P(EveryBackend, StaggeredWarpsStayInOrderOverLoopsOfUnevenLength) {
+  const bool on_gpu = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
+  const int64_t instances = on_gpu ? 700 : 5;
+  const Tensor a = whole_numbers({128 * instances - 5, 16}, -2, 2, 1).to(device(), bf16);
+  const Tensor b = whole_numbers({64, 16}, -2, 2, 2).to(device(), bf16);
+  const Tensor steps = whole_numbers({instances}, 0, 4, 3).to(device(), i32);
+  for (const auto& [stages, exchanges] : {std::pair{1, false}, {2, false}, {4, false}, {2, true}}) {
+    const Tensor y = Tensor::empty(a.shape(), f32, device());
+    launch(uneven_chains, a, b, steps, y, stages, exchanges);
+    const Device reference =
+        GetParam() == Backend::interpreter || on_gpu ? Device::cpu() : Device::interpreter();
+    const Tensor expected = Tensor::empty(a.shape(), f32, reference);
+    launch(uneven_chains, a.to(reference), b.to(reference), steps.to(reference), expected, stages, exchanges);
+    EXPECT_THAT(y, IsExactly(expected)) << stages << " stages";
   }
 }
 
