@@ -9,7 +9,7 @@ batch.jsonl                      six documents; labels line up with input_ids, a
 expected.json                    the count of targets, their mean loss, and five steps of AdamW
 gradients.safetensors            that loss's gradients, under the model's names
 
-The draw depends on the libraries' versions. The tests take every value from the folder.
+A new draw need not be the stored one, and may take minutes. The tests take every value from the folder.
 """
 
 import argparse
@@ -39,9 +39,6 @@ COMMON: Fields = {
 SMALL: Fields = {"vocab_size": 32, "hidden_size": 32, "head_dim": 8, "intermediate_size": 16}
 SMALL_MOE: Fields = SMALL | {"num_local_experts": 4, "num_experts_per_tok": 2}
 GLM: Fields = SMALL | {"model_type": "glm4_moe", "moe_intermediate_size": 16, "num_experts_per_tok": 2}
-
-# With gains near 1 their attention is so sharp that transformers' own bf16 gradients are off by 3% to 5%.
-SOFT_ATTENTION = {"qwen3", "qwen3_moe_mixed", "olmoe", "glm4_moe"}
 
 # Each folder's config.
 MODELS: dict[str, Fields] = {
@@ -157,7 +154,8 @@ def draw_model(name: str) -> transformers.PreTrainedModel:
             weight.random_(config.n_routed_experts)
         elif key.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.05 if "e_score" in key else 0.2)
-        elif name in SOFT_ATTENTION and "q_norm" in key:
+        elif "q_norm" in key:
+            # Gains near 1 make attention so sharp that transformers' own bf16 gradients are 3% to 5% off.
             torch.nn.init.uniform_(weight, 0.3, 0.7)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
