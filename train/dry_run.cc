@@ -121,4 +121,8 @@ int64_t DryRun::largest_micro_batch(size_t memory) const {
   return ceil_div(all, ceil_div(all, known));
 }
 
+int64_t DryRun::micro_batch(std::optional<int64_t> asked, size_t memory) const {
+  return asked ? std::min(*asked, rows_of_a_rank()) : largest_micro_batch(memory);
+}
+
 }  // namespace weft::train

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "weft/nn/models/language_model.h"
 #include "weft/train/trainer.h"
@@ -55,6 +56,8 @@ class DryRun {
   /// Such that a step takes as few micro-batches as fit the usable part of `memory`, of about equal
   /// size. It is at least 1.
   [[nodiscard]] int64_t largest_micro_batch(size_t memory) const;
+  /// What a run takes: the rows `asked` for, as far as a rank has them, or else the largest.
+  [[nodiscard]] int64_t micro_batch(std::optional<int64_t> asked, size_t memory) const;
 
  private:
   [[nodiscard]] Footprint measure(int64_t micro_batch, int64_t seq) const;

@@ -93,9 +93,7 @@ void run(const PlanArguments& arguments, const Console& console) {
                             : device.memory_bytes;
 
   const DryRun dry_run(*source.config, workload);
-  const int64_t micro_batch = train.data.micro_batch
-                                  ? std::min(*train.data.micro_batch, dry_run.rows_of_a_rank())
-                                  : dry_run.largest_micro_batch(memory);
+  const int64_t micro_batch = dry_run.micro_batch(train.data.micro_batch, memory);
   const Footprint need = dry_run.measure(micro_batch);
   const bool fits = need.peak <= memory;
   const size_t state = need.weights + need.gradients + need.optimizer;

@@ -103,9 +103,7 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
                  static_cast<double>(dry_run.state_bytes()), placement_.device);
   });
   const size_t memory = device.memory_bytes / ranks_on_the_device_;
-  const std::optional<int64_t> asked = arguments.data.micro_batch;
-  const int64_t rows =
-      asked ? std::min(*asked, dry_run.rows_of_a_rank()) : dry_run.largest_micro_batch(memory);
+  const int64_t rows = dry_run.micro_batch(arguments.data.micro_batch, memory);
   // A GPU says when it is full, but a host's system may kill the process. Short rows may still fit.
   if (!placement_.device.is_cuda()) {
     if (const auto peak = static_cast<double>(dry_run.measure(rows).peak);

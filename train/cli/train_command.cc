@@ -115,6 +115,7 @@ void run(const TrainArguments& given, const Console& console) {
           .folder = folder,
           .notes = notes,
           .steps_done = start.steps_done()};
+  // Not `with_memory_advice`, since the micro-batch may shrink during the run.
   try {
     run_steps(run, console);
   } catch (const OutOfMemoryError& error) {
