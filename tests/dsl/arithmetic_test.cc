@@ -157,9 +157,9 @@ TEST_P(EveryBackend, CastsGoBetweenAllTypes) {
   probe(device(), 1, [](Probe& p) {
     const Array values = line({0, 1, 2, 5, 100, 127, 64, 3});
     const Array truth = map(values, [](double v) { return v != 0; });
-    for (const DType from : {boolean, u8, i8, i32, u32, i64, f16, bf16, f32}) {
+    for (const DType from : kDTypes) {
       const Tile x = p.input(values, from);
-      for (const DType to : {boolean, u8, i8, i32, u32, i64, f16, bf16, f32}) {
+      for (const DType to : kDTypes) {
         p.expect(x.to(to), from == boolean || to == boolean ? truth : values);
       }
     }

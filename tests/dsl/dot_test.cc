@@ -118,7 +118,7 @@ TEST_P(EveryBackend, DotInTf32KeepsElevenBits) {
     const Array a = whole_numbers({64, 32}, -2047, 2047, 1);
     const Array b = small(32, 16, 2);
     p.expect(dot(p.input(a), p.input(b), 0, Precision::tf32), product(a, b));
-    const bool rounds = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
+    const bool rounds = is_gpu(GetParam());
     const Tile identity = (iota(16).column() == iota(16)).to(f32);
     p.expect(dot(p.input(Array::filled({16, 16}, 4099)), identity, 0, Precision::tf32),
              Array::filled({16, 16}, rounds ? 4100 : 4099));

@@ -105,7 +105,7 @@ TEST_P(EveryBackend, ThreadsCompileAndLaunchAtOnceOnOneStream) {
 }
 
 TEST_P(EveryBackend, WorkGoesToAStreamOfTheCallers) {
-  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) {
+  if (!is_gpu(GetParam())) {
     EXPECT_EQ(Stream::current(device()).native_handle(), nullptr);
     EXPECT_THAT(message_of<DeviceError>([&] { Stream::wrap(nullptr, device()); }),
                 HasSubstr("no native streams"));

@@ -110,8 +110,6 @@ void expect_the_cache_to_change_nothing(const char* family, const nn::Placement&
   }
 }
 
-bool is_gpu(Backend backend) { return backend == Backend::cuda || backend == Backend::cuda_portable; }
-
 TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInF32) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::cpu)
     GTEST_SKIP() << "the operators' own tests cover this";

@@ -131,7 +131,7 @@ TEST_P(EveryBackend, FusedPackedProductsMatchDenseOnes) {
   expect_products({Scheme::awq, 128}, bf16, 20, 160, 256, {Path::fused}, device());
   expect_products({Scheme::nf4, 64}, bf16, many, 136, 256, {Path::fused}, device());
   expect_products({Scheme::awq, 128}, bf16, many, 160, 256, {Path::fused}, device());
-  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) return;
+  if (!is_gpu(GetParam())) return;
   for (const int64_t rows : {20, 100, 500, 30000}) {
     expect_products({Scheme::nf4, 64}, f16, rows, 384, 320, {Path::fused}, device());
     expect_products({Scheme::awq, 32}, bf16, rows, 136, 352, {Path::fused}, device());

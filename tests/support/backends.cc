@@ -43,8 +43,7 @@ std::ostream& operator<<(std::ostream& stream, Backend backend) {
 }
 
 void EveryBackend::SetUp() {
-  const bool needs_gpu = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
-  if (needs_gpu && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
+  if (is_gpu(GetParam()) && cuda_device_count() == 0) GTEST_SKIP() << "no GPU";
   runtime_ = &runtime_of(GetParam());
   runtime_->allocator().poison(true);
 }

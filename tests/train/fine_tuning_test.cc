@@ -137,7 +137,7 @@ TEST(Adapters, HaveTheGradientsOfTheMergedModel) {
 }
 
 TEST_P(EveryBackend, AdaptersOnPackedExpertsAgreeWithTheCpuInBf16) {
-  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) GTEST_SKIP() << "only for a GPU";
+  if (!is_gpu(GetParam())) GTEST_SKIP() << "only for a GPU";
   for (const nn::Quantization experts :
        {nn::Quantization{Scheme::nf4, 32}, nn::Quantization{Scheme::awq, 32}}) {
     // With every expert chosen, rounding cannot flip a choice.

@@ -266,9 +266,7 @@ TEST(HybridModel, MatchesItsDefinitionInWarmUpAndWithoutASink) {
 }
 
 TEST_P(EveryBackend, HybridModelMatchesItsDefinitionInBf16) {
-  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable &&
-      GetParam() != Backend::interpreter)
-    GTEST_SKIP() << "bf16 is for GPUs";
+  if (!is_gpu(GetParam()) && GetParam() != Backend::interpreter) GTEST_SKIP() << "bf16 is for GPUs";
   // In warm-up there is no choice of entries that rounding could flip.
   expect_plain_model(small_config(), {{0, 14, 20}, {3}}, /*warmup=*/true, {device(), bf16});
 }

@@ -67,7 +67,7 @@ void uneven_products(In a, In b, In c, In steps, InOut y, const Schedule& schedu
 
 TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
   // On a GPU, several instances for each resident block.
-  const bool on_gpu = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
+  const bool on_gpu = is_gpu(GetParam());
   const int64_t rows = 64 * (on_gpu ? 2500 : 9) - 5;
   const Array a = whole_numbers({rows, 32}, -1, 1, 1);
   const Array b = whole_numbers({128, 32}, -1, 1, 2);
@@ -106,7 +106,7 @@ void uneven_chains(In a, In b, In steps, Out y, int stages, bool exchanges) {
 }
 
 TEST_P(EveryBackend, StaggeredWarpsStayInOrderOverLoopsOfUnevenLength) {
-  const bool on_gpu = GetParam() == Backend::cuda || GetParam() == Backend::cuda_portable;
+  const bool on_gpu = is_gpu(GetParam());
   const int64_t instances = on_gpu ? 700 : 5;
   const Tensor a = whole_numbers({128 * instances - 5, 16}, -2, 2, 1).to(device(), bf16);
   const Tensor b = whole_numbers({64, 16}, -2, 2, 2).to(device(), bf16);
@@ -183,7 +183,7 @@ void expect_like_cpu(Device gpu, DType reference, double error,
 }
 
 TEST_P(EveryBackend, ExpertsAndAttentionHoldAtSizesThatFillAGpu) {
-  if (GetParam() != Backend::cuda && GetParam() != Backend::cuda_portable) GTEST_SKIP() << "only for a GPU";
+  if (!is_gpu(GetParam())) GTEST_SKIP() << "only for a GPU";
   // The experts round at the same places on every device. Attention's places depend on its tiles.
   expect_like_cpu(device(), bf16, tolerance(bf16, 4096, /*roundings=*/4), [](const Inputs& input) {
     const ops::ExpertWeights weights{input({12, 512, 256}, 1, 0.06F), input({12, 256, 256}, 2, 0.06F)};
