@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "weft/bench/gpu_timing.h"
-#include "weft/jit/cuda/queue.h"
+#include "weft/jit/cuda/runtime/queue.h"
 #include "weft/jit/runtime/stream.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "weft/jit/cuda/driver.h"
+#include "weft/jit/cuda/runtime/driver.h"
 #include "weft/jit/runtime/stream.h"
 
 namespace weft::distributed {

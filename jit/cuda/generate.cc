@@ -6,12 +6,12 @@
 
 #include "weft/dsl/error.h"
 #include "weft/dsl/verifier.h"
-#include "weft/jit/cuda/access.h"
-#include "weft/jit/cuda/emitter.h"
-#include "weft/jit/cuda/narrow_arithmetic.h"
-#include "weft/jit/cuda/pairing.h"
-#include "weft/jit/cuda/prelude.h"
-#include "weft/jit/cuda/read_ahead.h"
+#include "weft/jit/cuda/emit/emitter.h"
+#include "weft/jit/cuda/emit/prelude.h"
+#include "weft/jit/cuda/passes/access.h"
+#include "weft/jit/cuda/passes/narrow_arithmetic.h"
+#include "weft/jit/cuda/passes/pairing.h"
+#include "weft/jit/cuda/passes/read_ahead.h"
 #include "weft/jit/passes/optimize.h"
 
 namespace weft::jit::cuda {

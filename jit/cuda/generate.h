@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "weft/dsl/ir.h"
+#include "weft/jit/cuda/layout/tensor_map.h"
 #include "weft/jit/cuda/target.h"
-#include "weft/jit/cuda/tensor_map.h"
 
 namespace weft::jit::cuda {
 

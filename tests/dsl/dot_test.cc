@@ -193,7 +193,7 @@ void chain_of_computed(In q, In keys, In values, Out out, bool wholly) {
   }
 }
 
-// See jit/cuda/steady_operands.h.
+// See jit/cuda/passes/steady_operands.h.
 TEST_P(EveryBackend, ALoopKeepsAnOperandThatItDoesNotChange) {
   const Array q = small(64, 64, 1);
   const Array keys = small(256, 64, 2);

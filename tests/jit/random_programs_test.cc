@@ -13,7 +13,7 @@
 #include "weft/jit/compare.h"
 #include "weft/jit/cpu/cpu_runtime.h"
 #include "weft/jit/cpu/llvm.h"
-#include "weft/jit/cuda/nvrtc.h"
+#include "weft/jit/cuda/runtime/nvrtc.h"
 #include "weft/jit/passes/optimize.h"
 #include "weft/jit/runtime/environment.h"
 #include "weft/tests/dsl/probe.h"

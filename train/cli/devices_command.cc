@@ -7,7 +7,7 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/cuda/libraries.h"
+#include "weft/jit/cuda/runtime/libraries.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/memory.h"
 

@@ -6,7 +6,7 @@
 #include "weft/dsl/kernel.h"
 #include "weft/dsl/trace.h"
 #include "weft/jit/cuda/generate.h"
-#include "weft/jit/cuda/shared_tile.h"
+#include "weft/jit/cuda/layout/shared_tile.h"
 #include "weft/tests/jit/cuda/offline_device.h"
 #include "weft/tests/support/matchers.h"
 

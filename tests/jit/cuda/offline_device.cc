@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "weft/jit/cuda/nvrtc.h"
+#include "weft/jit/cuda/runtime/nvrtc.h"
 #include "weft/jit/runtime/host_runtime.h"
 
 namespace weft::test {

@@ -1,0 +1,325 @@
+// Regions, loops and branches, and the bookkeeping of products that run on across them.
+#include <algorithm>
+#include <functional>
+#include <span>
+
+#include "weft/jit/cuda/emit/emitter.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+using Tuple = std::vector<Registers>;
+
+void wait_for_operands(Emitter& e, const Op& op) {
+  if (e.in_flight.empty()) return;
+  if (ir::is_control_flow(op.kind) &&
+      (op.kind != OpKind::branch || contains(op, OpKind::dot) || contains(op, OpKind::receive))) {
+    return wait_for_all(e);
+  }
+  std::set<Value> needed = values_read(op);
+  // The tensor cores order products that add to one accumulator.
+  if (e.is_wgmma(op) && e.uses[op.operands[2]] == 1) needed.erase(op.operands[2]);
+  wait_for(e, [&](const ProductInFlight& product) { return needed.contains(product.result); });
+}
+
+/// Records a value in its own layout, and converts it to the others that are wanted.
+void provide(Emitter& e, Value value, const Registers& registers) {
+  const Layout& home = *e.layouts.home(value);
+  e.hold(value, home, registers);
+  for (const Layout& layout : e.layouts.wanted(value)) {
+    if (layout == home) continue;
+    wait_for(e, [&](const ProductInFlight& product) { return product.result == value; });
+    e.hold(value, layout, emit_conversion(e, e.type(value).dtype, registers, home, layout));
+  }
+}
+
+/// The variables behind the results of a loop or a branch.
+class Carried {
+ public:
+  Carried(Emitter& e, const Op& op) : e_(e), op_(op) {
+    for (const Value result : op.results)
+      variables_.push_back(e.declare(e.type(result).dtype, layout(result).register_count()));
+  }
+
+  [[nodiscard]] const Registers& operator[](size_t i) const { return variables_[i]; }
+
+  /// Assigns the last of `values`, all at once: one may be a view of another's variable.
+  void assign(const ir::Values& values) {
+    Tuple copies;
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const Layout& home = layout(op_.results[i]);
+      const Registers& source = e_.held(std::span(values).last(variables_.size())[i], home);
+      const bool aliases = std::ranges::count(variables_, source.name, &Registers::name) > 0;
+      copies.push_back(aliases ? e_.define(e_.type(op_.results[i]).dtype, home.register_count(), source["i"])
+                               : source);
+    }
+    for (size_t i = 0; i < variables_.size(); ++i)
+      e_.assign(variables_[i], layout(op_.results[i]).register_count(), copies[i]["i"]);
+  }
+
+  /// Makes the variables the last of `values`.
+  void provide_as(const ir::Values& values) {
+    for (size_t i = 0; i < variables_.size(); ++i)
+      provide(e_, std::span(values).last(variables_.size())[i], variables_[i]);
+  }
+
+ private:
+  [[nodiscard]] const Layout& layout(Value result) const { return *e_.layouts.home(result); }
+
+  Emitter& e_;
+  const Op& op_;
+  Tuple variables_;
+};
+
+void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger = {});
+
+/// The channels that move one stage each time that a region runs.
+std::set<int> own_channels(const Emitter& e, const ir::Region& region) {
+  std::set<int> channels;
+  for (const Op& op : region.ops) {
+    if (op.kind == OpKind::send || op.kind == OpKind::receive)
+      channels.insert(e.block.pipeline.slots[op.attribute(0)].channel);
+  }
+  std::erase_if(channels, [&](int channel) { return e.block.pipeline.is_guest(channel); });
+  return channels;
+}
+
+void advance_channels(Emitter& e, const ir::Region& region) {
+  for (const int channel : own_channels(e, region)) e.out.line("++", step_of(e, channel), ";");
+}
+
+/// A loop's body follows its own previous iteration, as well as what came before the loop.
+void assume_earlier_iteration(Emitter& e, const ir::Region& body) {
+  ir::walk(body, [&](const Op& op) {
+    if (op.access.parameter >= 0)
+      (op.results.empty() ? e.unordered_writes : e.unordered_reads).insert(op.access.parameter);
+  });
+}
+
+/// Runs `emit` for code that may be skipped, so that no barrier in it counts afterwards.
+void optionally(Emitter& e, const std::function<void()>& emit) {
+  std::set<int> reads = e.unordered_reads;
+  std::set<int> writes = e.unordered_writes;
+  emit();
+  e.unordered_reads.merge(reads);
+  e.unordered_writes.merge(writes);
+}
+
+class CountedLoop {
+ public:
+  CountedLoop(Emitter& e, const Op& op)
+      : e_(e), op_(op), body_(op.regions[0]), carried_(e, op), counter_(e.fresh_name("k")) {}
+
+  /// Its last products may still be in flight afterwards.
+  void emit() {
+    if (e_.is_producer) emit_pair_comparison(e_, body_);
+    carried_.assign(op_.operands);
+    // What is in flight at the top of the body is what was at its end, which a trial run shows.
+    if (contains(op_, OpKind::dot)) {
+      const size_t length = e_.out.text().size();
+      const int synchronizations = e_.synchronizations;
+      optionally(e_, [&] { emit_loop(); });
+      e_.out.text().resize(length);
+      if (e_.synchronizations == synchronizations) stagger_ = find_stagger(e_, body_);
+    }
+    if (stagger_.leader != nullptr) emit_stagger_start(e_);
+    optionally(e_, [&] { emit_loop(); });
+    if (stagger_.leader != nullptr) emit_stagger_end(e_);
+
+    for (ProductInFlight& product : e_.in_flight) {
+      product.result =
+          op_.results[std::ranges::find(body_.parameters, product.result) - body_.parameters.begin() - 1];
+      product.earlier_iteration = StrCat(e_.scalar(op_.operands[0]), " < ", e_.scalar(op_.operands[1]));
+    }
+    carried_.provide_as(op_.results);
+  }
+
+ private:
+  /// The position among the carried values of a product that only ever adds to its own result.
+  [[nodiscard]] std::optional<size_t> accumulator_position(Value result) const {
+    const size_t position = std::ranges::find(body_.yields, result) - body_.yields.begin();
+    if (position == body_.yields.size() || e_.uses[result] != 1) return std::nullopt;
+    const Value parameter = body_.parameters[position + 1];
+    const auto dot =
+        std::ranges::find_if(body_.ops, [&](const Op& op) { return op.results == ir::Values{result}; });
+    if (dot == body_.ops.end() || dot->kind != OpKind::dot || dot->operands[2] != parameter ||
+        e_.uses[parameter] != 1 || e_.layouts.home(parameter) != e_.layouts.home(result))
+      return std::nullopt;
+    // The next iteration would overwrite an operand in registers while it is being read.
+    if (!e_.block.pipeline.shared.contains(dot->operands[0])) return std::nullopt;
+    return position;
+  }
+
+  void emit_loop() {
+    const std::string begin = e_.scalar(op_.operands[0]);
+    const Value counter = body_.parameters[0];
+    const std::string type = c_type(e_.type(counter).dtype);
+    if (contains(op_, OpKind::receive) || contains(op_, OpKind::send)) e_.out.line("#pragma unroll 1");
+    const auto loop =
+        e_.out.block("for (", type, " ", counter_, " = ", begin, "; ", counter_, " < ",
+                     e_.scalar(op_.operands[1]), "; ", counter_, " += ", op_.attributes[0], ")");
+    assume_earlier_iteration(e_, body_);
+    provide(e_, counter, {counter_});
+    carried_.provide_as(body_.parameters);
+    emit_operations(e_, body_, stagger_);
+    wait_for(e_, [&](const ProductInFlight& product) {
+      return !product.earlier_iteration.empty() || !accumulator_position(product.result);
+    });
+    carried_.assign(body_.yields);
+    advance_channels(e_, body_);
+    for (ProductInFlight& product : e_.in_flight) {
+      const size_t position = *accumulator_position(product.result);
+      product.result = body_.parameters[position + 1];
+      product.accumulator = carried_[position];
+      product.channels_read.clear();
+      product.earlier_iteration = StrCat(counter_, " != ", begin);
+    }
+  }
+
+  Emitter& e_;
+  const Op& op_;
+  const ir::Region& body_;
+  Carried carried_;
+  std::string counter_;
+  Stagger stagger_;
+};
+
+void emit_while(Emitter& e, const Op& op) {
+  const ir::Region& body = op.regions[0];
+  Carried carried(e, op);
+  carried.assign(op.operands);
+  const Registers again = e.define(boolean, 1, e.scalar(op.operands[0]));
+  optionally(e, [&] {
+    const auto loop = e.out.block("while (", again.name, ")");
+    assume_earlier_iteration(e, body);
+    carried.provide_as(body.parameters);
+    emit_region(e, body);
+    e.assign(again, 1, e.scalar(body.yields[0]));
+    carried.assign(body.yields);
+  });
+  carried.provide_as(op.results);
+}
+
+void emit_branch(Emitter& e, const Op& op) {
+  Carried carried(e, op);
+  const auto untouched = std::exchange(e.in_flight, {});
+  for (const ir::Region& region : op.regions) {
+    optionally(e, [&] {
+      const auto side =
+          e.out.block(&region == op.regions.data() ? StrCat("if (", e.scalar(op.operands[0]), ")") : "else");
+      emit_region(e, region);
+      carried.assign(region.yields);
+    });
+  }
+  e.in_flight = untouched;
+  carried.provide_as(op.results);
+}
+
+void emit_parallel(Emitter& e, const Op& op) {
+  const ir::Region& body = op.regions[0];
+  const int teams = e.is_producer ? 1 : e.block.teams;
+  const bool persistent = e.kernel.schedule.persistent;
+  const auto loop = e.out.block(
+      persistent ? StrCat("for (u32 round = ", teams > 1 ? "team" : "0", ";; round += ", teams, ")") : "do");
+  // Dealing to and fro evens out the load when the longest instances come first.
+  const Registers instance =
+      e.define(e.type(body.parameters[0]).dtype, 1,
+               persistent ? "u64(round) * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
+                          : "blockIdx.x");
+  e.out.line("if (", instance.name, " >= ", e.scalar(op.operands[0]), ") break;");
+  if (persistent) {
+    for (const int channel : own_channels(e, body)) e.out.line(step_of(e, channel), " = round;");
+  }
+  provide(e, body.parameters[0], instance);
+  emit_region(e, body);
+}
+
+void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
+  const bool takes_turns = outermost && !e.is_producer && e.block.teams > 1 && contains(op, OpKind::receive);
+  if (takes_turns) emit_await_turn(e);
+  switch (op.kind) {
+    case OpKind::for_loop: CountedLoop(e, op).emit(); break;
+    case OpKind::while_loop: emit_while(e, op); break;
+    case OpKind::branch: emit_branch(e, op); break;
+    default:
+      emit_parallel(e, op);
+      if (!e.kernel.schedule.persistent) e.out.line("while (false);");
+  }
+  // The other team's products queue up behind this loop's last ones.
+  if (takes_turns) emit_pass_turn(e);
+  if (op.kind == OpKind::for_loop) wait_for_all(e);
+}
+
+Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
+  switch (op.kind) {
+    case OpKind::dot: return {emit_dot(e, op, layout)};
+    case OpKind::lookup: return {emit_lookup(e, op, layout)};
+    case OpKind::reduce:
+    case OpKind::scan: return emit_combination(e, op, layout);
+    case OpKind::load: return {emit_load(e, op, layout)};
+    case OpKind::store:
+    case OpKind::atomic: emit_write(e, op, layout); return {};
+    case OpKind::reserve: return {emit_reserve(e, op)};
+    case OpKind::send: emit_send(e, op, layout); return {};
+    case OpKind::fetch: {
+      const DType dtype = e.type(op.result()).dtype;
+      const Registers registers = e.declare(dtype, layout.register_count());
+      emit_transfer(e, Direction::read, dtype, registers, layout, received_place(e, op.operands[0]));
+      return {registers};
+    }
+    default: return {emit_value(e, op, layout)};
+  }
+}
+
+void emit_operation(Emitter& e, const Op& op, bool outermost) {
+  wait_for_operands(e, op);
+  if (ir::is_control_flow(op.kind)) return emit_control_flow(e, op, outermost);
+  if (op.kind == OpKind::receive) return emit_receive(e, op);
+  for (const Layout& layout : e.layouts.of(op)) {
+    const Tuple results = emit_in_layout(e, op, layout);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (e.layouts.home(op.results[i])) {
+        provide(e, op.results[i], results[i]);
+      } else {
+        e.hold(op.results[i], layout, results[i]);
+      }
+    }
+  }
+}
+
+void release(Emitter& e, int channel) {
+  const auto reader =
+      std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
+                   [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
+  if (reader == e.in_flight.rend()) {
+    e.out.line(release_statement(e, channel, step_of(e, channel)));
+    if (e.block.pipeline.is_guest(channel)) e.out.line("++", step_of(e, channel), ";");
+  } else {
+    reader->releases.push_back(channel);
+  }
+}
+
+void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger) {
+  const std::map<int, const Op*> readers = e.block.pipeline.last_readers(region);
+  for (const Op& op : region.ops) {
+    if (&op == stagger.follower) emit_stagger_wait(e);
+    emit_operation(e, op, &region == e.kernel.parallel_loop().regions.data());
+    if (&op == stagger.leader) emit_stagger_pass(e);
+    for (const auto& [channel, reader] : readers) {
+      if (reader == &op) release(e, channel);
+    }
+  }
+}
+
+}  // namespace
+
+void emit_region(Emitter& e, const ir::Region& region) {
+  emit_operations(e, region);
+  wait_for_all(e);
+  advance_channels(e, region);
+}
+
+}  // namespace weft::jit::cuda

@@ -1,0 +1,286 @@
+// Matrix products: wgmma, mma.sync, or plain multiplications and additions.
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <array>
+
+#include "weft/jit/cuda/emit/emitter.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+/// Tensor cores take 16 terms of a sum at a time.
+constexpr int kDepth = 16;
+constexpr int kMaxWgmmaColumns = 256;
+
+/// TF32 in the form of the halves' instruction. Its own takes 8 terms, with t and t + 4 in lane t. Both
+/// operands put terms 2t and 2t + 1 there instead, which only reorders the sum.
+constexpr const char* kTf32Functions = R"(struct Tf32Pair { u32 even, odd; };
+DEVICE u32 to_tf32(f32 x) { u32 word; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x)); return word; }
+DEVICE Tf32Pair pack(f32 even, f32 odd) { return {to_tf32(even), to_tf32(odd)}; }
+DEVICE void mma_tf32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "r"(a0.even), "r"(a1.even), "r"(a0.odd), "r"(a1.odd), "r"(b.even), "r"(b.odd));
+}
+DEVICE void mma_f32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair a2, Tf32Pair a3, Tf32Pair b0, Tf32Pair b1) {
+  mma_tf32(upper, lower, a0, a1, b0);
+  mma_tf32(upper, lower, a2, a3, b1);
+}
+)";
+
+/// Defines the function for a wgmma of `columns`, whose lower eight rows lie `lower` registers on.
+std::string wgmma_function(Emitter& e, DType dtype, int columns, int lower, bool from_registers) {
+  const std::string type = to_string(dtype);
+  std::string name = StrCat("wgmma_", type, "_n", columns, "_", lower, from_registers ? "_rs" : "_ss");
+  const int count = columns / 2;
+  std::vector<std::string> places;
+  std::vector<std::string> outputs;
+  for (int i = 0; i < count; ++i) {
+    places.push_back(StrCat("%", i));
+    outputs.push_back(StrCat("\"+f\"(d[", i / 4 * 2 + i % 2 + i / 2 % 2 * lower, "])"));
+  }
+  const auto input = [&](int i) { return StrCat("%", count + i); };
+  const std::string left =
+      from_registers ? StrCat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}") : input(4);
+  e.block.functions[name] =
+      StrCat("template <int kAdds, int kTransposeA, int kTransposeB>\nDEVICE void ", name, "(f32* d, ",
+             from_registers ? "u32 a0, u32 a1, u32 a2, u32 a3" : "u64 a",
+             ", u64 b) {\n  asm volatile(\"{.reg .pred p; setp.ne.b32 p, ", input(0),
+             ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, ".", type, " {",
+             absl::StrJoin(places, ","), "}, ", left, ", ", input(3), ", p, 1, 1, ",
+             from_registers ? "" : input(1) + ", ", input(2), ";}\"\n      : ", absl::StrJoin(outputs, ", "),
+             "\n      : \"n\"(kAdds), \"n\"(kTransposeA), \"n\"(kTransposeB), \"l\"(b), ",
+             from_registers ? R"("r"(a0), "r"(a1), "r"(a2), "r"(a3))" : R"("l"(a))", ");\n}\n");
+  return name;
+}
+
+class Product {
+ public:
+  Product(Emitter& e, const ir::Op& op, const Layout& layout)
+      : e_(e),
+        op_(op),
+        layout_(layout),
+        unit_(product_unit(e.kernel, op, e.warps, e.block.target)),
+        dtype_(e.type(op.operands[0]).dtype),
+        rows_(e.type(op.result()).shape[0]),
+        columns_(e.type(op.result()).shape[1]),
+        depth_(e.type(op.operands[0]).shape[1]) {}
+
+  Registers emit() {
+    place_operands();
+    if (unit_ == ProductUnit::wgmma) return emit_wgmma();
+    Registers acc = e_.define(f32, layout_.register_count(), e_.operand(op_, 2, layout_)["i"]);
+    if (unit_ == ProductUnit::mma) {
+      emit_mma(acc);
+    } else {
+      emit_fma(acc);
+    }
+    return acc;
+  }
+
+ private:
+  /// Puts computed operands into scratch, except a left one that tensor cores take from registers.
+  void place_operands() {
+    for (size_t i = 0; i < 2; ++i) {
+      const std::optional<Layout> layout = e_.layouts.operand(op_, i, layout_);
+      if (!layout) places_[i] = received_place(e_, op_.operands[i]);
+      if (!layout || (i == 0 && unit_ != ProductUnit::fma)) continue;
+      if (scratch_bytes_ == 0) e_.synchronize();
+      places_[i] = {plus("scratch", StrCat(scratch_bytes_)),
+                    SharedTile::panels(e_.type(op_.operands[i]).shape, size_of(dtype_))};
+      scratch_bytes_ += static_cast<int>(round_up(places_[i]->tile.bytes(), kSharedAlignment));
+      emit_transfer(e_, Direction::write, dtype_, e_.operand(op_, i, layout_), *layout, *places_[i]);
+    }
+    if (scratch_bytes_ == 0) return;
+    e_.need_scratch(scratch_bytes_);
+    if (unit_ == ProductUnit::wgmma) e_.out.line("fence_async_proxy();");
+    e_.synchronize();
+  }
+
+  /// The first rows, or columns, of the blocks of `extent` that each warp has in its own registers.
+  [[nodiscard]] std::vector<int64_t> blocks(int axis, int64_t extent) const {
+    BitMap bits = compose(layout_.registers(), axis_bits({rows_, columns_}, axis));
+    std::erase_if(bits, [&](int bit) { return bit < log2_of(extent); });
+    std::vector<int64_t> firsts;
+    for (int i = 0; i < 1 << bits.size(); ++i) firsts.push_back(move_bits(i, bits));
+    return firsts;
+  }
+
+  /// The registers of the left operand's four words for 16 rows and 16 terms.
+  [[nodiscard]] std::array<int, 4> left_fragment(int64_t row, int64_t k) const {
+    const Layout layout = left_operand_layout(rows_, depth_, e_.warps);
+    const auto at = [&](int64_t down, int64_t across) {
+      return layout.register_of((row + down) * depth_ + k + across);
+    };
+    return {at(0, 0), at(8, 0), at(0, 8), at(8, 8)};
+  }
+
+  /// Declares the descriptor of this warpgroup's part of an operand in shared memory.
+  std::string descriptor(int operand) {
+    const auto& [base, tile] = *places_[operand];
+    const Shape& shape = e_.type(op_.operands[operand]).shape;
+    const BitMap to_operand = compose(axis_bits({rows_, columns_}, operand), coordinate_bits(shape, operand));
+    BitMap warp_offsets = compose(
+        compose({layout_.threads.begin() + kLaneBits, layout_.threads.end()}, to_operand), tile.offsets);
+    warp_offsets[0] = warp_offsets[1] = kNoBit;
+    const int64_t leading = is_transposed(operand) ? depth_ * tile.swizzle : 16;
+    std::string name = e_.fresh_name("d");
+    e_.out.line("const u64 ", name, " = descriptor<", tile.swizzle, ", ", leading, ">(",
+                plus(base, moved("warp", warp_offsets)), ");");
+    return name;
+  }
+
+  /// Whether an operand's terms are not what is contiguous.
+  [[nodiscard]] bool is_transposed(int operand) const {
+    return places_[operand] &&
+           places_[operand]->tile.contiguous_axis(e_.type(op_.operands[operand]).shape) == operand;
+  }
+
+  /// A descriptor counts in units of 16 bytes.
+  [[nodiscard]] std::string advanced(const std::string& descriptor, int operand, int64_t index) const {
+    return plus(descriptor, StrCat(move_bits(index, places_[operand]->tile.offsets) / 16));
+  }
+
+  /// The left operand, two halves to a register.
+  Registers left_words() {
+    const Registers halves = e_.operand(op_, 0, layout_);
+    std::string word = StrCat("pack(", halves["(2 * i)"], ", ", halves["(2 * i + 1)"], ")");
+    if (e_.steady_products.contains(op_.result())) {
+      // Grids have one dimension.
+      e_.out.line("opaque_zero += blockIdx.z;");
+      word += " ^ opaque_zero";
+    }
+    Registers words = e_.define(u32, left_operand_layout(rows_, depth_, e_.warps).register_count() / 2, word);
+    e_.out.line("pin(", words.name, ");");
+    return words;
+  }
+
+  Registers emit_wgmma() {
+    const int count = layout_.register_count();
+    const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
+    Registers acc =
+        from_zero ? e_.declare(f32, count) : e_.define(f32, count, e_.operand(op_, 2, layout_)["i"]);
+    const Registers words = places_[0] ? Registers{} : left_words();
+    const std::string left = places_[0] ? descriptor(0) : "";
+    const std::string right = descriptor(1);
+    const int width = std::min(kMaxWgmmaColumns, static_cast<int>(blocks(1, 8).size()) * 8);
+    const std::string function =
+        wgmma_function(e_, dtype_, width, layout_.register_of(8 * columns_), !places_[0]);
+
+    if (!from_zero) e_.out.line("pin(", acc.name, ");");
+    e_.out.line("begin_products();");
+    for (int64_t k = 0; k < depth_; k += kDepth) {
+      for (const int64_t row : blocks(0, 16)) {
+        const auto word = [&](std::string* text, int half) { *text += words[half / 2]; };
+        const std::string a = places_[0] ? advanced(left, 0, row * depth_ + k)
+                                         : absl::StrJoin(left_fragment(row, k), ", ", word);
+        for (const int64_t column : blocks(1, width)) {
+          e_.out.line(function, "<", +(k > 0 || !from_zero), ", ", +is_transposed(0), ", ", +is_transposed(1),
+                      ">(&", acc[layout_.register_of(row * columns_ + column)], ", ", a, ", ",
+                      advanced(right, 1, k * columns_ + column), ");");
+        }
+      }
+    }
+    e_.out.line("commit_products();");
+
+    ProductInFlight product{op_.result(), acc};
+    const Pipeline& pipeline = e_.block.pipeline;
+    for (const ir::Value operand : op_.operands) {
+      if (pipeline.shared.contains(operand))
+        product.channels_read.insert(pipeline.slots[pipeline.shared.at(operand).slot].channel);
+    }
+    for (ProductInFlight& earlier : e_.in_flight)
+      earlier.result = earlier.result == op_.operands[2] ? -1 : earlier.result;
+    e_.in_flight.push_back(std::move(product));
+    if (scratch_bytes_ > 0) wait_for_all(e_);
+    return acc;
+  }
+
+  void emit_mma(const Registers& acc) {
+    if (dtype_ == f32) e_.block.functions["mma_f32"] = kTf32Functions;
+    const Layout left = left_operand_layout(rows_, depth_, e_.warps);
+    const Layout right = right_operand_layout(rows_, depth_, columns_, e_.warps);
+    const Registers a = places_[0] ? e_.declare(dtype_, left.register_count()) : e_.operand(op_, 0, layout_);
+    const Registers b = e_.declare(dtype_, right.register_count());
+    const int64_t last = depth_ - kDepth;
+    for (int64_t k = 0; k < depth_; k += kDepth) {
+      if (places_[0])
+        emit_transfer(e_, Direction::read, dtype_, a, left, *places_[0],
+                      {left.register_of(last), left.register_of(k)});
+      emit_transfer(e_, Direction::read, dtype_, b, right, *places_[1],
+                    {right.register_of(last * columns_), right.register_of(k * columns_)});
+      for (const int64_t row : blocks(0, 16)) {
+        const std::string a_words =
+            absl::StrJoin(left_fragment(row, k), ", ", [&](std::string* text, int half) {
+              absl::StrAppend(text, "pack(", a[half], ", ", a[half + 1], ")");
+            });
+        for (const int64_t column : blocks(1, 8)) {
+          const auto b_half = [&](int64_t term) {
+            return b[right.register_of((k + term) * columns_ + column)];
+          };
+          e_.out.line("mma_", to_string(dtype_), "(&", acc[layout_.register_of(row * columns_ + column)],
+                      ", &", acc[layout_.register_of((row + 8) * columns_ + column)], ", ", a_words,
+                      ", pack(", b_half(0), ", ", b_half(1), "), pack(", b_half(8), ", ", b_half(9), "));");
+        }
+      }
+    }
+  }
+
+  void emit_fma(const Registers& acc) {
+    e_.out.line("#pragma unroll 2");
+    const auto terms = e_.out.block("for (u32 k = 0; k < ", depth_, "; ++k)");
+    std::array<std::string, 2> factors;
+    for (int operand = 0; operand < 2; ++operand) {
+      const auto& [base, tile] = *places_[operand];
+      const Shape& shape = e_.type(op_.operands[operand]).shape;
+      const auto offsets = [&](int axis) { return compose(coordinate_bits(shape, axis), tile.offsets); };
+      const BitMap own = compose(axis_bits({rows_, columns_}, operand), offsets(operand));
+      const std::string offset =
+          plus(Emitter::coordinate(layout_, "i", own), moved("k", offsets(1 - operand)));
+      factors[operand] = StrCat("*shared_array<", c_type(dtype_), ">(", base, " + swizzled<",
+                                std::max(tile.swizzle, 16), ">(", offset, ", 0))");
+      if (is_half(dtype_)) factors[operand] = StrCat("from_", to_string(dtype_), "(", factors[operand], ")");
+    }
+    e_.assign(acc, layout_.register_count(),
+              StrCat("fmaf(", factors[0], ", ", factors[1], ", ", acc["i"], ")"));
+  }
+
+  Emitter& e_;
+  const ir::Op& op_;
+  const Layout& layout_;
+  ProductUnit unit_;
+  DType dtype_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t depth_;
+  std::array<std::optional<SharedPlace>, 2> places_;
+  int scratch_bytes_ = 0;
+};
+
+}  // namespace
+
+Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) {
+  return Product(e, op, layout).emit();
+}
+
+void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed) {
+  auto count = static_cast<size_t>(e.in_flight.rend() -
+                                   std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), needed));
+  if (count == 0) return;
+  e.out.line("await_products<", e.in_flight.size() - count, ">();");
+  for (; count > 0; --count, e.in_flight.pop_front()) {
+    const ProductInFlight& done = e.in_flight.front();
+    if (done.result >= 0) e.out.line("pin(", done.accumulator.name, ");");
+    for (const int channel : done.releases) {
+      if (done.earlier_iteration.empty()) {
+        e.out.line(release_statement(e, channel, step_of(e, channel)));
+      } else {
+        e.out.line("if (", done.earlier_iteration, ") ",
+                   release_statement(e, channel, StrCat("(", step_of(e, channel), " - 1)")));
+      }
+    }
+  }
+}
+
+}  // namespace weft::jit::cuda

@@ -1,0 +1,102 @@
+// The part of the CUDA Driver API that Weft uses, declared here so that the build needs no toolkit.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "weft/jit/cuda/runtime/libraries.h"
+
+namespace weft::jit::cuda {
+
+using Result = int;
+constexpr Result kOutOfMemory = 2;
+
+using Context = struct ContextTag*;
+using Module = struct ModuleTag*;
+using Function = struct FunctionTag*;
+using StreamHandle = struct StreamTag*;
+using Event = struct EventTag*;
+
+struct alignas(64) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
+// Attributes of a device.
+constexpr int kMultiprocessors = 16;
+constexpr int kMajorVersion = 75;
+constexpr int kMinorVersion = 76;
+constexpr int kSharedMemoryPerBlock = 97;
+// Of a function.
+constexpr int kMaxDynamicSharedMemory = 8;
+// Of a pointer, and the value for page-locked memory.
+constexpr int kMemoryType = 2;
+constexpr unsigned kHostMemory = 1;
+
+constexpr uintptr_t kPerThreadStream = 2;
+
+/// Throws a BackendError that names the call, unless `result` is success.
+void check(Result result, const char* call);
+
+/// An entry point of the driver. Calling it checks the result.
+template <class... Parameters>
+class Entry {
+ public:
+  Entry(const char* symbol)  // NOLINT(*-explicit-*)
+      : symbol_(symbol), unchecked_(driver_library().find<Result(Parameters...)>(symbol)) {}
+
+  void operator()(Parameters... arguments) const { check(unchecked_(arguments...), symbol_); }
+  [[nodiscard]] Result unchecked(Parameters... arguments) const { return unchecked_(arguments...); }
+
+ private:
+  const char* symbol_;
+  Result (*unchecked_)(Parameters...);
+};
+
+struct Driver {
+  Entry<unsigned> init = "cuInit";
+  Entry<int*> device_count = "cuDeviceGetCount";
+  Entry<int*, int> device = "cuDeviceGet";
+  Entry<char*, int, int> device_name = "cuDeviceGetName";
+  Entry<size_t*, int> total_memory = "cuDeviceTotalMem_v2";
+  Entry<int*, int, int> attribute = "cuDeviceGetAttribute";
+  Entry<Context*, int> retain_context = "cuDevicePrimaryCtxRetain";
+  Entry<Context> set_context = "cuCtxSetCurrent";
+  Entry<> synchronize_context = "cuCtxSynchronize";
+
+  Entry<void**, size_t> allocate = "cuMemAlloc_v2";
+  Entry<void*> free = "cuMemFree_v2";
+  Entry<void*, const void*, size_t, StreamHandle> upload = "cuMemcpyHtoDAsync_v2";
+  Entry<void*, const void*, size_t, StreamHandle> download = "cuMemcpyDtoHAsync_v2";
+  Entry<void*, unsigned char, size_t, StreamHandle> fill = "cuMemsetD8Async";
+  /// Unlike its singular, it gives 0 and no error for memory that the driver does not know.
+  Entry<unsigned, const int*, void**, const void*> pointer_attributes = "cuPointerGetAttributes";
+
+  Entry<StreamHandle*, unsigned> create_stream = "cuStreamCreate";
+  Entry<StreamHandle, Context*> stream_context = "cuStreamGetCtx";
+  Entry<StreamHandle> synchronize_stream = "cuStreamSynchronize";
+  Entry<StreamHandle, Event, unsigned> wait_for_event = "cuStreamWaitEvent";
+  Entry<Event*, unsigned> create_event = "cuEventCreate";
+  Entry<Event> destroy_event = "cuEventDestroy_v2";
+  Entry<Event, StreamHandle> record_event = "cuEventRecord";
+  Entry<float*, Event, Event> elapsed_milliseconds = "cuEventElapsedTime";
+
+  Entry<Module*, const void*> load_module = "cuModuleLoadData";
+  Entry<Function*, Module, const char*> find_function = "cuModuleGetFunction";
+  Entry<Function, int, int> set_function_attribute = "cuFuncSetAttribute";
+  Entry<int*, Function, int, size_t> resident_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
+  /// Grid and block sizes in three dimensions each, then the bytes of shared memory.
+  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**,
+        void**>
+      launch = "cuLaunchKernel";
+  /// Element type, rank, address, sizes, strides, box, element steps, interleave, swizzle, L2 promotion,
+  /// fill.
+  Entry<TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*,
+        int, int, int, int>
+      encode_tensor_map = "cuTensorMapEncodeTiled";
+};
+
+/// The initialised driver. Throws a DeviceError that says why there is none.
+const Driver& driver();
+
+}  // namespace weft::jit::cuda

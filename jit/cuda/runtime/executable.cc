@@ -1,0 +1,156 @@
+#include "weft/jit/cuda/runtime/executable.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <limits>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "weft/jit/cuda/generate.h"
+#include "weft/jit/cuda/runtime/nvrtc.h"
+#include "weft/jit/cuda/runtime/queue.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+/// Holds one of the machine's cores. GCC 12's std::counting_semaphore can miss a wake-up and sleep for good.
+class CoreClaim {
+ public:
+  CoreClaim() {
+    std::unique_lock lock(mutex_);
+    freed_.wait(lock, [] { return taken_ < std::max(1U, std::thread::hardware_concurrency()); });
+    ++taken_;
+  }
+  CoreClaim(const CoreClaim&) = delete;
+  CoreClaim& operator=(const CoreClaim&) = delete;
+  ~CoreClaim() {
+    const std::scoped_lock lock(mutex_);
+    --taken_;
+    freed_.notify_one();
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline std::condition_variable freed_;
+  static inline unsigned taken_ = 0;
+};
+
+/// Runs `compile` beside the caller, at most one for each core.
+std::shared_future<void> in_background(std::function<void()> compile) {
+  // A thread's objects are destroyed before any static one, so the process never ends under NVRTC's feet.
+  thread_local struct Started {
+    std::vector<std::shared_future<void>> all;
+    ~Started() { std::ranges::for_each(all, &std::shared_future<void>::wait); }
+  } started;
+  std::erase_if(started.all, is_ready);
+  return started.all.emplace_back(std::async(std::launch::async, [compile = std::move(compile)] {
+    const CoreClaim core;
+    compile();
+  }));
+}
+
+/// A launch's arguments as the kernel takes them.
+struct PackedArguments {
+  std::vector<int64_t> words;
+  /// Where each argument starts in `words`.
+  std::vector<size_t> starts;
+  std::vector<TensorMap> maps;
+};
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
+      : parameters_(kernel.parameters), program_(generate(kernel, target)) {
+    compiled_ = in_background([=, this, dump = Dump(kernel)] {
+      load(compile_program(program_, target, dump), context, multiprocessors);
+    });
+  }
+
+  ~CudaExecutable() override { compiled_.wait(); }
+
+  [[nodiscard]] KernelResources resources() const override {
+    compiled_.get();
+    return resources_;
+  }
+
+  void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
+    if (!program_.persistent && bound > std::numeric_limits<int32_t>::max()) {
+      throw ResourceError(absl::StrCat(program_.entry, ": ", bound, " instances need a persistent schedule"));
+    }
+    auto& cuda_queue = static_cast<CudaQueue&>(queue);
+    const bool direct = cuda_queue.is_direct() && loaded_;
+    StreamHandle stream = cuda_queue.enter();
+    thread_local PackedArguments packed;
+    pack(arguments, packed);
+    if (direct) return submit(packed, bound, stream);
+    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); },
+                     compiled_);
+  }
+
+ private:
+  void load(const Cubin& cubin, Context context, int multiprocessors) {
+    Module module = nullptr;
+    driver().set_context(context);
+    driver().load_module(&module, cubin.image.data());
+    driver().find_function(&function_, module, program_.entry.c_str());
+    driver().set_function_attribute(function_, kMaxDynamicSharedMemory, program_.shared_bytes);
+    int resident = 0;
+    driver().resident_blocks(&resident, function_, program_.threads, program_.shared_bytes);
+    resident_blocks_ = std::max(resident, 1) * multiprocessors;
+    resources_ = resources_of(program_, cubin);
+    loaded_ = true;
+  }
+
+  void pack(std::span<const Argument> arguments, PackedArguments& packed) const {
+    auto& [words, starts, maps] = packed;
+    words.clear();
+    starts.clear();
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const auto& [data, sizes, strides, scalar] = arguments[i];
+      starts.push_back(words.size());
+      words.push_back(parameters_[i].kind == ir::Parameter::Kind::scalar ? scalar
+                                                                         : reinterpret_cast<int64_t>(data));
+      words.insert(words.end(), sizes.begin(), sizes.end());
+      words.insert(words.end(), strides.begin(), strides.end());
+    }
+    // A view of rank 0 is declared with room for one size and one stride.
+    words.resize(words.size() + 2);
+    maps.resize(program_.tensor_maps.size());
+    for (size_t i = 0; i < maps.size(); ++i) {
+      const TensorMapPlan& plan = program_.tensor_maps[i];
+      plan.encode(arguments[plan.parameter], maps[i]);
+    }
+  }
+
+  void submit(PackedArguments& packed, int64_t bound, StreamHandle stream) const {
+    thread_local std::vector<void*> pointers;
+    pointers.clear();
+    for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
+    for (TensorMap& map : packed.maps) pointers.push_back(&map);
+    const auto blocks = static_cast<unsigned>(
+        round_up(program_.persistent ? std::min(bound, resident_blocks_) : bound, program_.cluster_blocks));
+    driver().launch(function_, blocks, 1, 1, program_.threads, 1, 1, program_.shared_bytes, stream,
+                    pointers.data(), nullptr);
+  }
+
+  std::vector<ir::Parameter> parameters_;
+  Program program_;
+  Function function_ = nullptr;
+  int64_t resident_blocks_ = 0;
+  KernelResources resources_;
+  std::atomic<bool> loaded_ = false;
+  std::shared_future<void> compiled_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> load_executable(const ir::Kernel& kernel, const Target& target, Context context,
+                                            int multiprocessors) {
+  return std::make_unique<CudaExecutable>(kernel, target, context, multiprocessors);
+}
+
+}  // namespace weft::jit::cuda

@@ -1,0 +1,126 @@
+#include "weft/jit/cuda/runtime/libraries.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+#include <utility>
+
+#include "weft/jit/runtime/environment.h"
+
+namespace weft::jit::cuda {
+namespace {
+
+/// The empty prefix stands for the loader's own search.
+std::vector<std::string> folders() {
+  std::vector<std::string> prefixes{""};
+  if (const std::string home = environment("CUDA_HOME"); !home.empty()) prefixes.push_back(home + "/lib64/");
+  prefixes.emplace_back("/usr/local/cuda/lib64/");
+  const std::string data = environment("XDG_DATA_HOME");
+  prefixes.push_back((data.empty() ? environment("HOME") + "/.local/share" : data) + "/weft/cuda/lib/");
+  return prefixes;
+}
+
+/// NVRTC opens its built-in functions by bare name, which fails in a folder that the loader does not search.
+void open_builtins_beside(const SharedLibrary& nvrtc) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(
+           std::filesystem::path(nvrtc.status().path).parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with("libnvrtc-builtins.so."))
+      dlopen(entry.path().c_str(), RTLD_LAZY);
+  }
+}
+
+/// 12040 for CUDA 12.4.
+int driver_version() {
+  int version = 0;
+  driver_library().find<int(int*)>("cuDriverGetVersion")(&version);
+  return version;
+}
+
+LibraryStatus with_version(const SharedLibrary& library, const std::function<std::string()>& version) {
+  LibraryStatus status = library.status();
+  try {
+    if (!status.path.empty()) status.version = version();
+  } catch (const DeviceError& error) {
+    status.problem = error.what();
+  }
+  return status;
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files)
+    : status_{.name = std::move(name), .variable = std::move(variable)} {
+  if (const std::string chosen = environment(status_.variable.c_str()); !chosen.empty()) {
+    handle_ = dlopen(chosen.c_str(), RTLD_LAZY);
+    if (handle_ == nullptr) status_.problem = absl::StrCat(status_.variable, " names ", dlerror());
+  } else {
+    for (const std::string& folder : folders()) {
+      for (const std::string& file : files) {
+        if (handle_ == nullptr) handle_ = dlopen((folder + file).c_str(), RTLD_LAZY);
+      }
+    }
+    if (handle_ == nullptr) status_.problem = absl::StrCat("found no ", absl::StrJoin(files, " or "));
+  }
+  const link_map* loaded = nullptr;
+  if (handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+    status_.path = loaded->l_name;
+}
+
+void* SharedLibrary::address_of(const char* symbol) const {
+  void* address = handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
+  if (address != nullptr) return address;
+  const std::string problem =
+      handle_ == nullptr ? status_.problem
+                         : absl::StrCat(status_.path, " lacks ", symbol, ", and CUDA 12 or newer is needed");
+  throw DeviceError(
+      absl::StrCat("no usable ", status_.name, ": ", problem, " (", status_.variable, " can name the file)"));
+}
+
+const SharedLibrary& driver_library() {
+  static const SharedLibrary library("CUDA driver", "WEFT_CUDA_LIBRARY", {"libcuda.so.1"});
+  return library;
+}
+
+const SharedLibrary& nvrtc_library() {
+  static const SharedLibrary library = [] {
+    // A driver refuses code from a newer major version.
+    std::vector<std::string> files{"libnvrtc.so.13", "libnvrtc.so.12"};
+    if (!driver_library().status().path.empty() && driver_version() / 1000 == 12) files.erase(files.begin());
+    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", files);
+    open_builtins_beside(nvrtc);
+    return nvrtc;
+  }();
+  return library;
+}
+
+const SharedLibrary& nccl_library() {
+  static const SharedLibrary library("NCCL", "WEFT_NCCL_LIBRARY", {"libnccl.so.2"});
+  return library;
+}
+
+std::vector<LibraryStatus> cuda_libraries() {
+  const auto cuda_version = [] {
+    return absl::StrCat(driver_version() / 1000, ".", driver_version() % 1000 / 10);
+  };
+  const auto nvrtc_version = [] {
+    int major = 0;
+    int minor = 0;
+    nvrtc_library().find<int(int*, int*)>("nvrtcVersion")(&major, &minor);
+    return absl::StrCat(major, ".", minor);
+  };
+  const auto nccl_version = [] {
+    int version = 0;
+    nccl_library().find<int(int*)>("ncclGetVersion")(&version);
+    return absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  };
+  return {with_version(driver_library(), cuda_version), with_version(nvrtc_library(), nvrtc_version),
+          with_version(nccl_library(), nccl_version)};
+}
+
+}  // namespace weft::jit::cuda
