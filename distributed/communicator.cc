@@ -11,9 +11,9 @@
 #include <optional>
 #include <set>
 
-#include "weft/distributed/anchors.h"
-#include "weft/distributed/host_channel.h"
-#include "weft/distributed/nccl_channel.h"
+#include "weft/distributed/collectives/host_channel.h"
+#include "weft/distributed/collectives/nccl_channel.h"
+#include "weft/distributed/parallel/anchors.h"
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"

@@ -10,8 +10,8 @@
 #include <set>
 #include <utility>
 
-#include "weft/distributed/hosts.h"
-#include "weft/distributed/mpi_transport.h"
+#include "weft/distributed/launch/hosts.h"
+#include "weft/distributed/launch/mpi_transport.h"
 #include "weft/jit/runtime/environment.h"
 #include "weft/jit/tune/results.h"
 

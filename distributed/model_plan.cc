@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "weft/distributed/expert_parallel.h"
+#include "weft/distributed/parallel/expert_parallel.h"
+#include "weft/distributed/parallel/vocabulary_parallel.h"
 #include "weft/distributed/regions.h"
-#include "weft/distributed/vocabulary_parallel.h"
 #include "weft/nn/models/decoder.h"
 
 namespace weft::distributed {

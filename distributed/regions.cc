@@ -2,8 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "weft/distributed/aliases.h"
-#include "weft/distributed/anchors.h"
+#include "weft/distributed/parallel/aliases.h"
+#include "weft/distributed/parallel/anchors.h"
 #include "weft/distributed/scope.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/check.h"

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/distributed/anchors.h"
+#include "weft/distributed/parallel/anchors.h"
 #include "weft/nn/autograd/tape.h"
 
 namespace weft::distributed {

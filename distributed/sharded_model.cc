@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <map>
 
-#include "weft/distributed/aliases.h"
-#include "weft/distributed/anchors.h"
-#include "weft/distributed/gatherer.h"
+#include "weft/distributed/parallel/aliases.h"
+#include "weft/distributed/parallel/anchors.h"
+#include "weft/distributed/parallel/gatherer.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 

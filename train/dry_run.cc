@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "weft/distributed/mirror.h"
+#include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/tune/tuner.h"

@@ -5,7 +5,7 @@
 #include <random>
 #include <utility>
 
-#include "weft/distributed/together.h"
+#include "weft/distributed/collectives/together.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/folders.h"
 

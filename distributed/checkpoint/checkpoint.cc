@@ -10,7 +10,7 @@
 
 #include "weft/distributed/checkpoint/checksums.h"
 #include "weft/distributed/checkpoint/piece_reader.h"
-#include "weft/distributed/together.h"
+#include "weft/distributed/collectives/together.h"
 
 namespace weft::distributed {
 namespace {

@@ -13,7 +13,7 @@
 #include "weft/distributed/checkpoint.h"
 #include "weft/distributed/checkpoint/checksums.h"
 #include "weft/distributed/checkpoint/manifest.h"
-#include "weft/distributed/together.h"
+#include "weft/distributed/collectives/together.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/folders.h"
 #include "weft/nn/io/safetensors.h"

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "weft/distributed/job.h"
-#include "weft/distributed/mpi_transport.h"
+#include "weft/distributed/launch/mpi_transport.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/tests/support/ranks.h"
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "weft/distributed/mirror.h"
+#include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/jit/runtime/host_runtime.h"
 #include "weft/nn/models/adapt.h"

@@ -7,7 +7,7 @@
 #include <sstream>
 #include <thread>
 
-#include "weft/distributed/mpi_transport.h"
+#include "weft/distributed/launch/mpi_transport.h"
 #include "weft/jit/runtime/environment.h"
 #include "weft/jit/tune/results.h"
 #include "weft/nn/models/pretrained.h"

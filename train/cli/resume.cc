@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "weft/distributed/checkpoint/manifest.h"
-#include "weft/distributed/together.h"
+#include "weft/distributed/collectives/together.h"
 #include "weft/nn/models/adaptation_json.h"
 #include "weft/train/run_folder.h"
 

@@ -1,4 +1,4 @@
-#include "weft/distributed/aliases.h"
+#include "weft/distributed/parallel/aliases.h"
 
 #include <absl/strings/str_cat.h>
 

@@ -1,4 +1,4 @@
-#include "weft/distributed/hosts.h"
+#include "weft/distributed/launch/hosts.h"
 
 #include <sched.h>
 #include <unistd.h>

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/distributed/channel.h"
+#include "weft/distributed/collectives/channel.h"
 #include "weft/distributed/transport.h"
 
 namespace weft::distributed {

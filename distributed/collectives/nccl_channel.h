@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "weft/distributed/host_channel.h"
+#include "weft/distributed/collectives/host_channel.h"
 
 namespace weft::distributed {
 

@@ -1,4 +1,4 @@
-#include "weft/distributed/host_channel.h"
+#include "weft/distributed/collectives/host_channel.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>

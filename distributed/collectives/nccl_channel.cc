@@ -1,4 +1,4 @@
-#include "weft/distributed/nccl_channel.h"
+#include "weft/distributed/collectives/nccl_channel.h"
 
 #include <absl/strings/str_cat.h>
 

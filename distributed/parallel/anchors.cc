@@ -1,4 +1,4 @@
-#include "weft/distributed/anchors.h"
+#include "weft/distributed/parallel/anchors.h"
 
 #include <vector>
 

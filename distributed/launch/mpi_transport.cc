@@ -1,4 +1,4 @@
-#include "weft/distributed/mpi_transport.h"
+#include "weft/distributed/launch/mpi_transport.h"
 
 #include <absl/strings/str_cat.h>
 #include <dlfcn.h>

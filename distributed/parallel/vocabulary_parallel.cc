@@ -1,4 +1,4 @@
-#include "weft/distributed/vocabulary_parallel.h"
+#include "weft/distributed/parallel/vocabulary_parallel.h"
 
 #include "weft/distributed/regions.h"
 #include "weft/jit/launch.h"

@@ -1,4 +1,4 @@
-#include "weft/distributed/mirror.h"
+#include "weft/distributed/collectives/mirror.h"
 
 #include <algorithm>
 

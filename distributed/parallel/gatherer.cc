@@ -1,9 +1,9 @@
-#include "weft/distributed/gatherer.h"
+#include "weft/distributed/parallel/gatherer.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "weft/distributed/anchors.h"
+#include "weft/distributed/parallel/anchors.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"

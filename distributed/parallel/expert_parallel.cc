@@ -1,4 +1,4 @@
-#include "weft/distributed/expert_parallel.h"
+#include "weft/distributed/parallel/expert_parallel.h"
 
 #include <absl/strings/str_cat.h>
 
