@@ -8,7 +8,7 @@
 #include "weft/distributed/scope.h"
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/expert_functions.h"
+#include "weft/nn/functions/experts.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/moe/expert_rows.h"

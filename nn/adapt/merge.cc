@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "weft/nn/models/adapt.h"
-#include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/quant/codec.h"

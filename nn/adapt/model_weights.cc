@@ -11,10 +11,10 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/adapt/awq_checkpoint.h"
 #include "weft/nn/io/safetensors_folder.h"
-#include "weft/nn/models/adapt.h"
-#include "weft/nn/models/adaptation_json.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/quant/codec.h"

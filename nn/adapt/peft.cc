@@ -8,10 +8,10 @@
 #include <numbers>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors.h"
-#include "weft/nn/models/adapt.h"
-#include "weft/nn/models/adaptation_json.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {

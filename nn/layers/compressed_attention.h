@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "weft/nn/hybrid_functions.h"
+#include "weft/nn/functions/compressed_attention.h"
 #include "weft/nn/layers/linear.h"
 
 namespace weft::nn {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "weft/nn/layers/adapter.h"
+#include "weft/nn/adapt/adapter.h"
 #include "weft/nn/module.h"
 #include "weft/nn/placement.h"
 

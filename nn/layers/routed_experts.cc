@@ -4,8 +4,8 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/elementwise.h"
-#include "weft/nn/expert_functions.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/functions/experts.h"
 
 namespace weft::nn {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "weft/nn/layers/adapter.h"
-#include "weft/nn/layers/packed_parameters.h"
+#include "weft/nn/adapt/adapter.h"
+#include "weft/nn/adapt/packed_parameters.h"
 #include "weft/nn/routing.h"
 #include "weft/ops/moe/dispatch_plan.h"
 #include "weft/ops/quant/packed_experts.h"

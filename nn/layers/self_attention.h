@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "weft/nn/attention.h"
-#include "weft/nn/key_value_cache.h"
+#include "weft/nn/layers/key_value_cache.h"
 #include "weft/nn/layers/linear.h"
 #include "weft/nn/layers/region.h"
 

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "weft/nn/models/adapt.h"
-#include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/models/decoder_config.h"
 #include "weft/nn/models/hybrid_config.h"
 #include "weft/nn/models/language_model.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/adapt/adaptation_json.h"
 
 namespace weft::nn {
 namespace {

@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
+#include "weft/nn/adapt/adaptable_model.h"
 #include "weft/nn/layers/mixture.h"
 #include "weft/nn/layers/self_attention.h"
-#include "weft/nn/models/adaptable_model.h"
 #include "weft/nn/models/decoder_config.h"
 
 namespace weft::nn {

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "weft/nn/adapt/adaptable_model.h"
 #include "weft/nn/layers/compressed_attention.h"
 #include "weft/nn/layers/hyper_connection.h"
 #include "weft/nn/layers/mixture.h"
-#include "weft/nn/models/adaptable_model.h"
 #include "weft/nn/models/hybrid_config.h"
 
 namespace weft::nn {

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
-#include "weft/nn/models/adaptation_json.h"
 #include "weft/nn/models/weight_table.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"

@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adapter.h"
 #include "weft/nn/adapt/merge.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/io/safetensors_folder.h"
-#include "weft/nn/layers/adapter.h"
-#include "weft/nn/models/adapt.h"
 #include "weft/nn/recompute.h"
 #include "weft/ops/elementwise/dropout.h"
 #include "weft/ops/elementwise/fill.h"

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "weft/distributed/losses.h"
+#include "weft/nn/adapt/adapt.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/models/adapt.h"
 #include "weft/nn/models/hybrid.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/hybrid_reference.h"

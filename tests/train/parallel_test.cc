@@ -5,7 +5,7 @@
 #include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/jit/runtime/host_runtime.h"
-#include "weft/nn/models/adapt.h"
+#include "weft/nn/adapt/adapt.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"

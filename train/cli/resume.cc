@@ -12,7 +12,7 @@
 
 #include "weft/distributed/checkpoint/manifest.h"
 #include "weft/distributed/collectives/together.h"
-#include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/train/run_folder.h"
 
 namespace weft::train {

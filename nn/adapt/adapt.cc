@@ -1,4 +1,4 @@
-#include "weft/nn/models/adapt.h"
+#include "weft/nn/adapt/adapt.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -11,11 +11,11 @@
 #include <span>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adaptable_model.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/layers/feed_forward.h"
 #include "weft/nn/layers/routed_experts.h"
 #include "weft/nn/layers/self_attention.h"
-#include "weft/nn/models/adaptable_model.h"
-#include "weft/nn/models/adaptation_json.h"
 
 namespace weft::nn {
 namespace {

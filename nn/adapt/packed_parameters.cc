@@ -1,4 +1,4 @@
-#include "weft/nn/layers/packed_parameters.h"
+#include "weft/nn/adapt/packed_parameters.h"
 
 namespace weft::nn {
 

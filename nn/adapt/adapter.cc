@@ -1,4 +1,4 @@
-#include "weft/nn/layers/adapter.h"
+#include "weft/nn/adapt/adapter.h"
 
 #include <cmath>
 #include <utility>
@@ -6,8 +6,8 @@
 #include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/elementwise.h"
-#include "weft/nn/expert_functions.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/functions/experts.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"

@@ -1,4 +1,4 @@
-#include "weft/nn/models/adaptable_model.h"
+#include "weft/nn/adapt/adaptable_model.h"
 
 #include "weft/nn/elementwise.h"
 

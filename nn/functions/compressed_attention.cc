@@ -1,7 +1,7 @@
-#include "weft/nn/hybrid_functions.h"
+#include "weft/nn/functions/compressed_attention.h"
 
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/heads.h"
+#include "weft/nn/functions/heads.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/hybrid/compressor.h"
 #include "weft/ops/hybrid/rotation.h"

@@ -1,8 +1,8 @@
 #include "weft/nn/attention.h"
 
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/heads.h"
-#include "weft/nn/prepared_heads.h"
+#include "weft/nn/functions/heads.h"
+#include "weft/nn/functions/prepared_heads.h"
 #include "weft/ops/attention/attention.h"
 #include "weft/ops/check.h"
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "weft/nn/layers/adapter.h"
+#include "weft/nn/adapt/adapter.h"
 #include "weft/nn/models/language_model.h"
 
 namespace weft::nn {

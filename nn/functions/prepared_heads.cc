@@ -1,6 +1,6 @@
-#include "weft/nn/prepared_heads.h"
+#include "weft/nn/functions/prepared_heads.h"
 
-#include "weft/nn/heads.h"
+#include "weft/nn/functions/heads.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/norm/rms_norm.h"

@@ -1,11 +1,11 @@
-#include "weft/nn/key_value_cache.h"
+#include "weft/nn/layers/key_value_cache.h"
 
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
-#include "weft/nn/heads.h"
-#include "weft/nn/prepared_heads.h"
+#include "weft/nn/functions/heads.h"
+#include "weft/nn/functions/prepared_heads.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {

@@ -1,4 +1,4 @@
-#include "weft/nn/models/adaptation_json.h"
+#include "weft/nn/adapt/adaptation_json.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>

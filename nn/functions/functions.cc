@@ -5,7 +5,6 @@
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
 #include "weft/ops/matmul/matmul.h"
-#include "weft/ops/moe/fused_experts.h"
 #include "weft/ops/norm/rms_norm.h"
 
 namespace weft::nn {
@@ -72,27 +71,6 @@ Normalized rms_norm(const Variable& x, const Variable& residual, const Variable&
     dresidual.add_shared(dsum);
   });
   return normalized;
-}
-
-Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down) {
-  ops::Check("experts").floats("down", down.value(), {ops::Check::kAny, ops::Check::kAny, ops::Check::kAny});
-  return experts(x, ops::plan_dispatch(routed.ids, down.value().size(0)), routed.weights, gate_up, down);
-}
-
-Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
-                 const Variable& gate_up, const Variable& down, float swiglu_limit) {
-  const ops::ExpertWeights weights{gate_up.value(), down.value(), swiglu_limit};
-  const ops::FusedExpertsResult result = ops::fused_experts(x.value(), weights, plan, routing.value());
-  if (!Tape::tracks(x, routing, gate_up, down)) return Variable(result.out);
-
-  return Tape::record(result.out, [x, weights, plan, routing, saved = result.preactivations,
-                                   dgate_up = gate_up.gradient(),
-                                   ddown = down.gradient()](const Tensor& dout) {
-    const ops::FusedExpertsGradients gradients = ops::fused_experts_backward(
-        dout, x.value(), weights, plan, routing.value(), saved, dgate_up.destination(), ddown.destination());
-    x.gradient().add(gradients.x);
-    routing.gradient().add(gradients.routing);
-  });
 }
 
 Tensor cross_entropy(const Variable& hidden, const Variable& head, const Tensor& labels, const Tensor& scale,
