@@ -47,7 +47,7 @@ ops::PackedLayout rows_as_documents(const Check& check, const Tensor& tokens) {
   return {boundaries, tokens.device()};
 }
 
-/// What a pass asks of a model's indexers.
+/// What an objective asks of a model's indexers, beside what its `ForwardOptions` do.
 struct IndexerUse {
   bool wants_loss = false;
   bool warms_up = false;
@@ -65,14 +65,17 @@ class Pass {
     nn::Backbone& backbone = model_->backbone();
     nn::Recompute recompute(*gathering_);
     nn::UnitRunner& runner = options_->recompute ? recompute : *gathering_;
+    const bool warms_up = indexer.warms_up || options_->indexer_warmup;
+    const bool wants_loss = indexer.wants_loss || options_->on_indexer_loss;
     const nn::BackboneOutput output = backbone.hidden_states({.ids = flat(tokens),
                                                               .layout = layout,
                                                               .valid = flat(options_->valid),
-                                                              .indexer_warmup = indexer.warms_up,
-                                                              .wants_indexer_loss = indexer.wants_loss,
+                                                              .indexer_warmup = warms_up,
+                                                              .wants_indexer_loss = wants_loss,
                                                               .routers = options_->routers},
                                                              runner);
     runner.run(backbone.head_unit(), {output.hidden, output.indexer_loss}, [&](const auto& inputs) {
+      if (options_->on_indexer_loss && inputs[1].value().defined()) options_->on_indexer_loss(inputs[1]);
       head({inputs[0], inputs[1]});
       return nn::UnitRunner::Variables();
     });

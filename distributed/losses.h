@@ -40,6 +40,10 @@ struct ForwardOptions {
   nn::RouterStatistics routers;
   /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
   bool recompute = false;
+  /// Attention takes all visible entries, and not only those that its indexer picks.
+  bool indexer_warmup = false;
+  /// Asks for the indexers' loss, f32 [documents], and gives it its gradient.
+  std::function<void(const nn::Variable& losses)> on_indexer_loss;
 };
 
 struct CausalOptions {

@@ -20,9 +20,7 @@ Scalars common_scalars(const StepMetrics& metrics) {
               {"grad_norm", result.gradient_norm},
               {"lr", metrics.learning_rate},
               {"tokens_per_s", static_cast<double>(result.targets) / metrics.seconds}};
-  if (result.routers.balance_loss) all.emplace_back("aux_loss", *result.routers.balance_loss);
-  if (result.routers.z_loss) all.emplace_back("z_loss", *result.routers.z_loss);
-  if (result.indexer_loss) all.emplace_back("indexer_loss", *result.indexer_loss);
+  for (const auto& [name, value] : result.auxiliary_losses) all.emplace_back(name, value);
   if (metrics.held_out_loss) all.emplace_back("eval_loss", *metrics.held_out_loss);
   return all;
 }

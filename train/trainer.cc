@@ -10,8 +10,8 @@
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/ops/elementwise/arithmetic.h"
-#include "weft/train/indexer_step.h"
-#include "weft/train/router_step.h"
+#include "weft/train/auxiliary_losses.h"
+#include "weft/train/expert_loads.h"
 
 namespace weft::train {
 namespace {
@@ -34,18 +34,19 @@ struct PendingStep::Sums {
 
   Tensor totals;
   int64_t targets;
-  RouterStep routers;
-  IndexerStep indexer;
+  std::vector<AuxiliaryLoss> auxiliary;
+  ExpertLoads loads;
 };
 
 StepResult PendingStep::wait() const {
   const std::vector<float> totals = sums_->totals.to_floats();
-  return {.loss = totals[kLossSum] / static_cast<double>(std::max<int64_t>(sums_->targets, 1)),
-          .gradient_norm = totals[kGradientNorm],
-          .skipped = !std::isfinite(totals[kLossSum]) || !std::isfinite(totals[kGradientNorm]),
-          .targets = sums_->targets,
-          .routers = sums_->routers.report(),
-          .indexer_loss = sums_->indexer.report()};
+  StepResult result{.loss = totals[kLossSum] / static_cast<double>(std::max<int64_t>(sums_->targets, 1)),
+                    .gradient_norm = totals[kGradientNorm],
+                    .skipped = !std::isfinite(totals[kLossSum]) || !std::isfinite(totals[kGradientNorm]),
+                    .targets = sums_->targets,
+                    .routers = {.expert_loads = sums_->loads.report()}};
+  report(sums_->auxiliary, result);
+  return result;
 }
 
 Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& options)
@@ -57,8 +58,8 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
     throw ValueError(absl::StrCat("Trainer: got micro_batch ", options.micro_batch, " and clip ",
                                   options.clip, ", needs both from 0 up"));
   }
-  check_options(options.routers, model_.backbone());
-  check_options(options.indexer, model_.backbone());
+  check_bias_rate(options.routers.bias_rate, model_.backbone());
+  check_auxiliary_losses(options, model_.backbone());
   // Ranks make the same number of passes, though their devices may have given them different sizes.
   const distributed::Communicator& world = model_.mesh().world();
   options_.micro_batch = world.minimum(options.micro_batch, "the micro-batch");
@@ -71,7 +72,7 @@ PendingStep Trainer::step(const Batch& batch, double learning_rate, int64_t step
   const float max_norm = options_.clip == 0 ? std::numeric_limits<float>::infinity() : options_.clip;
   const ops::GradientClip clip = model_.clip_by_global_norm(max_norm, sums.totals.select(0, kLossSum));
   optimizer_.step(parameters_, learning_rate, clip);
-  sums.routers.move_selection_biases(clip.skip);
+  sums.loads.move_selection_biases(options_.routers.bias_rate, clip.skip);
   if (clip.norm.defined()) sums.add(kGradientNorm, clip.norm);
   return pending;
 }
@@ -96,8 +97,8 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   const distributed::Communicator& data = model_.mesh().data();
   PendingStep::Sums sums{.totals = Tensor::zeros({kTotalsSize}, f32, device),
                          .targets = batch.targets(),
-                         .routers = RouterStep(model_.backbone(), options_.routers, batch.tokens()),
-                         .indexer = IndexerStep(model_, options_.indexer, steps_done, batch)};
+                         .auxiliary = auxiliary_losses(model_, options_, batch, steps_done),
+                         .loads = ExpertLoads(model_.backbone(), device)};
   // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
   distributed::CausalOptions causal{
       .forward = {.window_total = sums.targets, .recompute = options_.recompute},
@@ -108,15 +109,19 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
     const MicroBatch micro(own, std::min(row, own.row_count()), std::min(row + rows_at_once, own.row_count()),
                            device);
-    causal.forward.routers = sums.routers.statistics(micro.rows);
+    causal.forward.routers = sums.loads.statistics(micro.rows);
+    for (const AuxiliaryLoss& term : sums.auxiliary) term.request(micro, causal.forward);
     nn::Tape tape;
-    const distributed::Loss loss = sums.indexer.forward(model_, micro, causal);
+    const distributed::Loss loss =
+        forward_packed_causal(model_, micro.ids, micro.labels, micro.layout, causal);
     tape.backward();
     sums.add(kLossSum, loss.global_sum);
   }
   model_.finish_gradients();
-  sums.routers.sum_over(data);
-  sums.indexer.sum_over(data);
+  for (const AuxiliaryLoss& term : sums.auxiliary) {
+    if (term.total.defined()) data.all_reduce(term.total, term.total, term.name);
+  }
+  sums.loads.sum_over(data);
   return PendingStep(std::make_shared<const PendingStep::Sums>(std::move(sums)));
 }
 

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,11 @@ struct RouterReport {
   std::vector<std::vector<int64_t>> expert_loads;
 };
 
+struct NamedValue {
+  std::string name;
+  double value = 0;
+};
+
 struct StepResult {
   /// The mean cross entropy alone, before the update.
   double loss = 0;
@@ -76,6 +82,8 @@ struct StepResult {
   RouterReport routers;
   /// Not weighted, and absent if its weight is 0.
   std::optional<double> indexer_loss;
+  /// Each auxiliary loss that has a weight, such as the three above: not weighted, and named as it is logged.
+  std::vector<NamedValue> auxiliary_losses;
 };
 
 /// A step that the device may still be running.
@@ -99,7 +107,7 @@ class Trainer {
   Trainer(distributed::ShardedBackbone model, const TrainerOptions& options);
 
   /// Puts forward, backward and the update on the current stream. Does not wait for the device. The batch's
-  /// rows are dealt to the data ranks in turn. `steps_done` matters only to the indexer's warm-up.
+  /// rows are dealt to the data ranks in turn. `steps_done` matters only to an auxiliary loss's warm-up.
   PendingStep step(const Batch& batch, double learning_rate, int64_t steps_done = 0);
 
   /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.

@@ -211,6 +211,20 @@ TEST(Model, AZeroTiedTableGivesTheLossOfItsVocabularyAndABalanceOfOne) {
   EXPECT_NEAR(result.routers.balance_loss.value(), 1, 1e-5);
 }
 
+TEST(Model, ListsTheAuxiliaryLossesThatHaveAWeightByName) {
+  const Reference reference;
+  const Model model = reference.source.load(on_cpu());
+  ops::fill(model->head_weight().value(), 0);
+  const auto losses_with = [&](const train::RouterOptions& routers) {
+    return differentiate(model, whole(reference.rows()), {.routers = routers}).result.auxiliary_losses;
+  };
+  const auto balance = testing::FieldsAre("aux_loss", testing::DoubleNear(1, 1e-5));
+  // All eight logits of a router are 0.
+  const auto z = testing::FieldsAre("z_loss", testing::DoubleNear(std::log(8) * std::log(8), 1e-4));
+  EXPECT_THAT(losses_with({.balance_weight = 0.5, .z_weight = 2}), testing::ElementsAre(balance, z));
+  EXPECT_THAT(losses_with({.balance_weight = 0, .z_weight = 2}), testing::ElementsAre(z));
+}
+
 TEST(Model, TheBalanceLossHasTheGradientOfItsValueTimesItsWeight) {
   const Reference reference;
   const Model model = reference.source.load(on_cpu());
