@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <vector>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/runtime/runtime.h"
@@ -31,7 +32,7 @@ std::shared_ptr<void> CachingAllocator::allocate(size_t bytes, Queue& queue) {
   std::shared_ptr<void> block(address, [this, key = Key{&queue, size}](void* freed) {
     const std::scoped_lock lock(mutex_);
     use_.allocated -= key.second;
-    cached_.emplace(key, freed);
+    cached_.emplace(key, Idle{freed, freed_++});
   });
   if (poisons_) queue.fill(address, 0xFF, size);
   return block;
@@ -44,17 +45,18 @@ std::pair<void*, size_t> CachingAllocator::take(size_t bytes, const Queue& queue
   if (fit != cached_.end() && fit->first.first == &queue && fit->first.second <= bytes + bytes / 4) {
     // The block freed last is the likeliest to be in a cache.
     fit = std::prev(cached_.upper_bound(fit->first));
-    address = fit->second;
+    address = fit->second.block;
     bytes = fit->first.second;
     cached_.erase(fit);
   } else {
+    shrink_to(share() - std::min(bytes, share()));
     // Linux grants more than it has and kills the process later, so the limit is checked here.
     const auto try_acquire = [&] {
       return use_.reserved + bytes <= device_->memory_bytes ? acquire_(bytes) : nullptr;
     };
     address = try_acquire();
     if (address == nullptr) {
-      release_cached_locked();
+      shrink_to(0);
       address = try_acquire();
     }
     if (address == nullptr) {
@@ -72,15 +74,32 @@ std::pair<void*, size_t> CachingAllocator::take(size_t bytes, const Queue& queue
 
 void CachingAllocator::release_cached() {
   const std::scoped_lock lock(mutex_);
-  release_cached_locked();
+  shrink_to(0);
 }
 
-void CachingAllocator::release_cached_locked() {
-  for (const auto& [key, block] : cached_) {
-    release_(block);
-    use_.reserved -= key.second;
+void CachingAllocator::share_among(int64_t processes) {
+  const std::scoped_lock lock(mutex_);
+  processes_ = std::max<int64_t>(processes, 1);
+  shrink_to(share());
+}
+
+size_t CachingAllocator::share() const {
+  // A GPU says when it is full. A host also holds the program and the system, which would kill the process.
+  const size_t others = device_->kind == DeviceKind::cuda ? 0 : device_->memory_bytes / 10;
+  return (device_->memory_bytes - others) / processes_;
+}
+
+void CachingAllocator::shrink_to(size_t bytes) {
+  if (use_.reserved <= bytes) return;
+  std::vector<decltype(cached_)::iterator> idle;
+  for (auto entry = cached_.begin(); entry != cached_.end(); ++entry) idle.push_back(entry);
+  std::ranges::sort(idle, {}, [](const auto& entry) { return entry->second.since; });
+  for (const auto& entry : idle) {
+    if (use_.reserved <= bytes) break;
+    release_(entry->second.block);
+    use_.reserved -= entry->first.second;
+    cached_.erase(entry);
   }
-  cached_.clear();
 }
 
 MemoryUse CachingAllocator::use() const {

@@ -120,8 +120,9 @@ class Allocator : public testing::Test {
 
   DeviceInfo info_{.id = "small", .memory_bytes = 1 << 20};
   int blocks_ = 0;
+  int releases_ = 0;
   jit::CachingAllocator allocator_{info_, [this](size_t bytes) { return ++blocks_, std::malloc(bytes); },
-                                   [this](void* block) { --blocks_, std::free(block); }};
+                                   [this](void* block) { --blocks_, ++releases_, std::free(block); }};
 };
 
 TEST_F(Allocator, ReusesAFreedBlockOfAboutTheSameSize) {
@@ -148,6 +149,28 @@ TEST_F(Allocator, EmptiesItsCacheBeforeItGivesUp) {
   EXPECT_EQ(blocks_, 1);
   EXPECT_EQ(message_of<OutOfMemoryError>([&] { allocate(400000); }),
             "out of memory on small: wanted 0.4 MiB more, with 0.9 MiB in use of 1.0 MiB");
+}
+
+TEST_F(Allocator, KeepsItsCacheWithinItsShareOfTheDevice) {
+  allocator_.share_among(4);
+  for (size_t bytes = 1000; bytes < 200000; bytes += bytes / 2) allocate(bytes);
+  EXPECT_LE(allocator_.use().peak_reserved, info_.memory_bytes / 4);
+  // Another process may leave its share unused.
+  EXPECT_NE(allocate(900000), nullptr);
+}
+
+TEST_F(Allocator, ReleasesOldBlocksAndNoneThatARepeatedStepUses) {
+  allocator_.share_among(4);
+  const auto step = [&] {
+    const std::shared_ptr<void> kept = allocate(30000);
+    for (const size_t bytes : {60000, 4000, 90000}) allocate(bytes);
+  };
+  allocate(150000);
+  step();
+  EXPECT_EQ(releases_, 1);
+  for (int repeat = 0; repeat < 3; ++repeat) step();
+  EXPECT_EQ(releases_, 1);
+  EXPECT_EQ(blocks_, 4);
 }
 
 TEST(HostMemory, KeepsToTheLeastLimitOfAControlGroupOrThoseAboveIt) {
