@@ -9,7 +9,7 @@ foreach(library IN ITEMS pcre2-8 utf8proc z zstd)
   target_link_libraries(weft_train PRIVATE ${WEFT_LIBRARY_${library}})
 endforeach()
 # CLI11 runs once, and takes far longer to optimize than to compile.
-set_source_files_properties(cli/arguments.cc PROPERTIES
+set_source_files_properties(cli/flag_table.cc PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 add_executable(weft main.cc)

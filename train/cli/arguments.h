@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "weft/nn/io/files.h"
+#include "weft/train/cli/flag_table.h"
 #include "weft/train/generate.h"
 #include "weft/train/trainer.h"
 
@@ -50,9 +50,6 @@ struct DataArguments {
   std::string token_type;
   std::optional<int64_t> micro_batch;
 };
-
-/// Each flag's values, as in {"--data": {"/a.txt", "/b.txt"}}.
-using Flags = std::map<std::string, std::vector<std::string>>;
 
 struct TrainArguments {
   ModelArguments model;
@@ -146,5 +143,10 @@ using Arguments =
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);
+
+/// The arguments of `weft train` with these flags.
+TrainArguments parse_train_flags(const Flags& flags);
+/// Of each flag of `weft train`.
+const FlagRules& train_flag_rules();
 
 }  // namespace weft::train

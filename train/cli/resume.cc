@@ -1,5 +1,6 @@
 #include "weft/train/cli/resume.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
@@ -26,12 +27,6 @@ constexpr const char* kData = "data";
 /// Between a flag's values. No word of a command line can hold it.
 constexpr absl::string_view kSeparator("\0", 1);
 
-constexpr std::array kOfOneStart{"--out", "--resume", "--overwrite"};
-constexpr std::array kOfTheMesh{"--tp", "--ep", "--replicas"};
-/// The checkpoint's state, or its place in the data, would mean something else with another of these.
-constexpr std::array kFixed{"--batch", "--seq", "--seed", "--dtype", "--optimizer"};
-constexpr std::array kOfTheAdaptation{"--experts",      "--block-size",   "--lora-rank", "--lora-alpha",
-                                      "--lora-targets", "--lora-dropout", "--rslora"};
 /// Fields of a config that saving a model rewrites, and that change no result.
 constexpr std::array kIncidental{"architectures", "dtype", "torch_dtype", "transformers_version"};
 
@@ -50,15 +45,24 @@ Flags flags_of(const Checkpoint& checkpoint) {
   return flags;
 }
 
-TrainArguments parse(const Flags& flags) {
-  std::vector<std::string> words{"train"};
-  for (const auto& [flag, values] : flags) {
-    for (const std::string& value : values) {
-      // An empty value means the default, and "--flag=" would take the next word.
-      if (!value.empty()) words.push_back(flag + "=" + value);
-    }
+std::vector<std::string> flags_that_are(OnResume kind) {
+  std::vector<std::string> names;
+  for (const auto& [name, rule] : train_flag_rules()) {
+    if (rule.on_resume == kind) names.push_back(name);
   }
-  return std::get<TrainArguments>(parse_arguments(words));
+  return names;
+}
+
+/// Whether two spellings of a flag's values mean the same. An empty one means the default.
+bool mean_the_same(const std::string& flag, std::array<std::string, 2> values) {
+  const auto rule = train_flag_rules().find(flag);
+  std::array<double, 2> numbers{};
+  bool are_numbers = true;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i].empty() && rule != train_flag_rules().end()) values[i] = rule->second.default_value;
+    are_numbers = are_numbers && absl::SimpleAtod(values[i], &numbers[i]);
+  }
+  return are_numbers ? numbers[0] == numbers[1] : values[0] == values[1];
 }
 
 /// As in "--lr was 1e-3, and is now 1e-4", or "" if it is as it was.
@@ -67,7 +71,7 @@ std::string flag_change(const std::string& flag, const CheckpointNotes& before, 
     const std::string values = note(notes, flag);
     return values.empty() ? "not given" : absl::StrReplaceAll(values, {{kSeparator, " "}});
   };
-  return shown(before) == shown(now)
+  return mean_the_same(flag, {note(before, flag), note(now, flag)})
              ? ""
              : absl::StrCat(flag, " was ", shown(before), ", and is now ", shown(now));
 }
@@ -81,7 +85,7 @@ std::string adaptation_change(const CheckpointNotes& before, const CheckpointNot
     return std::tuple(all.experts, all.lora, all.targets);
   };
   if (adaptation(before) == adaptation(now)) return "";
-  for (const char* flag : kOfTheAdaptation) {
+  for (const std::string& flag : flags_that_are(OnResume::adaptation)) {
     if (std::string change = flag_change(flag, before, now); !change.empty()) return change;
   }
   return "--model has changed: it has other adapters or quantized experts";
@@ -110,19 +114,19 @@ Start Start::find(const TrainArguments& given, const distributed::Communicator& 
   flags.erase("--resume");
   if (start.checkpoint) {
     Flags saved = flags_of(*start.checkpoint);
-    const bool has_mesh =
-        std::ranges::any_of(kOfTheMesh, [&](const char* flag) { return flags.contains(flag); });
+    const bool has_mesh = std::ranges::any_of(flags_that_are(OnResume::mesh),
+                                              [&](const std::string& flag) { return flags.contains(flag); });
     if (has_mesh || start.checkpoint->mesh().ranks() != world.size()) {
-      for (const char* flag : kOfTheMesh) saved.erase(flag);
+      for (const std::string& flag : flags_that_are(OnResume::mesh)) saved.erase(flag);
     }
-    flags.merge(saved);
+    flags = with_fallback(flags, saved, train_flag_rules());
   } else if (!flags.contains("--model") || !flags.contains("--data")) {
     throw ValueError(given.out.string() +
                      (distributed::is_checkpoint(given.out)
                           ? " is a checkpoint: --out is the run's folder, and --resume takes its newest"
                           : " has no checkpoint to resume, and a new run needs --model and --data"));
   }
-  start.arguments = parse(flags);
+  start.arguments = parse_train_flags(flags);
   start.arguments.resume = true;
   return start;
 }
@@ -133,7 +137,7 @@ void Start::check_same_run(const CheckpointNotes& now) const {
   const auto refuse = [&](const std::string& change) {
     throw ValueError(absl::StrCat("cannot resume ", checkpoint->path().string(), ": ", change));
   };
-  for (const char* flag : kFixed) {
+  for (const std::string& flag : flags_that_are(OnResume::fixed)) {
     if (const std::string change = flag_change(flag, before, now); !change.empty()) refuse(change);
   }
   if (const std::string change = adaptation_change(before, now); !change.empty()) refuse(change);
@@ -172,7 +176,7 @@ CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
                              const std::string& data_fingerprint) {
   CheckpointNotes notes{{kConfig, config.dump()}, {kData, data_fingerprint}};
   for (const auto& [flag, values] : flags) notes[flag] = absl::StrJoin(values, kSeparator);
-  for (const char* flag : kOfOneStart) notes.erase(flag);
+  for (const std::string& flag : flags_that_are(OnResume::forgotten)) notes.erase(flag);
   return notes;
 }
 
@@ -182,10 +186,10 @@ nn::Json config_of(const Checkpoint& checkpoint) {
 
 TrainArguments arguments_of(const Checkpoint& checkpoint) {
   Flags flags = flags_of(checkpoint);
-  for (const char* flag : kOfTheMesh) flags.erase(flag);
+  for (const std::string& flag : flags_that_are(OnResume::mesh)) flags.erase(flag);
   flags.erase("--device");
   flags["--out"] = {checkpoint.path() / "../.."};
-  return parse(flags);
+  return parse_train_flags(flags);
 }
 
 }  // namespace weft::train
