@@ -34,6 +34,8 @@ class Tracer {
   [[nodiscard]] bool in_parallel_loop() const;
   /// Inside that loop, the instance's number.
   [[nodiscard]] ir::Value instance() const { return frames_[1].op.regions[0].parameters[0]; }
+  /// The operations of the innermost region so far.
+  [[nodiscard]] const std::vector<ir::Op>& recorded() const { return frames_.back().op.regions.back().ops; }
 
   Tile declare(ir::Value value);
   ir::Value read(const Tile& tile, Location location);

@@ -1,6 +1,7 @@
 // The samples of the README and of language.md.
 #include <iostream>
 
+#include "weft/dsl/gradient.h"
 #include "weft/jit/audit.h"
 #include "weft/jit/launch.h"
 #include "weft/jit/runtime/profile.h"
@@ -53,6 +54,17 @@ void segmented_sums(Tile values, Tile flags) {
   const Tiles runs = scan({values, flags}, 0, [](const Tiles& left, const Tiles& right) {
     return Tiles{where(right[1], right[0], left[0] + right[0]), left[1] | right[1]};
   });
+}
+
+Tile rms_norm(const Tile& x, const Tile& weight) { return x * rsqrt(sum(x * x, 1) / 256 + 1e-6F) * weight; }
+
+void rms_norm_backward(In dy, In x, In weight, Out dx, Out dweight_parts) {
+  for (Scalar row : tiles(x.size(0), 4)) {
+    const auto [drows, dweight] =
+        vjp(rms_norm, dy.load({row, 0}, {4, 256}), x.load({row, 0}, {4, 256}), weight.load({0}, {256}));
+    dx.store({row, 0}, drows);
+    dweight_parts[row / 4].store({0}, dweight);
+  }
 }
 
 void gather(In tokens, In table, Scalar first) {
