@@ -1,4 +1,5 @@
 #include "weft/distributed/checkpoint/piece_reader.h"
+#include "weft/nn/io/mapped_file.h"
 
 #include <absl/strings/str_cat.h>
 
@@ -32,8 +33,9 @@ std::vector<Overlap> overlaps(const Piece& saved, const std::vector<Piece::Run>&
 /// Joins it to the last part if it follows that both in the file and in the piece.
 void add_part(std::vector<StoredPiece::Part>& parts, const StoredPiece::Part& next) {
   if (!parts.empty()) {
-    auto& [bytes, offset] = parts.back();
-    if (bytes.data() + bytes.size() == next.bytes.data() && offset + bytes.size() == next.offset) {
+    auto& [bytes, offset, rank] = parts.back();
+    if (rank == next.rank && bytes.data() + bytes.size() == next.bytes.data() &&
+        offset + bytes.size() == next.offset) {
       bytes = {bytes.data(), bytes.size() + next.bytes.size()};
       return;
     }
@@ -50,9 +52,16 @@ DType dtype_of(const SavedParameter& saved, const std::string& buffer) {
 void StoredPiece::copy_to(const Tensor& out) const {
   // On the mesh that saved it, a piece goes from its file to the device with no copy between.
   if (parts_.size() == 1 && parts_.front().bytes.size() == out.bytes())
-    return out.upload(parts_.front().bytes);
+    return nn::read_mapped(parts_.front().bytes, [&] { out.upload(parts_.front().bytes); });
   std::vector<std::byte> joined(out.bytes());
-  for (const auto& [bytes, offset] : parts_) std::ranges::copy(bytes, &joined[offset]);
+  // Parts may be as small as a row, so each file is checked once for all that follow each other in it.
+  for (auto part = parts_.begin(); part != parts_.end();) {
+    const auto end =
+        std::find_if(part, parts_.end(), [&](const Part& next) { return next.rank != part->rank; });
+    nn::read_mapped(part->bytes, [&] {
+      for (; part != end; ++part) std::ranges::copy(part->bytes, &joined[part->offset]);
+    });
+  }
   out.upload(joined);
 }
 
@@ -91,7 +100,7 @@ StoredPiece PieceReader::find(const SavedParameter& saved, const std::string& bu
     if (shared.empty()) continue;
     const std::span<const std::byte> bytes = stored_bytes(saved, buffer, rank, held);
     for (const auto& [from, to, count] : shared)
-      add_part(parts, {bytes.subspan(from * width, count * width), to * width});
+      add_part(parts, {bytes.subspan(from * width, count * width), to * width, rank});
   }
   return {wanted.shape(), dtype, std::move(parts)};
 }

@@ -20,6 +20,8 @@ class StoredPiece {
   struct Part {
     std::span<const std::byte> bytes;
     size_t offset;
+    /// Whose file holds them.
+    int rank;
   };
 
   StoredPiece(Shape shape, DType dtype, std::vector<Part> parts)

@@ -1,8 +1,6 @@
 #include "weft/nn/io/files.h"
 
 #include <absl/strings/str_cat.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -47,19 +45,6 @@ std::string read_text(const Path& path) {
     filter.push({block.data(), size}, text);
   }
   return text;
-}
-
-MappedFile::MappedFile(const Path& path) {
-  const auto file = open_to_read(path);
-  struct stat status{};
-  if (fstat(fileno(file.get()), &status) != 0) throw_file_error("read", path);
-  if (!S_ISREG(status.st_mode))
-    throw FileError("cannot read " + path.string() + ": it is not a regular file");
-  size_ = static_cast<size_t>(status.st_size);
-  if (size_ == 0) return;
-  void* address = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-  if (address == MAP_FAILED) throw_file_error("map", path);
-  data_.reset(static_cast<std::byte*>(address), [size = size_](std::byte* data) { munmap(data, size); });
 }
 
 StagedFile::StagedFile(Path path) : path_(std::move(path)) {

@@ -8,25 +8,14 @@
 #include <string>
 #include <string_view>
 
-#include "weft/nn/io/path.h"  // IWYU pragma: export
+#include "weft/nn/io/mapped_file.h"  // IWYU pragma: export
+#include "weft/nn/io/path.h"         // IWYU pragma: export
 
 namespace weft::nn {
 
 /// A text file as UTF-8 with "\n" for line ends, however it was saved: with a byte-order mark, with
 /// CRLF, or as UTF-16. It may be a pipe.
 std::string read_text(const Path& path);
-
-/// A file's bytes, read from disk when they are first touched.
-class MappedFile {
- public:
-  explicit MappedFile(const Path& path);
-
-  [[nodiscard]] std::span<const std::byte> bytes() const { return {data_.get(), size_}; }
-
- private:
-  std::shared_ptr<const std::byte> data_;
-  size_t size_ = 0;
-};
 
 /// Writes beside `path` and renames, so that a reader finds the old file or the whole new one.
 class StagedFile {

@@ -91,13 +91,17 @@ SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(std::mak
   const std::span<const std::byte> bytes = file_->bytes();
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   uint64_t header_size = 0;
-  if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
-  if (header_size == 0 || header_size > kMaxHeaderBytes || sizeof header_size + header_size > bytes.size()) {
-    refuse_foreign_file(text, path);
-    throw FileError(absl::StrCat(path.string(), " is cut short, or is not a safetensors file: it has ",
-                                 bytes.size(), " bytes, and gives its header's length as ", header_size));
-  }
-  const Json header = Json::parse(text.substr(sizeof header_size, header_size), path.string());
+  Json header;
+  read_mapped(bytes, [&] {
+    if (bytes.size() >= sizeof header_size) std::memcpy(&header_size, bytes.data(), sizeof header_size);
+    if (header_size == 0 || header_size > kMaxHeaderBytes ||
+        sizeof header_size + header_size > bytes.size()) {
+      refuse_foreign_file(text, path);
+      throw FileError(absl::StrCat(path.string(), " is cut short, or is not a safetensors file: it has ",
+                                   bytes.size(), " bytes, and gives its header's length as ", header_size));
+    }
+    header = Json::parse(text.substr(sizeof header_size, header_size), path.string());
+  });
   const std::span<const std::byte> data = bytes.subspan(sizeof header_size + header_size);
   for (const std::string& name : header.keys()) {
     if (name != kMetadataKey) entries_.emplace(name, read_entry(header[name], data));
@@ -116,7 +120,10 @@ const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) co
 
 Tensor SafetensorsFile::load(const std::string& name, Device device) const {
   const Entry& stored = entry(name);
-  return Tensor::from_bytes(stored.bytes, stored.shape, stored.dtype, device);
+  Tensor tensor;
+  read_mapped(stored.bytes,
+              [&] { tensor = Tensor::from_bytes(stored.bytes, stored.shape, stored.dtype, device); });
+  return tensor;
 }
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Declaration>& tensors,

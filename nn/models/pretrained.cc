@@ -34,13 +34,20 @@ void check_matches(const SafetensorsFolder& files, const Piece& piece, DType dty
                                is_float(dtype) ? "floats " : "integers ", to_string(piece.shape)));
 }
 
+bool have_equal_bytes(const SafetensorsFile::Entry& one, const SafetensorsFile::Entry& other) {
+  bool are_equal = false;
+  const auto compare = [&] { are_equal = std::ranges::equal(one.bytes, other.bytes); };
+  read_mapped(one.bytes, [&] { read_mapped(other.bytes, compare); });
+  return are_equal;
+}
+
 /// A file may hold a weight twice, as a tied head often is. Adds the second names to `used`.
 void check_copies(const SafetensorsFolder& files, const Weight& weight, const Piece& first,
                   std::set<std::string>& used) {
   for (const Spelling& other : weight.spellings) {
     const std::string& name = other[0].name;
     if (other.size() > 1 || !files.contains(name) || !used.insert(name).second) continue;
-    if (std::ranges::equal(files.entry(name).bytes, files.entry(first.name).bytes)) continue;
+    if (have_equal_bytes(files.entry(name), files.entry(first.name))) continue;
     throw FileError(absl::StrCat(files.file_of(name).path().string(), ": ", name, " differs from ",
                                  first.name, ", but in config.json's model they are one weight",
                                  weight.name == "embedding" ? ", by tie_word_embeddings" : ""));
@@ -51,8 +58,10 @@ void check_copies(const SafetensorsFolder& files, const Weight& weight, const Pi
 void read_elements(const SafetensorsFile::Entry& entry, int64_t offset, const Tensor& out) {
   const int64_t width = size_of(entry.dtype);
   const std::span<const std::byte> bytes = entry.bytes.subspan(offset * width, out.elements() * width);
-  if (entry.dtype == out.dtype()) return out.upload(bytes);
-  ops::copy(Tensor::from_bytes(bytes, out.shape(), entry.dtype, out.device()), out);
+  read_mapped(bytes, [&] {
+    if (entry.dtype == out.dtype()) return out.upload(bytes);
+    ops::copy(Tensor::from_bytes(bytes, out.shape(), entry.dtype, out.device()), out);
+  });
 }
 
 /// As a vector, so that all weights share their kernels.

@@ -205,11 +205,21 @@ TEST(Jinja, FaultsAndMissingFeaturesAreNamedWithTheirLine) {
       {"{{ 'a }}", "a string has no end"},
       {"{{" + std::string(1000, '(') + "}}", "nests too deeply"},
       {"{{ 'ab' * 4611686018427387904 }}", "grows beyond 256 MiB"},
+      {"{% for i in range(99999) %}{% set a = 'x' * 100000000 %}{% endfor %}", "far more text"},
+      {"{% set a = 'x' * 9999999 %}{% for i in range(99999) %}{{ 'y' in a }}{% endfor %}", "far more text"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recurses too deeply"}};
   for (const auto& [source, cause] : cases) {
     EXPECT_THAT(message_of<ValueError>([&] { static_cast<void>(train::jinja::Template(source).render({})); }),
                 HasSubstr(cause));
   }
+}
+
+TEST(Jinja, ALongConversationMayBeCollectedInOneGrowingText) {
+  const train::jinja::List messages(1000, train::jinja::Dict{{"content", repeated("a", 300)}});
+  const train::jinja::Template collecting(
+      "{% set all = namespace(text='') %}{% for m in messages %}"
+      "{% set all.text = all.text + messages[loop.index0].content %}{% endfor %}{{ all.text }}");
+  EXPECT_EQ(collecting.render({{"messages", messages}}).text.size(), 300'000);
 }
 
 std::vector<std::string> answers(const Tokenizer& tokenizer, const ChatTemplate::Example& example) {

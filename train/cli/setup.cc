@@ -65,6 +65,7 @@ PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token
   CorpusReader reader(tokenizer_, reader_options(token_type, &source_));
   PackedRows rows(reader.read(files), seq());
   uses_text_ = uses_text_ || reader.has_read_text();
+  longest_row_ = std::max(longest_row_, rows.longest_row());
   if (rows.size() == 0) {
     throw FileError(
         absl::StrCat(files.front().string(), files.size() > 1 ? " and the files after it have" : " has",
@@ -80,6 +81,7 @@ ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, ui
   if (!stream) return {read(data.files, data.token_type), batch_rows, seed};
   ShuffledBatches batches = *std::move(stream);
   uses_text_ = uses_text_ || reader.has_read_text();
+  longest_row_ = seq();
   require_same_on_all_ranks("data", batches.fingerprint());
   // Stopping now would lose the run, which could not be resumed with a mended file.
   batches.skip_faults(
@@ -97,7 +99,8 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
 int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
   const DeviceInfo& device = placement_.device.info();
   const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
-                                         std::bind_front(make_rule, arguments), batch, seq()});
+                                         std::bind_front(make_rule, arguments), batch,
+                                         longest_row_ > 0 ? longest_row_ : seq()});
   with_memory_advice("--lora-rank, --experts nf4 or more ranks would need less", [&] {
     require_room("the weights, their gradients and the optimizer's state",
                  static_cast<double>(dry_run.state_bytes()), placement_.device);

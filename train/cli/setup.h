@@ -43,7 +43,8 @@ class Setup {
   [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
   /// The rows in the model at once on one rank, in steps of `batch` rows: by default the most that fit.
-  /// Throws an OutOfMemoryError if training cannot fit at all.
+  /// Rows count as full, unless the data that has been read cannot fill them. Throws an OutOfMemoryError if
+  /// training cannot fit at all.
   [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch);
   /// Loads the model, and then gives the warnings.
   [[nodiscard]] LoadedModel load() const;
@@ -69,6 +70,8 @@ class Setup {
   ModelSource source_;
   Tokenizer tokenizer_;
   bool uses_text_ = false;
+  /// Of all data that has been read, or 0.
+  int64_t longest_row_ = 0;
   std::string why_no_gpu_;
   std::string memory_warning_;
   int64_t ranks_on_the_device_ = 1;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/mapped_file.h"
 #include "weft/train/data/corpus_part.h"
 #include "weft/train/data/hash.h"
 
@@ -73,10 +74,12 @@ void add_part(Corpus& corpus, CorpusPart part) {
                                  8 * part.id_bytes, " ids"));
   }
   const int64_t size = size_of(part);
-  if (std::ssize(part.labels) > size || !std::ranges::is_sorted(part.ends) ||
-      (!part.ends.empty() && (part.ends.front() < 0 || part.ends.back() > size))) {
-    throw FileError(part.file + " is damaged: its documents do not lie in order within its ids");
-  }
+  nn::read_mapped(std::as_bytes(part.ends), [&] {
+    if (std::ssize(part.labels) > size || !std::ranges::is_sorted(part.ends) ||
+        (!part.ends.empty() && (part.ends.front() < 0 || part.ends.back() > size))) {
+      throw FileError(part.file + " is damaged: its documents do not lie in order within its ids");
+    }
+  });
   if (size == 0) return;
   corpus.has_labels_ = corpus.has_labels_ || !part.labels.empty();
   corpus.fingerprint_ = hash_of(std::array{part.fingerprint}, corpus.fingerprint_);
@@ -89,7 +92,9 @@ void Corpus::for_each_part(int64_t begin, int64_t end, const auto& visit) const 
   end = std::min(end, tokens());
   for (size_t part = std::ranges::upper_bound(starts_, begin) - starts_.begin() - 1; begin < end; ++part) {
     const int64_t stop = std::min(end, starts_[part + 1]);
-    visit(*parts_[part], starts_[part], begin - starts_[part], stop - starts_[part]);
+    nn::read_mapped(parts_[part]->ids, [&] {
+      visit(*parts_[part], starts_[part], begin - starts_[part], stop - starts_[part]);
+    });
     begin = stop;
   }
 }

@@ -3,7 +3,6 @@
 
 #include <xxhash.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -19,14 +18,7 @@ uint64_t hash_of(const auto& values, uint64_t seed = 0) {
 /// What a fingerprint reads of data that is not read whole.
 constexpr size_t kHashedBytes = 2 << 20;
 
-/// Of the count of `bytes` and about `budget` of them, in evenly spaced samples.
-inline uint64_t sampled_hash(std::span<const std::byte> bytes, size_t budget, uint64_t seed) {
-  constexpr size_t kSample = 16 << 10;
-  if (bytes.size() <= std::max(budget, kSample)) return hash_of(bytes, seed);
-  const size_t stride = bytes.size() / (budget / kSample + 1);
-  for (size_t at = 0; at + kSample <= bytes.size(); at += stride)
-    seed = hash_of(bytes.subspan(at, kSample), seed);
-  return hash_of(bytes.last(kSample), seed + bytes.size());
-}
+/// Of the count of `bytes` and about `budget` of them, in evenly spaced samples. They may be mapped.
+uint64_t sampled_hash(std::span<const std::byte> bytes, size_t budget, uint64_t seed);
 
 }  // namespace weft::train

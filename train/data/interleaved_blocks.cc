@@ -21,6 +21,7 @@ constexpr double kUsualRatio = 4;
 
 struct Shards {
   std::vector<nn::Path> paths;
+  std::vector<nn::FileStamp> stamps;
   /// As they are stored.
   std::vector<int64_t> sizes;
   std::shared_ptr<const DocumentEncoder> encoder;
@@ -39,6 +40,7 @@ class OpenShard {
  public:
   OpenShard(const Shards& shards, int64_t index)
       : shards_(&shards),
+        stamp_(&shards.stamps[index]),
         input_(shards.paths[index]),
         size_((input_.is_plain() ? 1 : kUsualRatio) * std::max<int64_t>(shards.sizes[index], 1)) {}
 
@@ -49,9 +51,12 @@ class OpenShard {
   std::optional<BlockTask> next() {
     if (is_damaged_) return std::nullopt;
     try {
-      return read();
+      std::optional<BlockTask> task = read();
+      stamp_->require_unchanged();
+      return task;
     } catch (const FileError& error) {
-      // Another rank, or a resumed run, may not meet this one, and would train on other data.
+      // Another rank, or a resumed run, may not meet these two, and would train on other data.
+      stamp_->require_unchanged();
       if (input_.has_read_error()) throw;
       is_damaged_ = true;
       return BlockTask{[fault = "the rest of a file, since " + std::string(error.what())] {
@@ -74,6 +79,7 @@ class OpenShard {
   }
 
   const Shards* shards_;
+  const nn::FileStamp* stamp_;
   InputFile input_;
   std::optional<TextFile> file_;
   double size_;
@@ -121,6 +127,7 @@ BlockSource interleaved_blocks(std::span<const nn::Path> files,
   uint64_t fingerprint = 0;
   for (const nn::Path& path : files) {
     const nn::MappedFile stored(path);
+    shards->stamps.emplace_back(path);
     shards->sizes.push_back(std::ssize(stored.bytes()));
     fingerprint = sampled_hash(stored.bytes(), kHashedBytes / files.size(), fingerprint);
   }

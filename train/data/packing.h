@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -22,6 +23,8 @@ class PackedRows {
   /// The count of rows.
   [[nodiscard]] int64_t size() const { return first_rows_.back(); }
   [[nodiscard]] int64_t seq() const { return seq_; }
+  /// No row has more tokens. It is below `seq` for a small corpus.
+  [[nodiscard]] int64_t longest_row() const { return std::min(seq_, corpus_.tokens()); }
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }
   /// The rows with these numbers, as a batch of their own or at the end of another.
   [[nodiscard]] Batch batch(std::span<const int64_t> rows) const;

@@ -24,6 +24,7 @@ constexpr int64_t kReach = 3 * kContext;
 /// A file as `TextFile` reads it, but with its line ends as they are stored.
 struct PlainFile {
   nn::Path path;
+  nn::FileStamp stamp;
   bool is_text;
   /// After a byte-order mark and blank lines.
   int64_t begin = 0;
@@ -43,7 +44,8 @@ std::string with_plain_lines(std::string_view bytes) {
 
 PlainFile describe(const nn::Path& path, std::span<const std::byte> stored) {
   InputFile input(path);
-  PlainFile file{.path = path, .is_text = TextFile(input).form() == TextFile::Form::text};
+  PlainFile file{
+      .path = path, .stamp = nn::FileStamp(path), .is_text = TextFile(input).form() == TextFile::Form::text};
   std::string_view bytes(reinterpret_cast<const char*>(stored.data()), stored.size());
   const size_t mark = bytes.starts_with(nn::TextFilter::kMark) ? nn::TextFilter::kMark.size() : 0;
   bytes.remove_prefix(mark);
@@ -62,7 +64,9 @@ PlainFile describe(const nn::Path& path, std::span<const std::byte> stored) {
 class BlockReader {
  public:
   BlockReader(const PlainFile& file, const DocumentEncoder& encoder, int64_t block_bytes)
-      : file_(&file), encoder_(&encoder), block_bytes_(block_bytes), stream_(file.path, std::ios::binary) {}
+      : file_(&file), encoder_(&encoder), block_bytes_(block_bytes), stream_(file.path, std::ios::binary) {
+    if (!stream_) nn::throw_file_error("read", file.path);
+  }
 
   Block read(int64_t block) {
     const std::optional<int64_t> begin = first_cut(block);
@@ -81,8 +85,7 @@ class BlockReader {
     end = std::clamp(end, begin, file_->end);
     std::string result(end - begin, '\n');
     const int64_t stored = std::min(end, file_->end - 1) - begin;
-    if (stored > 0 && !stream_.seekg(begin).read(result.data(), stored))
-      throw FileError("cannot read " + file_->path.string() + ": it has changed since the run began");
+    if (stored > 0 && !stream_.seekg(begin).read(result.data(), stored)) file_->stamp.refuse();
     return result;
   }
 
@@ -155,7 +158,9 @@ struct PlainFiles {
 BlockTask reading(const std::shared_ptr<const PlainFiles>& all, int64_t block) {
   const PlainFile& file = std::ranges::upper_bound(all->files, block, {}, &PlainFile::first_block)[-1];
   const auto read = [all, &file, block] {
-    return BlockReader(file, *all->encoder, all->block_bytes).read(block - file.first_block);
+    Block result = BlockReader(file, *all->encoder, all->block_bytes).read(block - file.first_block);
+    file.stamp.require_unchanged();
+    return result;
   };
   return {read, std::min(all->block_bytes, file.end - file.begin)};
 }
@@ -169,7 +174,8 @@ BlockSource scattered_blocks(std::span<const nn::Path> files, std::shared_ptr<co
   uint64_t fingerprint = 0;
   for (const nn::Path& path : files) {
     const nn::MappedFile stored(path);
-    PlainFile& file = all->files.emplace_back(describe(path, stored.bytes()));
+    nn::read_mapped(stored.bytes(), [&] { all->files.push_back(describe(path, stored.bytes())); });
+    PlainFile& file = all->files.back();
     const int64_t size = file.end - file.begin;
     file.first_block = all->blocks;
     all->blocks += std::max<int64_t>(ceil_div(size, block_bytes), 1);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/io/mapped_file.h"
 #include "weft/train/data/hash.h"
 
 namespace weft::train {
@@ -39,8 +40,10 @@ TokenFile TokenFile::open(const SharedBytes& file, const std::string& name) {
   TokenFileSummary summary;
   const size_t size = file.bytes.size();
   if (size < sizeof header + sizeof summary) throw damaged();
-  std::memcpy(&header, file.bytes.data(), sizeof header);
-  std::memcpy(&summary, &file.bytes[size - sizeof summary], sizeof summary);
+  nn::read_mapped(file.bytes, [&] {
+    std::memcpy(&header, file.bytes.data(), sizeof header);
+    std::memcpy(&summary, &file.bytes[size - sizeof summary], sizeof summary);
+  });
   if (header.version != kVersion) {
     throw FileError(absl::StrCat(name, " is a token file of version ", header.version,
                                  ", and this Weft reads version ", kVersion));

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <type_traits>
 
 #include "weft/dsl/error.h"
 #include "weft/train/text/jinja/builtins.h"
@@ -22,6 +23,16 @@ struct Run {
   int line = 0;
   int depth = 0;
   int64_t steps = 0;
+  /// The bytes that expressions may still give. One step can copy or search a long text, so a limit on steps
+  /// alone would not bound the time.
+  int64_t bytes_left = 0;
+
+  void count_bytes(const Value& value) {
+    // Most uses of a list or a mapping take one part, so what its parts hold counts for little.
+    auto bytes = static_cast<int64_t>(value.is(Value::Kind::string) ? value.weight() : value.weight() / 1024);
+    if (value.is(Value::Kind::list)) bytes += std::ssize(value.list());
+    if ((bytes_left -= bytes) < 0) throw ValueError("the template handles far more text than it was given");
+  }
 };
 
 struct Scope {
@@ -47,6 +58,7 @@ class Code {
     if (++run.depth > kMaxDepth) throw ValueError("the template recurses too deeply");
     if (++run.steps > kMaxSteps) throw ValueError("the template takes too many steps");
     Result result = body_(scope);
+    if constexpr (std::is_same_v<Result, Value>) run.count_bytes(result);
     --run.depth;
     return result;
   }

@@ -255,13 +255,21 @@ Statement parse_block(Tokens& tokens) {
   });
 }
 
+/// A template may append to one growing text for each message, which takes many times the messages' size.
+int64_t bytes_allowed(const Dict& variables) {
+  constexpr int64_t kPasses = 4096;
+  int64_t bytes = 64 << 20;
+  for (const auto& [name, value] : variables) bytes += kPasses * static_cast<int64_t>(value.weight());
+  return bytes;
+}
+
 }  // namespace
 
 Template::Template(std::string_view source) {
   Tokens tokens(source);
   render_ = [body = parse_block(tokens)](const Dict& variables) {
     Output output;
-    Run run{.output = &output};
+    Run run{.output = &output, .bytes_left = bytes_allowed(variables)};
     Scope globals{.run = &run, .variables = variables};
     run.globals = &globals;
     try {

@@ -46,8 +46,9 @@ bool is_less(const Value& left, const Value& right) {
 Value repeat(const std::string& text, int64_t count) {
   if (count <= 0 || text.empty()) return std::string();
   require_light(std::min<size_t>(count, kMaxWeight + 1) * text.size());
-  std::string result;
-  for (; count > 0; --count) result += text;
+  const size_t size = count * text.size();
+  std::string result = text;
+  while (result.size() < size) result.append(result, 0, size - result.size());
   return result;
 }
 

@@ -43,6 +43,8 @@ class Value {
   [[nodiscard]] bool is_whole() const { return is(Kind::boolean) || is(Kind::integer); }
   [[nodiscard]] bool is_number() const { return is_whole() || is(Kind::real); }
   [[nodiscard]] bool is_true() const;
+  /// About the bytes that it takes, with all that it holds.
+  [[nodiscard]] size_t weight() const { return weight_; }
 
   [[nodiscard]] int64_t integer() const;
   [[nodiscard]] double real() const;
