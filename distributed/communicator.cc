@@ -21,13 +21,13 @@
 namespace weft::distributed {
 
 struct Communicator::Group {
-  Group(Transport* transport, const std::vector<int>& members, Seconds patience)
-      : hosts(transport, members, patience) {}
+  Group(Transport* transport, const std::vector<int>& members, Seconds patience, GpuConnector* connector)
+      : hosts(transport, members, patience), connector(connector) {}
 
   Channel& channel(Device device) {
     if (!device.is_cuda()) return hosts;
     if (!gpus) {
-      gpus = connect_gpus(hosts, device);
+      gpus = connector->connect(hosts, device);
       gpu = device;
     }
     if (device != gpu) {
@@ -58,6 +58,7 @@ struct Communicator::Group {
 
   std::list<std::pair<Tensor, Tensor>> in_use;
   HostChannel hosts;
+  GpuConnector* connector;
   std::optional<Device> gpu;
   std::unique_ptr<Channel> gpus;
 };
@@ -67,6 +68,7 @@ struct Communicator::World {
   Seconds patience{};
   int64_t recorded = 0;
   Traffic traffic;
+  GpuConnector connector;
   /// Handles to the same ranks share a group, and so a connection of their GPUs.
   std::map<std::vector<int>, Group> groups;
 
@@ -129,8 +131,10 @@ Communicator::Communicator(std::shared_ptr<Transport> transport, Seconds patienc
 
 Communicator::Communicator(std::shared_ptr<World> world, const std::vector<int>& members)
     : world_(std::move(world)),
-      group_(&world_->groups.try_emplace(members, world_->transport.get(), members, world_->patience)
-                  .first->second) {}
+      group_(
+          &world_->groups
+               .try_emplace(members, world_->transport.get(), members, world_->patience, &world_->connector)
+               .first->second) {}
 
 int Communicator::rank() const { return group_->hosts.rank(); }
 int Communicator::size() const { return group_->hosts.size(); }

@@ -53,8 +53,8 @@ class [[nodiscard]] Pending {
   std::function<void()> finish_;
 };
 
-/// A handle to a group. Tensors are contiguous. Those on a GPU go through NCCL, on a stream of the group's
-/// own that is ordered with the current one; all else goes through the transport.
+/// A handle to a group. Tensors are contiguous. Those on a GPU go through NCCL, on a side stream
+/// that is ordered with the current one; all else goes through the transport.
 ///
 /// `what` names a collective in errors, and is the same on every rank.
 class Communicator {

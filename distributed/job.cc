@@ -10,9 +10,11 @@
 #include <set>
 #include <utility>
 
+#include "weft/distributed/collectives/nccl_channel.h"
 #include "weft/distributed/launch/hosts.h"
 #include "weft/distributed/launch/mpi_transport.h"
 #include "weft/jit/runtime/environment.h"
+#include "weft/jit/runtime/runtime.h"
 #include "weft/jit/tune/results.h"
 
 namespace weft::distributed {
@@ -38,16 +40,19 @@ struct Job::Launch {
 };
 
 Job::Job(std::function<void(const std::string&)> report) : report_(std::move(report)) {
-  if (!was_launched()) return;
   undo_default_binding();
+  const std::optional<Launcher> launcher = find_launcher();
+  if (!launcher) return;
+  request_nccl_launch_order();
   const Seconds limit = patience();
-  launch_ = std::make_unique<Launch>(MpiSession(report_));
+  launch_ = std::make_unique<Launch>(MpiSession(*launcher, report_));
   world_ = Communicator(launch_->session.new_transport(), limit);
   host_ = ranks_of_this_host(world_);
   if (world_.size() == 1) return;
 
   const int threads = share_of_processors(host_);
   if (jit::environment("WEFT_CPU_THREADS").empty()) set_cpu_threads(threads);
+  Device::cpu().runtime().allocator().share_among(host_.size());
   // Copies that ranks compute apart stay equal only if all round alike.
   tune::adopt_results(world_.broadcast(tune::export_results(), "the tuning winners"));
 }

@@ -9,7 +9,8 @@
 namespace weft::distributed {
 
 /// This process among those that mpirun or srun has started, or else alone, and then MPI is not needed.
-/// Make one, before any other use of Weft, and keep it to the end.
+/// Make one, before any other use of Weft, and keep it to the end. If a launcher has started several
+/// processes that cannot join, each gets a DeviceError, unless $WEFT_SINGLE_PROCESS is 1.
 ///
 /// The ranks of a host divide its processors, unless $WEFT_CPU_THREADS is set. All ranks use rank 0's tuning
 /// winners. A collective fails when it has waited for $WEFT_COLLECTIVE_TIMEOUT seconds, 600 by default.

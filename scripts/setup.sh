@@ -46,7 +46,7 @@ require() {
   as_root apt-get update -qq || true
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq \
     --no-install-recommends "${missing[@]}" >&2 ||
-    die "could not install ${missing[*]}. Debian 12 has them all."
+    die "could not install ${missing[*]}. Debian 12 and 13 have them all."
 }
 
 require_build_packages() {
@@ -93,10 +93,14 @@ driver_version() {
     awk 'match($0, /[0-9][0-9][0-9]+\.[0-9]/) && !found++ { print int(substr($0, RSTART)) }'
 }
 
-weft_lacks() { [[ $("$weft" devices) =~ $1\ +not\ found ]]; }
+# Whether the library $1 (NVRTC or NCCL) is missing, or too old for the GPU or for the tests' Hopper kernels.
+weft_lacks() {
+  local lacking="$1 +not found"
+  [[ $1 != NVRTC ]] || lacking+='|NVRTC +12\.0 at|is NVRTC [0-9.]+, '
+  [[ $("$weft" devices) =~ $lacking ]]
+}
 
-# Unless weft finds the library $1 (NVRTC or NCCL), takes it from NVIDIA's own wheel, and puts it where
-# weft looks.
+# If weft lacks the library $1, takes it from NVIDIA's own wheel, and puts it where weft looks.
 require_cuda_library() {
   weft_lacks "$1" || return 0
   local driver cuda=13 wheel unpacked folder=${XDG_DATA_HOME:-$HOME/.local/share}/weft/cuda/lib

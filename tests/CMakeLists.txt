@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 set(WEFT_TEST_FILES "." CACHE STRING "Build only the *_test.cc files whose paths match this regular expression")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 set(tests ${sources})
-list(FILTER sources EXCLUDE REGEX "_test\\.cc$|^fuzz/main\\.cc$|^package/")
+list(FILTER sources EXCLUDE REGEX "_test\\.cc$|^fuzz/main\\.cc$|^mocks/|^package/")
 list(FILTER tests INCLUDE REGEX "_test\\.cc$")
 list(FILTER tests INCLUDE REGEX "${WEFT_TEST_FILES}")
 add_executable(weft_tests ${sources} ${tests})
@@ -16,6 +16,8 @@ set_source_files_properties(support/files.cc PROPERTIES
   COMPILE_DEFINITIONS WEFT_SOURCE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_include_directories(weft_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
 target_link_libraries(weft_tests PRIVATE weft::train GTest::gmock_main absl::strings absl::str_format Threads::Threads)
+
+add_subdirectory(mocks)
 
 if(WEFT_SANITIZE)
   # The tests that need only weft::jit.
@@ -41,5 +43,7 @@ add_test(NAME others COMMAND weft_tests --gtest_brief=1 --gtest_filter=-${taken}
 
 # These start the program as real processes.
 add_test(NAME mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/run $<TARGET_FILE:weft> $<TARGET_FILE:weft_tests>)
+add_test(NAME launchers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launchers $<TARGET_FILE:weft>
+                                $<TARGET_FILE:weft_tests> $<TARGET_FILE_DIR:mock_cuda>)
 add_test(NAME kills COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft>)
 add_test(NAME kills_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft> --ranks 2 --kills 2)

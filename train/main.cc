@@ -21,20 +21,21 @@ void report(const std::string& message) { std::cerr << "weft: " + message + "\n"
 }  // namespace
 
 int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
   std::optional<weft::distributed::Job> job;
   try {
     job.emplace(report);
   } catch (const weft::Error& error) {
+    if (weft::train::only_informs(words)) return weft::train::run_program(words, {std::cout, std::cerr});
     report(error.what());
     return dynamic_cast<const weft::UserError*>(&error) != nullptr ? 2 : 1;
   }
   Discard discard;
   std::ostream nowhere(&discard);
   const bool speaks = job->world().rank() == 0;
-  return weft::train::run_program(std::vector<std::string>(argv + 1, argv + argc),
-                                  {.results = speaks ? std::cout : nowhere,
-                                   .notes = speaks ? std::cerr : nowhere,
-                                   .is_terminal = isatty(STDERR_FILENO) == 1,
-                                   .world = job->world(),
-                                   .job = &*job});
+  return weft::train::run_program(words, {.results = speaks ? std::cout : nowhere,
+                                          .notes = speaks ? std::cerr : nowhere,
+                                          .is_terminal = isatty(STDERR_FILENO) == 1,
+                                          .world = job->world(),
+                                          .job = &*job});
 }

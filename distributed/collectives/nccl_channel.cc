@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -13,7 +14,7 @@
 #include <utility>
 
 #include "weft/jit/cuda/runtime/driver.h"
-#include "weft/jit/runtime/stream.h"
+#include "weft/jit/runtime/environment.h"
 
 namespace weft::distributed {
 namespace {
@@ -99,8 +100,8 @@ struct Operation {
 
 class NcclChannel final : public Channel {
  public:
-  NcclChannel(HostChannel& hosts, Device device)
-      : hosts_(&hosts), stream_(device), watchdog_([this](const std::stop_token& stop) { watch(stop); }) {
+  NcclChannel(HostChannel& hosts, const Stream& stream)
+      : hosts_(&hosts), stream_(stream), watchdog_([this](const std::stop_token& stop) { watch(stop); }) {
     const std::string what = "connection of the GPUs";
     Nccl::Id id{};
     enter(stream_);
@@ -227,10 +228,24 @@ class NcclChannel final : public Channel {
   std::jthread watchdog_;
 };
 
+constexpr const char* kLaunchOrder = "NCCL_LAUNCH_ORDER_IMPLICIT";
+
+bool nccl_orders_launches() {
+  constexpr int kFirstVersion = 22600;
+  int version = 0;
+  Nccl::Entry<int*>("ncclGetVersion")(&version);
+  return version >= kFirstVersion && jit::environment(kLaunchOrder) == "1";
+}
+
 }  // namespace
 
-std::unique_ptr<Channel> connect_gpus(HostChannel& hosts, Device device) {
-  return std::make_unique<NcclChannel>(hosts, device);
+void request_nccl_launch_order() { setenv(kLaunchOrder, "1", /*replace=*/0); }
+
+std::unique_ptr<Channel> GpuConnector::connect(HostChannel& hosts, Device device) {
+  if (!stream_ || stream_->device() != device || nccl_orders_launches()) stream_.emplace(device);
+  // NCCL allocates its buffers from the driver, which cannot take back what the allocator has cached.
+  device.release_cached_memory();
+  return std::make_unique<NcclChannel>(hosts, *stream_);
 }
 
 }  // namespace weft::distributed

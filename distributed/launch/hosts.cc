@@ -1,16 +1,71 @@
 #include "weft/distributed/launch/hosts.h"
 
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <string>
 #include <vector>
 
+#include "weft/jit/cuda/runtime/driver.h"
 #include "weft/jit/runtime/environment.h"
+#include "weft/jit/runtime/runtime.h"
+#include "weft/jit/runtime/stream.h"
 
 namespace weft::distributed {
+namespace {
+
+using jit::environment;
+
+/// Open MPI 4 hands its flags on as variables, and both versions take variables in place of flags.
+bool has_binding_variable() {
+  for (const char* choice :
+       {"hwloc_base_binding_policy", "hwloc_base_cpu_list", "hwloc_base_cpu_set", "rmaps_base_mapping_policy",
+        "rmaps_base_cpus_per_rank", "orte_rankfile", "hwloc_default_binding_policy", "hwloc_default_cpu_list",
+        "rmaps_default_mapping_policy"}) {
+    for (const std::string prefix : {"OMPI_MCA_", "PRTE_MCA_"}) {
+      if (!environment((prefix + choice).c_str()).empty()) return true;
+    }
+  }
+  return false;
+}
+
+/// Open MPI 5's flags show only on the command line of its launcher, prterun. On other hosts the parent is a
+/// daemon that does not show them.
+bool is_child_of_prterun_without_binding_flags() {
+  std::ifstream command_line(absl::StrCat("/proc/", getppid(), "/cmdline"));
+  std::string word;
+  if (!std::getline(command_line, word, '\0') || !word.ends_with("prterun")) return false;
+  while (std::getline(command_line, word, '\0')) {
+    const std::string flag = absl::StrReplaceAll(word, {{"-", ""}});
+    for (const char* choice : {"bindto", "mapby", "cpuset", "cpulist", "cpusper", "rankfile"}) {
+      if (word.starts_with('-') && flag.starts_with(choice)) return false;
+    }
+  }
+  return true;
+}
+
+bool is_bound_by_default() {
+  return !has_binding_variable() &&
+         (environment("OMPI_MCA_orte_bound_at_launch") == "1" || is_child_of_prterun_without_binding_flags());
+}
+
+/// Its 16 bytes. Each instance of a partitioned GPU has its own.
+std::string uuid_of(Device gpu) {
+  // This makes the GPU's context the current one.
+  static_cast<void>(Stream::current(gpu).native_handle());
+  int handle = 0;
+  jit::cuda::Entry<int*>("cuCtxGetDevice")(&handle);
+  std::string uuid(16, '\0');
+  jit::cuda::Entry<char*, int>("cuDeviceGetUuid_v2")(uuid.data(), handle);
+  return uuid;
+}
+
+}  // namespace
 
 Communicator ranks_of_this_host(const Communicator& world) {
   std::array<char, 256> name{};
@@ -24,16 +79,25 @@ Communicator ranks_of_this_host(const Communicator& world) {
 }
 
 void undo_default_binding() {
-  using jit::environment;
   const std::string ranks = environment("OMPI_COMM_WORLD_SIZE");
-  if (environment("OMPI_MCA_orte_bound_at_launch") != "1" || (ranks != "1" && ranks != "2")) return;
-  for (const char* choice : {"hwloc_base_binding_policy", "hwloc_base_cpu_list", "hwloc_base_cpu_set",
-                             "rmaps_base_mapping_policy", "rmaps_base_cpus_per_rank", "orte_rankfile"}) {
-    if (!environment((std::string("OMPI_MCA_") + choice).c_str()).empty()) return;
-  }
+  if ((ranks != "1" && ranks != "2") || !is_bound_by_default()) return;
   cpu_set_t launchers;
   if (sched_getaffinity(getppid(), sizeof(launchers), &launchers) == 0)
     sched_setaffinity(0, sizeof(launchers), &launchers);
+}
+
+int share_gpu(const Communicator& world, Device gpu) {
+  const std::vector<std::string> all = world.all_gather(uuid_of(gpu), "the GPUs' UUIDs");
+  const bool may_share = !environment("NCCL_HOSTID").empty();
+  for (int rank = 0; rank < world.size() && !may_share; ++rank) {
+    if (const auto first = std::ranges::find(all, all[rank]) - all.begin(); first != rank) {
+      throw DeviceError(
+          absl::StrCat("ranks ", first, " and ", rank, " have the same GPU, and each needs one of its own"));
+    }
+  }
+  const auto sharers = static_cast<int>(std::ranges::count(all, all[world.rank()]));
+  gpu.runtime().allocator().share_among(sharers);
+  return sharers;
 }
 
 int share_of_processors(const Communicator& host) {

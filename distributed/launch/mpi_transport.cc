@@ -5,7 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdlib>
+#include <filesystem>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,14 +20,21 @@ namespace {
 
 using jit::environment;
 
+/// Open MPI 5's mpirun says where its own library is, and cannot serve the library of version 4.
+std::string library_file() {
+  if (std::string chosen = environment("WEFT_MPI_LIBRARY"); !chosen.empty()) return chosen;
+  const std::filesystem::path file = std::filesystem::path(environment("OMPI_LIBDIR_LOC")) / "libmpi.so.40";
+  std::error_code ignored;
+  return std::filesystem::exists(file, ignored) ? file : file.filename();
+}
+
 void* find(const char* symbol) {
   static void* const library = [] {
-    const std::string chosen = environment("WEFT_MPI_LIBRARY");
     // Open MPI's plug-ins look for its symbols among the global ones.
-    void* opened = dlopen(chosen.empty() ? "libmpi.so.40" : chosen.c_str(), RTLD_NOW | RTLD_GLOBAL);
+    void* opened = dlopen(library_file().c_str(), RTLD_NOW | RTLD_GLOBAL);
     if (opened == nullptr) {
-      throw DeviceError(absl::StrCat("several ranks need Open MPI 4 or 5: ", dlerror(),
-                                     " (WEFT_MPI_LIBRARY can name the file)"));
+      throw DeviceError(
+          absl::StrCat("they need Open MPI 4 or 5: ", dlerror(), " (WEFT_MPI_LIBRARY can name the file)"));
     }
     return opened;
   }();
@@ -50,6 +60,9 @@ struct Mpi {
   static constexpr int kTruncated = 15;
   static constexpr int kThreadsSerialized = 2;
 
+  /// MPI is started with MPI_THREAD_SERIALIZED, and NCCL's watchdog aborts from a thread of its own.
+  static inline std::recursive_timed_mutex mutex;
+
   static void check(int result) {
     if (result == 0) return;
     std::array<char, 256> text{};
@@ -61,9 +74,13 @@ struct Mpi {
   template <class... Parameters>
   struct Entry {
     Entry(const char* symbol)  // NOLINT(*-explicit-*)
-        : unchecked(reinterpret_cast<int (*)(Parameters...)>(find(symbol))) {}
+        : function(reinterpret_cast<int (*)(Parameters...)>(find(symbol))) {}
     void operator()(Parameters... arguments) const { check(unchecked(arguments...)); }
-    int (*unchecked)(Parameters...);
+    int unchecked(Parameters... arguments) const {
+      const std::scoped_lock lock(mutex);
+      return function(arguments...);
+    }
+    int (*function)(Parameters...);
   };
 
   Handle world = find("ompi_mpi_comm_world");
@@ -71,6 +88,7 @@ struct Mpi {
   Handle errors_return = find("ompi_mpi_errors_return");
 
   Entry<int*> initialized = "MPI_Initialized";
+  Entry<int*> finalized = "MPI_Finalized";
   Entry<int*, char***, int, int*> init = "MPI_Init_thread";
   Entry<> finalize = "MPI_Finalize";
   Entry<Handle, int> abort = "MPI_Abort";
@@ -151,12 +169,10 @@ class MpiTransport final : public Transport {
   explicit MpiTransport(MpiSession session) : session_(std::move(session)) {
     mpi().duplicate(mpi().world, &communicator_);
     mpi().set_error_handler(communicator_, mpi().errors_return);
-    mpi().rank(communicator_, &rank_);
-    mpi().size(communicator_, &size_);
   }
 
-  [[nodiscard]] int rank() const override { return rank_; }
-  [[nodiscard]] int size() const override { return size_; }
+  [[nodiscard]] int rank() const override { return session_.rank(); }
+  [[nodiscard]] int size() const override { return session_.size(); }
 
   std::unique_ptr<Exchange> start(std::span<const Swap> swaps, int tag) override {
     return std::make_unique<MpiExchange>(communicator_, swaps, tag);
@@ -167,31 +183,28 @@ class MpiTransport final : public Transport {
  private:
   MpiSession session_;
   Mpi::Handle communicator_ = nullptr;
-  int rank_ = 0;
-  int size_ = 1;
 };
 
 }  // namespace
 
-bool was_launched() {
-  return std::ranges::any_of(std::array{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_SIZE"},
-                             [](const char* name) { return !environment(name).empty(); });
-}
-
-MpiSession::MpiSession(std::function<void(const std::string&)> report) : report_(std::move(report)) {
+MpiSession::MpiSession(const Launcher& launcher, std::function<void(const std::string&)> report)
+    : report_(std::move(report)) {
+  if (!launcher.serves_mpi) throw DeviceError(launcher.cannot_join("it offers them no PMIx"));
   int flag = 0;
-  mpi().initialized(&flag);
+  try {
+    mpi().initialized(&flag);
+  } catch (const DeviceError& error) {
+    throw DeviceError(launcher.cannot_join(error.what()));
+  }
   if (flag != 0)
     throw ValueError("MPI has been started before: a process makes one Job, and leaves MPI to it");
   mpi().init(nullptr, nullptr, Mpi::kThreadsSerialized, &flag);
-
-  // Under a launcher that Open MPI does not know, each process would think itself alone.
-  int size = 0;
-  mpi().size(mpi().world, &size);
-  if (const std::string started = environment("PMI_SIZE");
-      !started.empty() && started != absl::StrCat(size)) {
-    throw DeviceError(absl::StrCat("the launcher has started ", started, " ranks, but Open MPI sees ", size,
-                                   ": use Open MPI's mpirun, or srun --mpi=pmix"));
+  mpi().rank(mpi().world, &rank_);
+  mpi().size(mpi().world, &size_);
+  if (launcher.ranks && launcher.ranks != size_) {
+    throw DeviceError(launcher.cannot_join(
+        absl::StrCat(library_file(), " sees ", size_,
+                     ", so it does not belong to this launcher (WEFT_MPI_LIBRARY can name another file)")));
   }
 }
 
@@ -200,10 +213,13 @@ std::shared_ptr<Transport> MpiSession::new_transport() const { return std::make_
 void MpiSession::finalize() const { mpi().finalize.unchecked(); }
 
 void MpiSession::abort(const std::string& message, int status) const {
-  int rank = 0;
-  mpi().rank.unchecked(mpi().world, &rank);
-  report_(absl::StrCat("rank ", rank, ": ", message));
-  mpi().abort.unchecked(mpi().world, status);
+  report_(absl::StrCat("rank ", rank_, ": ", message));
+  // Another thread may be waiting inside MPI_Finalize. The launcher then ends the others when this one exits.
+  if (Mpi::mutex.try_lock_for(std::chrono::seconds(1))) {
+    int is_over = 0;
+    mpi().finalized.unchecked(&is_over);
+    if (is_over == 0) mpi().abort.unchecked(mpi().world, status);
+  }
   std::_Exit(status);
 }
 

@@ -1,22 +1,24 @@
-// Open MPI, which is opened at run time, and only in a process that a launcher has started.
+// Open MPI, which is opened at run time, and only in a job of several ranks. Any thread may call it.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <string>
 
+#include "weft/distributed/launch/launcher.h"
 #include "weft/distributed/transport.h"
 
 namespace weft::distributed {
 
-/// Whether mpirun, or srun with a process manager's interface, has started this process.
-bool was_launched();
-
 /// A process has at most one, and only once.
 class MpiSession {
  public:
+  /// Joins all the ranks that the launcher has started, or throws a DeviceError that says why it cannot.
   /// `report` gets the message of a transport's `abort`.
-  explicit MpiSession(std::function<void(const std::string&)> report);
+  MpiSession(const Launcher& launcher, std::function<void(const std::string&)> report);
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
 
   /// All ranks. Its messages never meet another transport's. Every rank calls this, and keeps the session
   /// for as long as it uses the result.
@@ -29,6 +31,8 @@ class MpiSession {
 
  private:
   std::function<void(const std::string&)> report_;
+  int rank_ = 0;
+  int size_ = 1;
 };
 
 }  // namespace weft::distributed

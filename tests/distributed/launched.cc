@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "weft/distributed/job.h"
-#include "weft/distributed/launch/mpi_transport.h"
+#include "weft/distributed/launch/launcher.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/tests/support/ranks.h"
 
@@ -16,7 +16,7 @@ namespace {
 class Launch : public testing::Environment {
  public:
   void SetUp() override {
-    if (distributed::was_launched())
+    if (distributed::find_launcher())
       job.emplace([](const std::string& message) { std::cerr << "weft: " + message + "\n"; });
   }
   void TearDown() override { job.reset(); }

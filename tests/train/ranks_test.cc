@@ -7,7 +7,7 @@
 #include <sstream>
 #include <thread>
 
-#include "weft/distributed/launch/mpi_transport.h"
+#include "weft/distributed/launch/launcher.h"
 #include "weft/jit/runtime/environment.h"
 #include "weft/jit/tune/results.h"
 #include "weft/nn/models/pretrained.h"
@@ -102,7 +102,7 @@ TEST(Ranks, EachFamilyAgreesWithTransformersOnEachMesh) {
 // These need ranks that are processes.
 
 TEST(Ranks, HoldTheirShareOfWeightsGradientsAndOptimizerState) {
-  if (!distributed::was_launched()) GTEST_SKIP() << "needs mpirun";
+  if (!distributed::find_launcher()) GTEST_SKIP() << "needs mpirun";
   in_each_world([](const Communicator& world, Device device) {
     const auto bytes_on = [&](const Communicator& ranks) {
       const size_t before = device.memory_use().allocated;
@@ -121,7 +121,7 @@ TEST(Ranks, HoldTheirShareOfWeightsGradientsAndOptimizerState) {
 }
 
 TEST(Ranks, DivideTheProcessorsAndUseTheFirstsTuningWinners) {
-  if (!distributed::was_launched()) GTEST_SKIP() << "needs mpirun";
+  if (!distributed::find_launcher()) GTEST_SKIP() << "needs mpirun";
   in_each_world([](const Communicator& world, Device /*device*/) {
     EXPECT_THAT(world.all_gather(tune::export_results(), "winners"), testing::Each(tune::export_results()));
     if (!jit::environment("WEFT_CPU_THREADS").empty()) return;

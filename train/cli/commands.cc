@@ -26,6 +26,15 @@ int fail(const Console& console, const std::string& message, int status) {
 
 }  // namespace
 
+bool only_informs(std::span<const std::string> words) {
+  try {
+    const Arguments arguments = parse_arguments(words);
+    return std::holds_alternative<Help>(arguments) || std::holds_alternative<DevicesArguments>(arguments);
+  } catch (const UserError&) {
+    return false;
+  }
+}
+
 int run_program(std::span<const std::string> words, const Console& console) {
   try {
     // Another caller's problem is not this run's.

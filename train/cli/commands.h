@@ -24,6 +24,9 @@ struct Console {
 /// The whole `weft` program. Gives its exit status: 2 for a user's mistake, and 1 for any other failure.
 int run_program(std::span<const std::string> words, const Console& console);
 
+/// Whether the words ask for help, the version or the devices. That is answered even if ranks cannot join.
+bool only_informs(std::span<const std::string> words);
+
 void run(const TrainArguments& arguments, const Console& console);
 void run(const EvalArguments& arguments, const Console& console);
 void run(const GenerateArguments& arguments, const Console& console);

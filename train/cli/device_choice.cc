@@ -10,6 +10,8 @@ DeviceChoice choose_device(const std::string& name, const distributed::Job* job)
     return {job != nullptr ? job->gpu() : Device::cuda()};
   } catch (const DeviceError& error) {
     if (name == "cuda") throw;
+    if (job != nullptr && job->world().size() > 1 && cuda_device_count() > 0)
+      throw DeviceError(std::string(error.what()) + "; --device cpu uses no GPU");
     return {Device::cpu(), error.what()};
   }
 }

@@ -13,7 +13,8 @@ struct DeviceChoice {
   std::string why_no_gpu;
 };
 
-/// What `--device` names. In a `job`, "cuda" is this rank's own GPU.
+/// What `--device` names. In a `job`, "cuda" is this rank's own GPU. Several ranks on a host that has a GPU
+/// never fall back on the CPU.
 DeviceChoice choose_device(const std::string& name, const distributed::Job* job = nullptr);
 
 }  // namespace weft::train

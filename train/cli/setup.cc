@@ -9,6 +9,7 @@
 #include <ostream>
 #include <utility>
 
+#include "weft/distributed/launch/hosts.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/models/pretrained.h"
@@ -57,7 +58,8 @@ nn::Placement Setup::place(const ModelArguments& arguments, const distributed::J
                                    " ranks have a GPU; --device cuda says why, and --device cpu uses none"));
   }
   if (job != nullptr)
-    ranks_on_the_device_ = ceil_div(job->host().size(), device.is_cuda() ? cuda_device_count() : 1);
+    ranks_on_the_device_ =
+        device.is_cuda() ? distributed::share_gpu(job->world(), device) : job->host().size();
   return {device, arguments.dtype_on(device.info().kind)};
 }
 

@@ -25,6 +25,28 @@ std::vector<std::string> folders() {
   return prefixes;
 }
 
+void* search(const std::vector<std::string>& files, SharedLibrary::VersionOf version_of) {
+  void* best = nullptr;
+  for (const std::string& folder : folders()) {
+    for (const std::string& file : files) {
+      void* found = dlopen((folder + file).c_str(), RTLD_LAZY);
+      if (found == nullptr) continue;
+      if (version_of == nullptr) return found;
+      if (best == nullptr || version_of(found) > version_of(best)) std::swap(best, found);
+      if (found != nullptr) dlclose(found);
+    }
+  }
+  return best;
+}
+
+int nvrtc_version_of(void* handle) {
+  int major = 0;
+  int minor = 0;
+  if (auto* version = reinterpret_cast<int (*)(int*, int*)>(dlsym(handle, "nvrtcVersion")))
+    version(&major, &minor);
+  return 1000 * major + minor;
+}
+
 /// NVRTC opens its built-in functions by bare name, which fails in a folder that the loader does not search.
 void open_builtins_beside(const SharedLibrary& nvrtc) {
   std::error_code ignored;
@@ -54,17 +76,14 @@ LibraryStatus with_version(const SharedLibrary& library, const std::function<std
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files)
+SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files,
+                             VersionOf version_of)
     : status_{.name = std::move(name), .variable = std::move(variable)} {
   if (const std::string chosen = environment(status_.variable.c_str()); !chosen.empty()) {
     handle_ = dlopen(chosen.c_str(), RTLD_LAZY);
     if (handle_ == nullptr) status_.problem = absl::StrCat(status_.variable, " names ", dlerror());
   } else {
-    for (const std::string& folder : folders()) {
-      for (const std::string& file : files) {
-        if (handle_ == nullptr) handle_ = dlopen((folder + file).c_str(), RTLD_LAZY);
-      }
-    }
+    handle_ = search(files, version_of);
     if (handle_ == nullptr) status_.problem = absl::StrCat("found no ", absl::StrJoin(files, " or "));
   }
   const link_map* loaded = nullptr;
@@ -92,7 +111,7 @@ const SharedLibrary& nvrtc_library() {
     // A driver refuses code from a newer major version.
     std::vector<std::string> files{"libnvrtc.so.13", "libnvrtc.so.12"};
     if (!driver_library().status().path.empty() && driver_version() / 1000 == 12) files.erase(files.begin());
-    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", files);
+    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", files, nvrtc_version_of);
     open_builtins_beside(nvrtc);
     return nvrtc;
   }();

@@ -21,9 +21,13 @@ struct LibraryStatus {
 
 class SharedLibrary {
  public:
-  /// Opens the file that the environment variable names, or else the first of `files` that the
-  /// loader, a CUDA toolkit or Weft's own data folder has.
-  SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files);
+  /// The version of an opened library, as a number that grows.
+  using VersionOf = int (*)(void* handle);
+
+  /// Opens the file that the environment variable names. Otherwise it looks for `files` on the loader's path,
+  /// in CUDA toolkits and in Weft's own data folder, and takes the first, or with `version_of` the newest.
+  SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files,
+                VersionOf version_of = nullptr);
 
   [[nodiscard]] const LibraryStatus& status() const { return status_; }
 

@@ -108,10 +108,12 @@ void require_nvrtc(int capability) {
   call("nvrtcGetNumSupportedArchs", &count);
   std::vector<int> known(count);
   call("nvrtcGetSupportedArchs", known.data());
-  if (std::ranges::count(known, capability) == 0) {
+  // NVRTC 12.0 lists sm_90, but lacks instructions that the kernels use there, such as st.async.
+  const bool lacks_instructions = capability == 90 && major == 12 && minor == 0;
+  if (std::ranges::count(known, capability) == 0 || lacks_instructions) {
     throw DeviceError(absl::StrCat(nvrtc_library().status().path, " is NVRTC ", major, ".", minor,
                                    ", which cannot compile for sm_", capability,
-                                   "; WEFT_NVRTC_LIBRARY can name a newer one"));
+                                   "; scripts/run fetches a newer one, or WEFT_NVRTC_LIBRARY can name it"));
   }
 }
 
