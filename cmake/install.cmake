@@ -10,7 +10,7 @@ function(weft_install_headers folder)
   install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft/${folder} COMPONENT headers)
 endfunction()
 
-weft_install_headers(dsl control debug dtype error gradient kernel math random reduce schedule shape tile view)
+weft_install_headers(dsl control debug dtype error gradient kernel list math random reduce schedule shape tile view)
 weft_install_headers(jit audit compare dlpack launch)
 weft_install_headers(jit/runtime call device kernel_info profile stream tensor)
 weft_install_headers(jit/tune results tuner)

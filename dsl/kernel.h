@@ -3,6 +3,7 @@
 
 #include "weft/dsl/control.h"  // IWYU pragma: export
 #include "weft/dsl/debug.h"    // IWYU pragma: export
+#include "weft/dsl/list.h"     // IWYU pragma: export
 #include "weft/dsl/math.h"     // IWYU pragma: export
 #include "weft/dsl/random.h"   // IWYU pragma: export
 #include "weft/dsl/reduce.h"   // IWYU pragma: export

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -51,6 +52,27 @@ struct Binding<std::optional<dsl::BasicView<kReads, kWrites>>> {
   static std::optional<dsl::BasicView<kReads, kWrites>> trace(int parameter) {
     if (parameter < 0) return std::nullopt;
     return dsl::BasicView<kReads, kWrites>(parameter);
+  }
+};
+
+template <bool kReads, bool kWrites>
+struct Binding<dsl::List<dsl::BasicView<kReads, kWrites>>> {
+  using Constant = int;
+  static int bind(Call& call, std::span<const Tensor> list) { return call.add_list(list, kReads, kWrites); }
+  static auto trace(int parameter) { return dsl::List<dsl::BasicView<kReads, kWrites>>(parameter); }
+};
+
+template <class AnyView>
+struct Binding<std::optional<dsl::List<AnyView>>> {
+  using Constant = int;
+  static int bind(Call& call, std::span<const Tensor> list) {
+    if (!list.empty()) return Binding<dsl::List<AnyView>>::bind(call, list);
+    call.skip();
+    return -1;
+  }
+  static std::optional<dsl::List<AnyView>> trace(int parameter) {
+    if (parameter < 0) return std::nullopt;
+    return dsl::List<AnyView>(parameter);
   }
 };
 
@@ -108,7 +130,8 @@ Launcher<Function, Binding<std::remove_cvref_t<Parameters>>...> launcher_for(
 /// | parameter                  | argument                                                        |
 /// |----------------------------|-----------------------------------------------------------------|
 /// | `In`, `Out`, `InOut`       | a Tensor                                                        |
-/// | `std::optional` of those   | a Tensor, which may be absent                                   |
+/// | `List` of those            | a vector or span of contiguous Tensors, at least one            |
+/// | `std::optional` of any     | a Tensor that may be absent, or a list that may be empty        |
 /// | `Scalar`                   | a number, passed at run time as bool, f32 or the index type     |
 /// | anything else              | a compile-time constant with `operator==`                       |
 ///

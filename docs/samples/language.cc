@@ -31,6 +31,12 @@ void softmax(In x, Out y, int64_t width) {
   }
 }
 
+void add_each(List<In> xs, List<InOut> ys) {
+  for (auto [i, first] : tiles(xs, 1024)) {
+    ys[i].store({first}, ys[i].load({first}, {1024}) + xs[i].load({first}, {1024}));
+  }
+}
+
 void launch_and_profile(const Tensor& x, const Tensor& y) {
   launch(softmax, x, y, next_power_of_two(x.size(1)));
 

@@ -10,6 +10,7 @@
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_table.h"
 #include "weft/jit/runtime/launch_log.h"
+#include "weft/jit/runtime/packed_lists.h"
 #include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/jit/runtime/stream.h"
@@ -35,6 +36,7 @@ bool needs_wide_indices(const Tensor& tensor) {
 
 DType index_type(Slots slots) {
   const auto is_wide = [](const Call::Slot& slot) {
+    if (!slot.list.empty()) return true;
     if (slot.tensor != nullptr) return needs_wide_indices(*slot.tensor);
     const auto* integer = std::get_if<int64_t>(&slot.number);
     return integer != nullptr && (*integer >= kNarrowIndexLimit || *integer <= -kNarrowIndexLimit);
@@ -47,6 +49,11 @@ ir::Parameter view_parameter(const Call::Slot& slot) {
   const int64_t vector = ir::Parameter::kVectorBytes / size_of(tensor.dtype());
   ir::Parameter parameter{.dtype = tensor.dtype(), .rank = static_cast<int8_t>(tensor.rank())};
   if (slot.writes) parameter.kind = slot.reads ? Kind::in_out : Kind::out;
+  if (!slot.list.empty()) {
+    parameter.unit_dimension = 0;
+    parameter.aligned = parameter.whole_vectors = std::ranges::all_of(slot.list, fills_vectors);
+    return parameter;
+  }
   for (int8_t d = 0; d < parameter.rank; ++d) {
     if (tensor.strides()[d] == 1) parameter.unit_dimension = d;
   }
@@ -92,7 +99,7 @@ Device common_device(Slots slots) {
 
 void check_writes(Slots slots, const std::string& kernel) {
   for (const Call::Slot& slot : slots) {
-    if (!slot.writes) continue;
+    if (!slot.writes || !slot.list.empty()) continue;
     const Tensor& written = *slot.tensor;
     for (int d = 0; d < written.rank(); ++d) {
       if (written.strides()[d] == 0 && written.shape()[d] > 1) {
@@ -101,7 +108,8 @@ void check_writes(Slots slots, const std::string& kernel) {
       }
     }
     for (const Call::Slot& other : slots) {
-      if (&other != &slot && other.tensor != nullptr && written.overlaps(*other.tensor)) {
+      if (&other != &slot && other.tensor != nullptr && other.list.empty() &&
+          written.overlaps(*other.tensor)) {
         throw ValueError(absl::StrCat(kernel, ": argument ", slot.position,
                                       " is written and overlaps argument ", other.position,
                                       "; to work in place, take one InOut"));
@@ -112,9 +120,14 @@ void check_writes(Slots slots, const std::string& kernel) {
 
 std::string shapes(Slots slots) {
   std::string text;
+  int listed = -1;
   for (const Call::Slot& slot : slots) {
-    if (slot.tensor != nullptr)
-      absl::StrAppend(&text, text.empty() ? "" : " ", to_string(slot.tensor->shape()));
+    // A list's table has the list's position.
+    if (slot.tensor == nullptr || slot.position == listed) continue;
+    listed = slot.position;
+    absl::StrAppend(
+        &text, text.empty() ? "" : " ",
+        slot.list.empty() ? to_string(slot.tensor->shape()) : absl::StrCat("list(", slot.list.size(), ")"));
   }
   return text;
 }
@@ -135,11 +148,31 @@ int Call::add_view(const Tensor& tensor, bool reads, bool writes) {
   return add({&tensor, reads, writes});
 }
 
+int Call::add_list(std::span<const Tensor> list, bool reads, bool writes) {
+  if (list.empty())
+    throw ValueError(absl::StrCat("launch: argument ", position_, " is a list of no tensors"));
+  has_lists_ = true;
+  const int first = add({.reads = reads, .writes = writes, .list = list});
+  // The table and the total size belong to the same argument.
+  for (const bool is_table : {true, false}) {
+    --position_;
+    add({.reads = is_table});
+  }
+  return first;
+}
+
 int Call::add_scalar(const dsl::Operand& number) { return add({.number = number.content()}); }
 
 dsl::Scalar Call::scalar(int parameter) { return dsl::scalar_argument(parameter); }
 
 void Call::run(const KernelKey& key) const {
+  if (!has_lists_) return run_packed(key);
+  Call packed = *this;
+  const PackedLists lists(std::span(packed.slots_).first(count_));
+  packed.run_packed(key);
+}
+
+void Call::run_packed(const KernelKey& key) const {
   const Slots slots = std::span(slots_).first(count_);
   const Device device = common_device(slots);
   const DType index = index_type(slots);
@@ -150,6 +183,7 @@ void Call::run(const KernelKey& key) const {
   const CompiledKernel& kernel = find_or_compile(key, device.runtime(), std::span(parameters).first(count_),
                                                  index, is_rehearsing() ? OnMiss::stop : OnMiss::compile);
   check_writes(slots, kernel.name);
+  if (has_lists_) check_list_overlaps(slots, kernel.name);
   const int64_t bound = kernel.bound.evaluate(arguments);
   if (bound <= 0) return;
   Queue& queue = Stream::current(device).queue();

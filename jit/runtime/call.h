@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <span>
 
 #include "weft/dsl/tile.h"
 #include "weft/jit/runtime/tensor.h"
@@ -23,7 +24,7 @@ class KernelKey {
   [[nodiscard]] virtual std::unique_ptr<KernelKey> clone() const = 0;
 };
 
-/// The run-time arguments of one launch. It refers to its tensors, and allocates nothing.
+/// The run-time arguments of one launch. It refers to its tensors, and allocates only for lists.
 class Call {
  public:
   static constexpr int kMaxArguments = 32;
@@ -35,10 +36,13 @@ class Call {
     dsl::Operand::Content number;
     /// Its place among all that `launch` was given for the kernel, from 0.
     int position = 0;
+    /// In the first of a list's three slots, its tensors. `run` fills in the rest.
+    std::span<const Tensor> list;
   };
 
   /// These give the number of the kernel's run-time parameter.
   int add_view(const Tensor& tensor, bool reads, bool writes);
+  int add_list(std::span<const Tensor> list, bool reads, bool writes);
   int add_scalar(const dsl::Operand& number);
   /// Passes over a constant or an absent tensor.
   void skip() { ++position_; }
@@ -51,10 +55,12 @@ class Call {
 
  private:
   int add(Slot slot);
+  void run_packed(const KernelKey& key) const;
 
   std::array<Slot, kMaxArguments> slots_;
   int count_ = 0;
   int position_ = 0;
+  bool has_lists_ = false;
 };
 
 }  // namespace weft::jit
