@@ -26,7 +26,7 @@ weft_install_headers(ops/norm rms_norm)
 weft_install_headers(ops/optimizer gradient_norm operands)
 weft_install_headers(ops/quant codec packed_experts packed_matmul packed_weights)
 weft_install_headers(ops/rope rope)
-weft_install_headers(nn adaptation attention backbone convert elementwise functions module parameter placement
+weft_install_headers(nn adaptation attention backbone convert elementwise functions math module parameter placement
                      recompute record routing)
 weft_install_headers(nn/autograd check_gradients differentiable tape variable)
 weft_install_headers(nn/io json path safetensors)
@@ -34,7 +34,7 @@ weft_install_headers(nn/models config language_model pretrained weights)
 weft_install_headers(optim adam clip master muon optimizer schedule state tensor_shard)
 weft_install_headers(distributed checkpoint communicator error job losses mesh model_plan piece regions scope
                      sharded_model transport)
-weft_install_headers(train evaluate generate model_source trainer)
+weft_install_headers(train evaluate generate model_source objective trainer)
 weft_install_headers(train/data batch corpus packing reader shuffled_batches)
 weft_install_headers(train/text tokenizer)
 

@@ -102,6 +102,12 @@ class Pass {
     loss.global_count = global(local_count, "the count of targets");
   }
 
+  /// Makes the scaled sum of `terms` the loss.
+  void sum(const nn::Variable& terms) {
+    loss.local_sum = total_of(terms.value());
+    if (nn::Tape::tracks(terms)) terms.gradient().add_shared(loss.scale.broadcast(terms.value().shape()));
+  }
+
   Loss complete() {
     try {
       scope_.complete(loss.local_sum);
@@ -166,13 +172,10 @@ Loss objective_loss(const ShardedBackbone& model, const Tensor& tokens, const op
            [&](const nn::BackboneOutput& output) {
              const ObjectiveTerms terms =
                  checked_terms(objective, {output.hidden, output.indexer_loss, model.backbone()});
-             const Tensor& values = terms.values.value();
              pass.count(ops::count_other_than(terms.valid, 0));
              pass.loss.scale =
                  pass.scale(pass.global(total_of(terms.normalizers), "the objective's normalizers"));
-             pass.loss.local_sum = total_of(values);
-             if (nn::Tape::tracks(terms.values))
-               terms.values.gradient().add_shared(pass.loss.scale.broadcast(values.shape()));
+             pass.sum(terms.values);
            });
   return pass.complete();
 }
@@ -196,6 +199,23 @@ Loss forward_packed_causal(const ShardedBackbone& model, const Tensor& tokens, c
   Check check("forward_packed_causal");
   check_tokens(check, model, tokens, {layout.tokens()}, options.forward);
   return causal_loss(check, model, tokens, labels, layout, options);
+}
+
+Loss forward_packed_log_probs(const ShardedBackbone& model, const Tensor& tokens, const Tensor& targets,
+                              const ops::PackedLayout& layout, const LogProbTerms& terms,
+                              const ForwardOptions& options) {
+  Check check("forward_packed_log_probs");
+  check_tokens(check, model, tokens, {layout.tokens()}, options);
+  check.tensor("targets", targets, tokens.shape(), i32);
+  Pass pass(model, options);
+  pass.run(tokens, layout, IndexerUse{}, [&](const nn::BackboneOutput& output) {
+    pass.count(ops::count_other_than(targets, ops::CrossEntropyOptions().ignore_index));
+    pass.loss.scale = pass.scale(pass.loss.global_count);
+    const nn::Variable losses = terms(model.backbone().head_log_probs(output.hidden, targets));
+    check.tensor("the loss's terms", losses.value(), losses.value().shape(), f32);
+    pass.sum(losses);
+  });
+  return pass.complete();
 }
 
 Loss forward_objective(const ShardedBackbone& model, const Tensor& tokens, const Objective& objective,

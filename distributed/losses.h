@@ -60,6 +60,15 @@ Loss forward_causal(const ShardedBackbone& model, const Tensor& tokens, const Te
 Loss forward_packed_causal(const ShardedBackbone& model, const Tensor& tokens, const Tensor& labels,
                            const ops::PackedLayout& layout, const CausalOptions& options = {});
 
+/// Gives f32 terms of any shape, whose sum is the loss, from the targets' log-probabilities (f32 [N]).
+using LogProbTerms = std::function<nn::Variable(const nn::Variable& log_probs)>;
+
+/// The caller's own loss of packed documents [N], of which there may be none. `targets` (i32 [N]) are already
+/// shifted. One of -100 has the log-probability 0, and the others are counted as for cross entropy.
+Loss forward_packed_log_probs(const ShardedBackbone& model, const Tensor& tokens, const Tensor& targets,
+                              const ops::PackedLayout& layout, const LogProbTerms& terms,
+                              const ForwardOptions& options = {});
+
 /// All of one shape. The loss is Σ values over the global Σ normalizers.
 struct ObjectiveTerms {
   nn::Variable values;  ///< f32

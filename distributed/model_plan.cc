@@ -210,6 +210,7 @@ void connect_layers(nn::Backbone& model, const Mesh& mesh) {
     const VocabularyParallel tables{decoder.config().vocabulary, group};
     decoder.look_up = std::bind_front(&VocabularyParallel::embedding, tables);
     decoder.head_loss = std::bind_front(&VocabularyParallel::cross_entropy, tables);
+    decoder.log_probs = std::bind_front(&VocabularyParallel::token_log_probs, tables);
     decoder.head_logits = std::bind_front(&VocabularyParallel::logits, tables);
   }
 }

@@ -12,3 +12,8 @@ foreach(source IN LISTS sources)
     add_test(NAME example_${name} COMMAND example_${name} ${${name}_arguments})
   endif()
 endforeach()
+
+if(WEFT_BUILD_TESTS)
+  add_test(NAME example_own_objective_mpi
+           COMMAND ${PROJECT_SOURCE_DIR}/tests/distributed/own_objective $<TARGET_FILE:example_own_objective>)
+endif()

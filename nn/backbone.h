@@ -76,14 +76,18 @@ class Backbone : public Module {
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;
 
-  /// A head that is more than one product, as with an adapter or a scale, overrides these three. The last
-  /// two are called inside that unit.
+  /// A head that is more than one product, as with an adapter or a scale, overrides these four. The last
+  /// three are called inside that unit.
   virtual Unit head_unit() { return Unit(Unit::Kind::head, head_weight()); }
   virtual Variable logits(const Variable& hidden) { return linear(hidden, head_weight()); }
   /// As `nn::cross_entropy`.
   virtual Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
                                     const ops::CrossEntropyOptions& options) {
     return cross_entropy(hidden, head_weight(), labels, scale, options);
+  }
+  /// As `nn::token_log_probs`.
+  virtual Variable head_log_probs(const Variable& hidden, const Tensor& targets) {
+    return token_log_probs(hidden, head_weight(), targets);
   }
 };
 

@@ -41,4 +41,9 @@ Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variabl
 Tensor cross_entropy(const Variable& hidden, const Variable& head, const Tensor& labels,
                      const Tensor& scale = {}, const ops::CrossEntropyOptions& options = {});
 
+/// f32 [T]: the log-probability of each of `targets` (i32 [T]) under the logits hidden · headᵀ, or 0 for an
+/// ignored one. Neither pass holds more than a chunk of logits. With label smoothing it is the smoothed one.
+Variable token_log_probs(const Variable& hidden, const Variable& head, const Tensor& targets,
+                         const ops::CrossEntropyOptions& options = {});
+
 }  // namespace weft::nn

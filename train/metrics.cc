@@ -20,6 +20,7 @@ Scalars common_scalars(const StepMetrics& metrics) {
               {"grad_norm", result.gradient_norm},
               {"lr", metrics.learning_rate},
               {"tokens_per_s", static_cast<double>(result.targets) / metrics.seconds}};
+  for (const auto& [name, value] : result.metrics) all.emplace_back(name, value);
   for (const auto& [name, value] : result.auxiliary_losses) all.emplace_back(name, value);
   if (metrics.held_out_loss) all.emplace_back("eval_loss", *metrics.held_out_loss);
   return all;

@@ -12,6 +12,7 @@
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/train/auxiliary_losses.h"
 #include "weft/train/expert_loads.h"
+#include "weft/train/metric_sums.h"
 
 namespace weft::train {
 namespace {
@@ -34,17 +35,22 @@ struct PendingStep::Sums {
 
   Tensor totals;
   int64_t targets;
+  /// What the objective's sums are divided by.
+  int64_t count;
   std::vector<AuxiliaryLoss> auxiliary;
   ExpertLoads loads;
+  MetricSums metrics;
 };
 
 StepResult PendingStep::wait() const {
   const std::vector<float> totals = sums_->totals.to_floats();
-  StepResult result{.loss = totals[kLossSum] / static_cast<double>(std::max<int64_t>(sums_->targets, 1)),
+  const auto count = static_cast<double>(std::max<int64_t>(sums_->count, 1));
+  StepResult result{.loss = totals[kLossSum] / count,
                     .gradient_norm = totals[kGradientNorm],
                     .skipped = !std::isfinite(totals[kLossSum]) || !std::isfinite(totals[kGradientNorm]),
                     .targets = sums_->targets,
-                    .routers = {.expert_loads = sums_->loads.report()}};
+                    .routers = {.expert_loads = sums_->loads.report()},
+                    .metrics = sums_->metrics.means(count)};
   report(sums_->auxiliary, result);
   return result;
 }
@@ -57,6 +63,11 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
   if (options.micro_batch < 0 || !(options.clip >= 0)) {
     throw ValueError(absl::StrCat("Trainer: got micro_batch ", options.micro_batch, " and clip ",
                                   options.clip, ", needs both from 0 up"));
+  }
+  if (!options.objective.forward) {
+    options_.objective = cross_entropy_objective({.label_smoothing = options.label_smoothing});
+  } else if (options.label_smoothing != 0) {
+    throw ValueError("Trainer: label smoothing is for the default objective, cross entropy");
   }
   check_bias_rate(options.routers.bias_rate, model_.backbone());
   check_auxiliary_losses(options, model_.backbone());
@@ -97,31 +108,30 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   const distributed::Communicator& data = model_.mesh().data();
   PendingStep::Sums sums{.totals = Tensor::zeros({kTotalsSize}, f32, device),
                          .targets = batch.targets(),
+                         .count = options_.objective.count(batch),
                          .auxiliary = auxiliary_losses(model_, options_, batch, steps_done),
                          .loads = ExpertLoads(model_.backbone(), device)};
   // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
-  distributed::CausalOptions causal{
-      .forward = {.window_total = sums.targets, .recompute = options_.recompute},
-      .cross_entropy = {.label_smoothing = options_.label_smoothing},
-      .shift = false};
+  distributed::ForwardOptions forward{.window_total = sums.count, .recompute = options_.recompute};
   const Batch own = batch.share(data.rank(), data.size());
   // A rank that is out of rows goes on with none, since the others need its shards.
   for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
     const MicroBatch micro(own, std::min(row, own.row_count()), std::min(row + rows_at_once, own.row_count()),
                            device);
-    causal.forward.routers = sums.loads.statistics(micro.rows);
-    for (const AuxiliaryLoss& term : sums.auxiliary) term.request(micro, causal.forward);
+    forward.routers = sums.loads.statistics(micro.rows);
+    for (const AuxiliaryLoss& term : sums.auxiliary) term.request(micro, forward);
     nn::Tape tape;
-    const distributed::Loss loss =
-        forward_packed_causal(model_, micro.ids, micro.labels, micro.layout, causal);
+    const ObjectiveResult result = options_.objective.forward(model_, micro, forward);
+    sums.metrics.add(result.metrics, device);
     tape.backward();
-    sums.add(kLossSum, loss.global_sum);
+    sums.add(kLossSum, result.loss.global_sum);
   }
   model_.finish_gradients();
   for (const AuxiliaryLoss& term : sums.auxiliary) {
     if (term.total.defined()) data.all_reduce(term.total, term.total, term.name);
   }
   sums.loads.sum_over(data);
+  sums.metrics.sum_over(data);
   return PendingStep(std::make_shared<const PendingStep::Sums>(std::move(sums)));
 }
 

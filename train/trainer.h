@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +17,7 @@
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/train/data/batch.h"
+#include "weft/train/objective.h"  // IWYU pragma: export
 
 namespace weft::train {
 
@@ -54,6 +54,8 @@ struct TrainerOptions {
   bool shrink_micro_batch = false;
   /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
   bool recompute = false;
+  /// Without a `forward` it is cross entropy, which alone takes `label_smoothing`.
+  TrainingObjective objective;
 };
 
 struct RouterReport {
@@ -64,13 +66,8 @@ struct RouterReport {
   std::vector<std::vector<int64_t>> expert_loads;
 };
 
-struct NamedValue {
-  std::string name;
-  double value = 0;
-};
-
 struct StepResult {
-  /// The mean cross entropy alone, before the update.
+  /// The objective's mean alone, before the update.
   double loss = 0;
   /// Before clipping.
   double gradient_norm = 0;
@@ -84,6 +81,8 @@ struct StepResult {
   std::optional<double> indexer_loss;
   /// Each auxiliary loss that has a weight, such as the three above: not weighted, and named as it is logged.
   std::vector<NamedValue> auxiliary_losses;
+  /// The means of the objective's metrics.
+  std::vector<NamedValue> metrics;
 };
 
 /// A step that the device may still be running.

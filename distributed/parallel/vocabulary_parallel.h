@@ -15,10 +15,13 @@ namespace weft::distributed {
 struct VocabularyParallel {
   [[nodiscard]] nn::Variable embedding(const nn::Variable& part, const Tensor& ids,
                                        std::optional<int64_t> padding = {}) const;
-  /// No logit leaves its rank.
+  /// In these two, no logit leaves its rank.
   [[nodiscard]] Tensor cross_entropy(const nn::Variable& hidden, const nn::Variable& part,
                                      const Tensor& labels, const Tensor& scale = {},
                                      const ops::CrossEntropyOptions& options = {}) const;
+  [[nodiscard]] nn::Variable token_log_probs(const nn::Variable& hidden, const nn::Variable& part,
+                                             const Tensor& targets,
+                                             const ops::CrossEntropyOptions& options = {}) const;
   /// [T,V], without the padding.
   [[nodiscard]] nn::Variable logits(const nn::Variable& hidden, const nn::Variable& part) const;
 

@@ -22,11 +22,19 @@ Variable AdaptableModel::logits(const Variable& hidden) {
 
 Tensor AdaptableModel::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
                                           const ops::CrossEntropyOptions& options) {
-  if (head_adapters.empty()) return head_loss(hidden, head, labels, scale, options);
-  // One wider product gives the logits with their update, so they still never exist whole.
+  const auto [x, weight] = head_operands(hidden);
+  return head_loss(x, weight, labels, scale, options);
+}
+
+Variable AdaptableModel::head_log_probs(const Variable& hidden, const Tensor& targets) {
+  const auto [x, weight] = head_operands(hidden);
+  return log_probs(x, weight, targets, {});
+}
+
+std::pair<Variable, Variable> AdaptableModel::head_operands(const Variable& hidden) const {
+  if (head_adapters.empty()) return {hidden, head};
   const Adapter& adapter = head_adapters.front();
-  return head_loss(join_columns({hidden, adapter.reduce(hidden)}), join_columns({head, adapter.b}), labels,
-                   scale, options);
+  return {join_columns({hidden, adapter.reduce(hidden)}), join_columns({head, adapter.b})};
 }
 
 }  // namespace weft::nn

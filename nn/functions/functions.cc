@@ -4,6 +4,7 @@
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
+#include "weft/ops/loss/log_probs.h"
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/norm/rms_norm.h"
 
@@ -81,6 +82,16 @@ Tensor cross_entropy(const Variable& hidden, const Variable& head, const Tensor&
       hidden.value(), head.value(), labels, scale, head.gradient().destination(), options);
   hidden.gradient().add(result.dhidden);
   return result.loss_sum;
+}
+
+Variable token_log_probs(const Variable& hidden, const Variable& head, const Tensor& targets,
+                         const ops::CrossEntropyOptions& options) {
+  const Tensor out = ops::head_log_probs(hidden.value(), head.value(), targets, options);
+  if (!Tape::tracks(hidden, head)) return Variable(out);
+  return Tape::record(out, [hidden, head, targets, options](const Tensor& dout) {
+    hidden.gradient().add(ops::head_log_probs_backward(dout, hidden.value(), head.value(), targets,
+                                                       head.gradient().destination(), options));
+  });
 }
 
 }  // namespace weft::nn

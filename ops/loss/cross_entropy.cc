@@ -9,9 +9,11 @@
 
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/loss/head_part.h"
+#include "weft/ops/loss/log_probs.h"
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/streaming.h"
 
@@ -64,7 +66,7 @@ struct Rows {
   RowSummary summary;
 };
 
-/// Gives each row's cost. With a `scale`, a second pass replaces the logits by their gradient.
+/// Gives each row's cost. With a `scale` for each row, a second pass replaces the logits by their gradient.
 void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scale, const Out& costs,
             float smoothing, const RowTile& tile) {
   const auto& [row, vocabulary, ignored, label, target, summary] = rows;
@@ -75,7 +77,7 @@ void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scal
               where(ignored, 0, log(summary.mass) + (summary.peak - expected_logit)).reshape({tile.rows}));
 
   if (!scale) return;
-  const Tile factor = where(is_nan(target), kNan, scale->at({0}));
+  const Tile factor = where(is_nan(target), kNan, scale->load({row}, {tile.rows}).column());
   const Tile inverse_mass = reciprocal(summary.mass);
   const Scalar count = ceil_div(logits.size(1), tile.columns);
   // Backwards, since the cache is surest to hold what was read last.
@@ -164,7 +166,14 @@ void check_head(Check& check, const Tensor& hidden, const Tensor& weight, const 
   }
 }
 
-/// As `cross_entropy_in_place`.
+/// As `cross_entropy_in_place`, with a `scale` for each row.
+void whole_in_place(const Tensor& logits, const Tensor& labels, const Tensor& scale, const Tensor& costs,
+                    const CrossEntropyOptions& options) {
+  launch(cross_entropy_kernel, logits, labels, scale, costs, options.ignore_index, options.label_smoothing,
+         logit_tile(logits.device(), logits.size(1)));
+}
+
+/// The same for one part of the vocabulary.
 void part_in_place(const Tensor& padded, const Tensor& labels, const Tensor& scale, const Tensor& costs,
                    const CrossEntropyOptions& options, const VocabularyPart& part) {
   const int64_t columns = std::clamp<int64_t>(part.vocabulary - part.first, 0, padded.size(1));
@@ -179,7 +188,7 @@ void part_in_place(const Tensor& padded, const Tensor& labels, const Tensor& sca
 
 /// All absent when only the loss is wanted.
 struct HeadGradients {
-  Tensor scale;
+  Tensor scale;  ///< f32 [T]
   Tensor dhidden;
   Destination dweight;
 };
@@ -187,10 +196,15 @@ struct HeadGradients {
 HeadGradients prepare_gradients(Check& check, const Tensor& hidden, const Tensor& weight, const Tensor& scale,
                                 const Destination& dweight) {
   if (dweight.wanted()) check.floats("dweight", dweight.tensor, weight.shape());
-  return {check.number("scale", scale), Tensor::empty(hidden.shape(), hidden.dtype(), hidden.device()),
-          dweight};
+  return {scale, Tensor::empty(hidden.shape(), hidden.dtype(), hidden.device()), dweight};
 }
 
+/// One number, as that of each label.
+Tensor scale_of_rows(Check& check, const Tensor& scale, const Tensor& labels) {
+  return check.number("scale", scale).broadcast(labels.shape());
+}
+
+/// Gives each row's cost.
 Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                   const CrossEntropyOptions& options, HeadGradients gradients,
                   const VocabularyPart* part = nullptr) {
@@ -202,24 +216,29 @@ Tensor run_chunks(const Tensor& hidden, const Tensor& weight, const Tensor& labe
   // Padding keeps the rows aligned for any vocabulary.
   const Tensor buffer =
       Tensor::empty({chunk, round_up(vocabulary, 64)}, hidden.dtype(), device).slice(1, 0, vocabulary);
-  const Tensor costs = Tensor::empty({tokens}, f32, device);
+  Tensor costs = Tensor::empty({tokens}, f32, device);
   for (int64_t begin = 0; begin < tokens; begin += chunk) {
     const int64_t end = std::min(begin + chunk, tokens);
     const Tensor rows = hidden.slice(0, begin, end);
     const Tensor logits = buffer.slice(0, 0, end - begin);
     matmul_into(rows, weight.transposed(), {logits});
     const Tensor targets = labels.slice(0, begin, end);
+    const Tensor scale = gradients.scale.defined() ? gradients.scale.slice(0, begin, end) : Tensor();
     if (part != nullptr) {
-      part_in_place(logits, targets, gradients.scale, costs.slice(0, begin, end), options, *part);
+      part_in_place(logits, targets, scale, costs.slice(0, begin, end), options, *part);
     } else {
-      cross_entropy_in_place(logits, targets, gradients.scale, costs.slice(0, begin, end), options);
+      whole_in_place(logits, targets, scale, costs.slice(0, begin, end), options);
     }
     if (gradients.dhidden.defined()) matmul_into(logits, weight, {gradients.dhidden.slice(0, begin, end)});
     if (gradients.dweight.wanted()) matmul_into(logits.transposed(), rows, gradients.dweight);
     gradients.dweight.accumulate = true;
   }
   if (gradients.dweight.wanted() && !gradients.dweight.accumulate) fill(gradients.dweight.tensor, 0);
-  Tensor loss_sum = Tensor::empty({}, f32, device);
+  return costs;
+}
+
+Tensor total_cost(const Tensor& costs) {
+  Tensor loss_sum = Tensor::empty({}, f32, costs.device());
   sum_leading(costs, {loss_sum});
   return loss_sum;
 }
@@ -233,15 +252,15 @@ void cross_entropy_in_place(const Tensor& logits, const Tensor& labels, const Te
   check.tensor("labels", labels, {logits.size(0)}, i32);
   check.tensor("costs", costs, labels.shape(), f32);
   check.within("label_smoothing", options.label_smoothing, 0, 1);
-  launch(cross_entropy_kernel, logits, labels, scale.defined() ? check.number("scale", scale) : Tensor(),
-         costs, options.ignore_index, options.label_smoothing, logit_tile(logits.device(), logits.size(1)));
+  whole_in_place(logits, labels, scale.defined() ? scale_of_rows(check, scale, labels) : Tensor(), costs,
+                 options);
 }
 
 Tensor head_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                           const CrossEntropyOptions& options) {
   Check check("head_cross_entropy");
   check_head(check, hidden, weight, labels, options);
-  return run_chunks(hidden, weight, labels, options, {});
+  return total_cost(run_chunks(hidden, weight, labels, options, {}));
 }
 
 CrossEntropyResult head_cross_entropy_with_gradients(const Tensor& hidden, const Tensor& weight,
@@ -250,8 +269,9 @@ CrossEntropyResult head_cross_entropy_with_gradients(const Tensor& hidden, const
                                                      const CrossEntropyOptions& options) {
   Check check("head_cross_entropy_with_gradients");
   check_head(check, hidden, weight, labels, options);
-  const HeadGradients gradients = prepare_gradients(check, hidden, weight, scale, dweight);
-  return {run_chunks(hidden, weight, labels, options, gradients), gradients.dhidden};
+  const HeadGradients gradients =
+      prepare_gradients(check, hidden, weight, scale_of_rows(check, scale, labels), dweight);
+  return {total_cost(run_chunks(hidden, weight, labels, options, gradients)), gradients.dhidden};
 }
 
 CrossEntropyResult head_part_cross_entropy(const Tensor& hidden, const Tensor& weight,
@@ -263,8 +283,27 @@ CrossEntropyResult head_part_cross_entropy(const Tensor& hidden, const Tensor& w
   check.within("first", static_cast<double>(part.first), 0, INT32_MAX);
   check.positive("vocabulary", static_cast<double>(part.vocabulary));
   const HeadGradients gradients =
-      scale.defined() ? prepare_gradients(check, hidden, weight, scale, dweight) : HeadGradients{};
-  return {run_chunks(hidden, weight, labels, options, gradients, &part), gradients.dhidden};
+      scale.defined() ? prepare_gradients(check, hidden, weight, scale_of_rows(check, scale, labels), dweight)
+                      : HeadGradients{};
+  return {total_cost(run_chunks(hidden, weight, labels, options, gradients, &part)), gradients.dhidden};
+}
+
+Tensor head_log_probs(const Tensor& hidden, const Tensor& weight, const Tensor& targets,
+                      const CrossEntropyOptions& options, const VocabularyPart* part) {
+  Check check("token_log_probs");
+  check_head(check, hidden, weight, targets, options);
+  return scale(run_chunks(hidden, weight, targets, options, {}, part), -1);
+}
+
+Tensor head_log_probs_backward(const Tensor& dout, const Tensor& hidden, const Tensor& weight,
+                               const Tensor& targets, const Destination& dweight,
+                               const CrossEntropyOptions& options, const VocabularyPart* part) {
+  Check check("token_log_probs");
+  check_head(check, hidden, weight, targets, options);
+  check.tensor("dout", dout, targets.shape(), f32);
+  const HeadGradients gradients = prepare_gradients(check, hidden, weight, scale(dout, -1), dweight);
+  run_chunks(hidden, weight, targets, options, gradients, part);
+  return gradients.dhidden;
 }
 
 }  // namespace weft::ops

@@ -89,11 +89,17 @@ def run_to_the_end(options: argparse.Namespace, out: Path, steps: int) -> tuple[
     return logged, (out / "model" / "model.safetensors").read_bytes()
 
 
+def has_grace() -> bool:
+    """Whether mpirun can be told to wait for its ranks after SIGTERM. Open MPI 5's cannot."""
+    return ") 4." in subprocess.check_output(["mpirun", "--version"], text=True)
+
+
 def stop(options: argparse.Namespace, out: Path, number: signal.Signals) -> None:
     job = Job(options, out, steps=10**6, save_every=10**6, grace=3)
     job.wait_for_a_new_step()
     # Under mpirun that is the launcher, but for SIGINT, which shows that one rank can stop them all.
-    os.kill(job.ranks()[-1] if number == signal.SIGINT else job.process.pid, number)
+    to_a_rank = number == signal.SIGINT or (number == signal.SIGTERM and job.is_launched and not has_grace())
+    os.kill(job.ranks()[-1] if to_a_rank else job.process.pid, number)
     said = job.finish()
     logged = (out / "metrics.jsonl").read_text().count("\n")
     was_aborted = job.is_launched and number == signal.SIGTERM
