@@ -82,6 +82,18 @@ class CheckpointFolder {
   /// wrong with later ones. If all are damaged, that is a DamagedCheckpointError.
   [[nodiscard]] std::optional<Checkpoint> newest(std::vector<std::string>* passed_over = nullptr) const;
 
+  /// Says that `model` has just been restored from `checkpoint`. On the mesh that wrote that, the next save
+  /// then links to its frozen parameters, and does not write them again.
+  void continue_from(const Checkpoint& checkpoint, const ShardedModel& model);
+
+  /// Spares the checkpoint of this step when old ones are removed, in place of any that was pinned before.
+  void pin(int64_t step) { pinned_ = step; }
+
+  /// Where the checkpoint of a step is, or would be.
+  [[nodiscard]] nn::Path path_of(int64_t step) const;
+  /// Of the checkpoints that this rank sees, whole or not, the highest first.
+  [[nodiscard]] std::vector<int64_t> steps() const;
+
   /// Removes every checkpoint, and nothing else.
   void clear() const;
 
@@ -89,6 +101,7 @@ class CheckpointFolder {
   nn::Path path_;
   Communicator world_;
   int64_t keep_;
+  std::optional<int64_t> pinned_;
   /// This rank's last file of frozen parameters, and which they were.
   struct {
     nn::Path path;

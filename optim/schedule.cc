@@ -90,6 +90,13 @@ Schedule mean(std::vector<Schedule> schedules) {
                   [count](double so_far, double rate) { return so_far + rate / count; });
 }
 
+Schedule with_plateau(int64_t steps, Schedule schedule) {
+  check_count("with_plateau: steps", steps, 0);
+  return [steps, schedule = std::move(schedule)](int64_t step) {
+    return schedule(std::max<int64_t>(step - steps, 0));
+  };
+}
+
 Schedule with_warmup(int64_t steps, Schedule schedule) {
   check_count("with_warmup: steps", steps, 0);
   if (steps == 0) return schedule;

@@ -33,6 +33,10 @@ Schedule product(std::vector<Schedule> schedules);
 Schedule sum(std::vector<Schedule> schedules);
 Schedule mean(std::vector<Schedule> schedules);
 
+/// Stays at the first rate of `schedule` for `steps` steps, and then follows it. Between a warm-up and a
+/// decay, that is the warm-up-stable-decay (WSD) schedule.
+Schedule with_plateau(int64_t steps, Schedule schedule);
+
 /// Rises in `steps` equal steps to the first rate of `schedule`, which goes on from the last of them.
 Schedule with_warmup(int64_t steps, Schedule schedule);
 

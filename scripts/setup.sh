@@ -58,6 +58,7 @@ ninja-build         has_command ninja
 llvm-19-dev         has_llvm
 libabsl-dev         has_header absl/strings/str_cat.h
 libcli11-dev        has_header CLI/CLI.hpp
+libtomlplusplus-dev has_header toml++/toml.h
 libdlpack-dev       has_header dlpack/dlpack.h
 libxxhash-dev       has_header xxhash.h
 nlohmann-json3-dev  has_header nlohmann/json.hpp

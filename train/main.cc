@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -18,9 +19,18 @@ class Discard : public std::streambuf {
 /// In one write, so that the lines of several ranks do not mix.
 void report(const std::string& message) { std::cerr << "weft: " + message + "\n"; }
 
+/// The first file that is opened would take the number of a closed standard stream, and get what is printed.
+/// Writing to such a stream still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  occupy_closed_streams();
   const std::vector<std::string> words(argv + 1, argv + argc);
   std::optional<weft::distributed::Job> job;
   try {

@@ -19,7 +19,10 @@ Scalars common_scalars(const StepMetrics& metrics) {
   Scalars all{{"loss", result.loss},
               {"grad_norm", result.gradient_norm},
               {"lr", metrics.learning_rate},
-              {"tokens_per_s", static_cast<double>(result.targets) / metrics.seconds}};
+              {"epoch", metrics.epoch},
+              {"tokens_per_s", static_cast<double>(result.targets) / metrics.seconds},
+              {"input_tokens_per_s", static_cast<double>(metrics.input_tokens) / metrics.seconds}};
+  if (metrics.ideal_seconds) all.emplace_back("mfu", *metrics.ideal_seconds / metrics.seconds);
   for (const auto& [name, value] : result.metrics) all.emplace_back(name, value);
   for (const auto& [name, value] : result.auxiliary_losses) all.emplace_back(name, value);
   if (metrics.held_out_loss) all.emplace_back("eval_loss", *metrics.held_out_loss);
@@ -44,6 +47,7 @@ std::string StepMetrics::json_line() const {
     absl::StrAppend(&line, ", \"", key, "\": ", value);
   };
   for (const auto& [key, value] : common_scalars(*this)) add(key, json_number(value));
+  if (!ideal_seconds) add("mfu", "null");
   add("tokens", result.targets);
   add("seconds", json_number(seconds));
   add("peak_memory_bytes", peak_memory_bytes);

@@ -15,10 +15,16 @@ namespace weft::train {
 struct StepMetrics {
   /// From 1.
   int64_t step = 0;
+  /// The passes over the data that have been made.
+  double epoch = 0;
   StepResult result;
   double learning_rate = 0;
   /// By the wall clock, without evaluation and saving.
   double seconds = 0;
+  /// With those that are no target, on all ranks.
+  int64_t input_tokens = 0;
+  /// What the step would take at the devices' peak, if that is known.
+  std::optional<double> ideal_seconds;
   size_t peak_memory_bytes = 0;
   /// After the step's update.
   std::optional<double> held_out_loss;

@@ -8,8 +8,12 @@
 #include "weft/distributed/checkpoint/manifest.h"
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/model_weights.h"
+#include "weft/nn/adapt/peft_reader.h"
 #include "weft/nn/models/config_fields.h"
 #include "weft/train/memory.h"
+#include "weft/train/run_folder.h"
+#include "weft/train/run_notes.h"
+#include "weft/train/source_weights.h"
 
 namespace weft::train {
 namespace {
@@ -54,18 +58,59 @@ constexpr auto kPresets = std::to_array<Preset>({
      {.batch = 16, .seq = 128, .learning_rate = 3e-3}},
 });
 
-/// A run's folder, its checkpoints and its exported adapters are easily taken for its model.
-void refuse_run_files(const nn::Path& folder) {
+/// What the run started from has it, and so has the run's model.
+void find_tokenizer(const distributed::Checkpoint& checkpoint, ModelSource& source) {
+  const auto note = [&](const char* key) { return read_note(checkpoint.notes(), key); };
+  const bool is_named = !note("--tokenizer").empty();
+  nn::Path origin = note(is_named ? "--tokenizer" : kTokenizerNote);
+  if (origin.empty()) origin = note("--model");
+  const nn::Path model = checkpoint.path() / "../../model";
+  std::error_code ignored;
+  // Only a preset has a name that is not an absolute path.
+  const bool is_there = origin.is_absolute() && exists(origin, ignored);
+  const bool is_model_folder = is_there && is_directory(origin, ignored);
+  const bool has_tokenizer =
+      is_model_folder ? exists(origin / "tokenizer.json", ignored) : is_there && origin != note("--model");
+  // The model beside it may still be that of a run which this one overwrites.
+  if (!has_tokenizer && exists(model / "config.json", ignored) &&
+      config_change(nn::Json::read(model / "config.json"), config_of(checkpoint)).empty()) {
+    source.tokenizer = model.lexically_normal();
+  } else if (has_tokenizer || is_model_folder) {
+    source.tokenizer = origin;
+  } else if (origin.is_absolute() && !is_there) {
+    source.warnings.push_back(origin.string() + " is gone, so the model has no tokenizer");
+  }
+}
+
+/// Finds the weights in a model's folder, a checkpoint or a run's folder.
+ModelSource open_folder(const nn::Path& path) {
+  ModelSource source{.folder = path};
   std::error_code unreadable;
-  if (exists(folder / "config.json", unreadable)) return;
-  if (exists(folder / "model", unreadable))
-    throw FileError(folder.string() + " has no config.json: a run's model is in " +
-                    (folder / "model").string());
-  if (distributed::is_checkpoint(folder) || exists(folder / "checkpoints", unreadable))
-    throw FileError(folder.string() + " has no config.json: `weft export` makes a model of a checkpoint");
-  if (exists(folder / "adapter_config.json", unreadable))
-    throw FileError(folder.string() +
-                    " holds only adapters, for PEFT: give the run's model, or a merged export");
+  if (exists(path / "config.json", unreadable)) return {.folder = path, .tokenizer = path};
+  std::vector<std::string> passed_over;
+  if (distributed::is_checkpoint(path)) {
+    source.checkpoint.emplace(path);
+  } else if (const auto latest = RunFolder::latest(path, &passed_over)) {
+    if (const auto* checkpoint = std::get_if<distributed::Checkpoint>(&*latest))
+      source.checkpoint = *checkpoint;
+    source.folder = source.checkpoint ? source.checkpoint->path() : std::get<nn::Path>(*latest);
+  } else if (nn::has_peft_adapters(path)) {
+    throw FileError(path.string() +
+                    " holds only adapters, for PEFT: give it as --adapters, and its base as --model");
+  } else {
+    throw FileError(
+        path.string() +
+        " has no config.json, so it is neither a run's folder with a checkpoint or a model, nor a "
+        "model's folder");
+  }
+  for (const std::string& problem : passed_over)
+    source.warnings.push_back("passing over a checkpoint: " + problem);
+  if (source.checkpoint) {
+    find_tokenizer(*source.checkpoint, source);
+  } else {
+    source.tokenizer = source.folder;
+  }
+  return source;
 }
 
 }  // namespace
@@ -89,20 +134,20 @@ ModelSource ModelSource::open(const std::string& name) {
   }
   ModelSource source;
   if (std::filesystem::is_directory(path, error)) {
-    refuse_run_files(path);
-    source.folder = path;
+    source = open_folder(path);
   } else if (path.extension() == ".safetensors") {
     throw FileError(name + " holds only weights: give the folder that has it and its config.json");
   }
-  source.config = nn::read_config(nn::Json::read(source.folder.empty() ? path : path / "config.json"));
+  source.config = nn::read_config(
+      source.checkpoint ? config_of(*source.checkpoint)
+                        : nn::Json::read(source.folder.empty() ? path : source.folder / "config.json"));
   const nn::Json seq = source.config->source[kSeqField];
   source.recipe.seq = nn::read_size(seq, std::min(source.recipe.seq, source.config->max_positions));
+  if (!source.folder.empty() && nn::has_peft_adapters(source.folder)) source.load_adapters(source.folder);
   return source;
 }
 
-nn::WeightSource ModelSource::weights(uint64_t seed) const {
-  return nn::model_weights(*config, folder, seed);
-}
+nn::WeightSource ModelSource::weights(uint64_t seed) const { return source_weights(*this, seed); }
 
 std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placement, uint64_t seed) const {
   require_room_for_weights(*config, placement);
@@ -112,7 +157,16 @@ std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placem
 }
 
 void ModelSource::adapt(const nn::Adaptation& wanted) {
-  if (!wanted.empty()) config = nn::adapted_config(*config, folder, wanted);
+  if (!wanted.empty()) config = nn::adapted_config(*config, checkpoint ? nn::Path() : folder, wanted);
+}
+
+void ModelSource::load_adapters(const nn::Path& peft_folder) {
+  if (config->adaptation.lora) {
+    throw ValueError(absl::StrCat("the model has adapters already, and ", peft_folder.string(),
+                                  " has more: merge the first with weft export"));
+  }
+  adapters = std::make_shared<const nn::PeftAdapters>(*config, peft_folder);
+  adapt(adapters->adaptation());
 }
 
 void ModelSource::set_field(const std::string& name, const std::string& value) {
@@ -130,9 +184,9 @@ int64_t ModelSource::longest_context() const {
 }
 
 std::vector<int64_t> ModelSource::end_tokens() const {
-  const nn::Path path = folder / "generation_config.json";
+  const nn::Path path = (checkpoint ? tokenizer : folder) / "generation_config.json";
   std::error_code unreadable;
-  if (folder.empty() || !std::filesystem::exists(path, unreadable)) return {};
+  if (!path.has_parent_path() || !std::filesystem::exists(path, unreadable)) return {};
   return nn::read_token_list(nn::Json::read(path)["eos_token_id"], config->vocabulary);
 }
 

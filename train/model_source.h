@@ -2,10 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "weft/distributed/checkpoint.h"
 #include "weft/nn/models/language_model.h"
+
+namespace weft::nn {
+class PeftAdapters;
+}  // namespace weft::nn
 
 namespace weft::train {
 
@@ -18,7 +24,8 @@ struct Recipe {
 
 /// A model that has been found, but not yet put on a device.
 struct ModelSource {
-  /// `name` is a preset ("moe-tiny", "moe-1.3b" or "hybrid-tiny"), a config.json, or a Hugging Face folder.
+  /// `name` is a preset ("moe-tiny", "moe-1.3b" or "hybrid-tiny"), a config.json, a Hugging Face folder,
+  /// a checkpoint of `weft train`, or a run's folder, of which it takes the latest weights.
   static ModelSource open(const std::string& name);
 
   /// The folder's weights, or else random ones from `seed`.
@@ -30,6 +37,9 @@ struct ModelSource {
   /// Has the experts quantized as they are loaded, or adds new adapters. The targets may also be groups, such
   /// as "attention"; none gives the attention and the experts.
   void adapt(const nn::Adaptation& wanted);
+
+  /// Adds the LoRA adapters that PEFT saved in a folder. `open` does that with any in the model's own folder.
+  void load_adapters(const nn::Path& peft_folder);
 
   /// Gives a field of the config the value that the JSON text `value` spells.
   void set_field(const std::string& name, const std::string& value);
@@ -47,6 +57,14 @@ struct ModelSource {
   Recipe recipe;
   /// Empty if there are no weights.
   nn::Path folder;
+  /// If `folder` is one.
+  std::optional<distributed::Checkpoint> checkpoint;
+  /// As `Tokenizer` takes it. A checkpoint has none, so its run's is looked for.
+  nn::Path tokenizer;
+  /// What `load_adapters` has read.
+  std::shared_ptr<const nn::PeftAdapters> adapters;
+  /// What a user should hear of how the model was found.
+  std::vector<std::string> warnings;
 };
 
 }  // namespace weft::train

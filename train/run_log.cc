@@ -6,7 +6,9 @@
 
 #include <cerrno>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -76,9 +78,25 @@ RunLog::RunLog(nn::Path folder) : folder_(std::move(folder)), metrics_(open_to_a
   if (!lock(metrics_.get())) refuse_in_use(folder_);
 }
 
-bool RunLog::has_steps(const nn::Path& folder) {
-  std::error_code error;
-  return fs::file_size(folder / kMetrics, error) > 0 && !error;
+RunLog::Summary RunLog::summarize(const nn::Path& folder) {
+  constexpr std::string_view kStart = R"({"step": )";
+  Summary summary;
+  std::ifstream file(folder / kMetrics, std::ios::binary);
+  bool has_other_lines = false;
+  for (std::string line; std::getline(file, line);) {
+    summary.is_empty = false;
+    const bool starts_as_ours = line.starts_with(kStart) || kStart.starts_with(line);
+    // A kill may have cut the last line short.
+    if (file.eof() && starts_as_ours) break;
+    if (starts_as_ours && line.find(R"("peak_memory_bytes": )") != std::string::npos) {
+      summary.last_step = std::strtoll(&line[kStart.size()], nullptr, /*base=*/10);
+      summary.is_of_first_release = line.find(R"("epoch": )") == std::string::npos;
+    } else {
+      has_other_lines = true;
+    }
+  }
+  summary.is_foreign = has_other_lines && summary.last_step == 0;
+  return summary;
 }
 
 void RunLog::wait_until_closed(const nn::Path& folder) {

@@ -15,7 +15,18 @@ class RunLog {
   /// Changes nothing in the files yet. Throws if another process has them open.
   explicit RunLog(nn::Path folder);
 
-  static bool has_steps(const nn::Path& folder);
+  /// What a folder's metrics.jsonl holds.
+  struct Summary {
+    bool is_empty = true;
+    /// Another program wrote it.
+    bool is_foreign = false;
+    /// 0 if there is none.
+    int64_t last_step = 0;
+    /// Weft 0.1 logged that step.
+    bool is_of_first_release = false;
+  };
+
+  static Summary summarize(const nn::Path& folder);
   /// Returns once no process has the folder's log open, or throws after ten seconds. The ranks of a job that
   /// was killed may outlive their launcher by a few.
   static void wait_until_closed(const nn::Path& folder);

@@ -4,7 +4,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -15,10 +17,11 @@
 namespace weft::distributed {
 namespace {
 
-void verify(const nn::Path& folder, const std::string& name) {
-  const std::string listed = read_checksums(folder)[name];
-  if (listed.empty()) throw FileError((folder / kChecksumsFile).string() + " has no line for " + name);
-  if (checksum(folder / name) != listed) {
+void verify(const nn::Path& folder, const std::map<std::string, std::string>& listed,
+            const std::string& name) {
+  if (!listed.contains(name))
+    throw FileError((folder / kChecksumsFile).string() + " has no line for " + name);
+  if (checksum(folder / name) != listed.at(name)) {
     throw FileError((folder / name).string() + " is damaged: it does not match its line of " +
                     kChecksumsFile);
   }
@@ -36,12 +39,14 @@ Manifest read_manifest(const nn::Path& folder, const Communicator& world) {
 
   Manifest manifest;
   together<DamagedCheckpointError>(world, "checking a checkpoint", [&] {
-    verify(folder, kManifestFile);
+    const std::map<std::string, std::string> listed = read_checksums(folder);
+    verify(folder, listed, kManifestFile);
     manifest = Manifest::parse(json);
     const bool has_frozen = std::ranges::any_of(manifest.parameters, &SavedParameter::frozen);
+    const bool has_others = !std::ranges::all_of(manifest.parameters, &SavedParameter::frozen);
     for (int rank = world.rank(); rank < manifest.mesh.ranks(); rank += world.size()) {
-      verify(folder, tensor_file(/*frozen=*/false, rank));
-      if (has_frozen) verify(folder, tensor_file(/*frozen=*/true, rank));
+      if (has_others) verify(folder, listed, tensor_file(/*frozen=*/false, rank));
+      if (has_frozen) verify(folder, listed, tensor_file(/*frozen=*/true, rank));
     }
   });
   return manifest;
@@ -58,14 +63,20 @@ optim::State read_state(PieceReader& reader, const SavedParameter& saved, const 
 }  // namespace
 
 struct Checkpoint::Contents {
+  Contents(nn::Path folder, Manifest read) : path(std::move(folder)), manifest(std::move(read)) {
+    for (const SavedParameter& saved : manifest.parameters) by_name[saved.name] = &saved;
+  }
+
   [[nodiscard]] const SavedParameter& find(const std::string& name) const {
-    const auto found = std::ranges::find(manifest.parameters, name, &SavedParameter::name);
-    if (found == manifest.parameters.end()) throw FileError(path.string() + " has no parameter " + name);
-    return *found;
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) throw FileError(path.string() + " has no parameter " + name);
+    return *found->second;
   }
 
   void check_fits(const ShardedModel& model) const {
+    std::set<std::string> wanted;
     for (const auto& [name, parameter, piece] : model.shards()) {
+      wanted.insert(name);
       const SavedParameter& saved = find(name);
       if (saved.shape == piece.whole_shape() && saved.dtype == parameter.value().dtype()) continue;
       throw FileError(absl::StrCat(path.string(), ": ", name, " is ", weft::to_string(saved.dtype), " ",
@@ -74,7 +85,7 @@ struct Checkpoint::Contents {
                                    weft::to_string(piece.whole_shape())));
     }
     for (const SavedParameter& saved : manifest.parameters) {
-      if (std::ranges::count(model.shards(), saved.name, &Shard::name) == 0) {
+      if (!wanted.contains(saved.name)) {
         throw FileError(path.string() + " has a parameter " + saved.name + ", which the model lacks");
       }
     }
@@ -91,6 +102,7 @@ struct Checkpoint::Contents {
 
   nn::Path path;
   Manifest manifest;
+  std::map<std::string, const SavedParameter*> by_name;
   /// `whole` is called for one parameter after another, so it keeps its files open. `restore` does not, since
   /// a mapped file holds its room on disk after the checkpoint has been removed.
   mutable PieceReader reader_of_wholes{path, manifest.mesh};
@@ -98,7 +110,7 @@ struct Checkpoint::Contents {
 };
 
 Checkpoint::Checkpoint(const nn::Path& path, const Communicator& world)
-    : contents_(new Contents{path, read_manifest(path, world)}) {}
+    : contents_(std::make_shared<const Contents>(path, read_manifest(path, world))) {}
 
 const nn::Path& Checkpoint::path() const { return contents_->path; }
 int64_t Checkpoint::step() const { return contents_->manifest.step; }

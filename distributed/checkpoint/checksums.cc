@@ -26,8 +26,10 @@ std::string checksum(const nn::Path& file) {
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
 }
 
-std::string checksum_line(const nn::Path& file) {
-  return checksum(file) + "  " + file.filename().string() + "\n";
+std::string checksum_line(const nn::Path& file) { return checksum_line(checksum(file), file.filename()); }
+
+std::string checksum_line(const std::string& checksum, const std::string& name) {
+  return checksum + "  " + name + "\n";
 }
 
 std::map<std::string, std::string> read_checksums(const nn::Path& folder) {

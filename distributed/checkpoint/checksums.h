@@ -15,6 +15,7 @@ std::string checksum(const nn::Path& file);
 
 /// Its line of the list.
 std::string checksum_line(const nn::Path& file);
+std::string checksum_line(const std::string& checksum, const std::string& name);
 
 /// The list in `folder`, from each file's name to its checksum.
 std::map<std::string, std::string> read_checksums(const nn::Path& folder);

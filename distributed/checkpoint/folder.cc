@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <regex>
 #include <span>
 #include <utility>
 
@@ -28,35 +30,32 @@ constexpr std::string_view kPrefix = "step-";
 
 std::string name_of(int64_t step) { return absl::StrFormat("%s%08d", std::string(kPrefix), step); }
 
-/// Of what this file makes: checkpoints, and the remains of one that was being written or removed.
-std::vector<std::string> names_in(const nn::Path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (std::string name = entry->path().filename(); name.starts_with(kPrefix))
-      names.push_back(std::move(name));
-  }
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory) {
-    throw FileError("cannot list " + folder.string() + ": " + error.message());
-  }
-  return names;
+/// Whether a checkpoint's folder may have a file of this name.
+bool is_checkpoint_file(const std::string& name) {
+  static const std::regex tensors(R"((rank|frozen)-\d{5,}\.safetensors)");
+  return name == kManifestFile || name == kChecksumsFile || std::regex_match(name, tensors);
 }
 
-/// The highest first.
+/// The highest first. Another program's folder of the same name is no checkpoint.
 std::vector<int64_t> steps_in(const nn::Path& folder) {
   std::vector<int64_t> steps;
-  for (const std::string& name : names_in(folder)) {
+  for (const std::string& name : nn::entry_names(folder)) {
     int64_t step = 0;
-    if (absl::SimpleAtoi(name.substr(kPrefix.size()), &step) && name == name_of(step)) steps.push_back(step);
+    if (name.starts_with(kPrefix) && absl::SimpleAtoi(name.substr(kPrefix.size()), &step) &&
+        name == name_of(step) && std::ranges::any_of(nn::entry_names(folder / name), is_checkpoint_file)) {
+      steps.push_back(step);
+    }
   }
   std::ranges::sort(steps, std::greater());
   return steps;
 }
 
+/// Of checkpoints that were being written or removed, by this version or an earlier one.
 void remove_remains(const nn::Path& folder) {
-  for (const std::string& name : names_in(folder)) {
+  static const std::regex remains(R"(step-\d{8,}(\.old)?(\.weft)?\.partial)");
+  for (const std::string& name : nn::entry_names(folder)) {
     std::error_code ignored;
-    if (name.ends_with(nn::staging_path("").string())) fs::remove_all(folder / name, ignored);
+    if (std::regex_match(name, remains)) fs::remove_all(folder / name, ignored);
   }
 }
 
@@ -142,7 +141,7 @@ nn::Path CheckpointFolder::save(int64_t step, const ShardedModel& model, const o
       nn::write_text(staging / kManifestFile, share.manifest.text());
       nn::write_text(staging / kChecksumsFile,
                      checksum_line(staging / kManifestFile) + absl::StrJoin(all_lines, ""));
-      nn::publish_folder(target);
+      nn::publish_folder(target, is_checkpoint_file);
     });
   } catch (const FileError&) {
     // A full disk gets its room back.
@@ -155,7 +154,8 @@ nn::Path CheckpointFolder::save(int64_t step, const ShardedModel& model, const o
     // One of a later step was passed over as damaged, and must not push a whole one out.
     int64_t kept = 0;
     for (const int64_t other : steps_in(path_)) {
-      if (other <= step && ++kept > keep_) nn::remove_folder(path_ / name_of(other));
+      if (other <= step && ++kept > keep_ && other != pinned_)
+        nn::remove_folder(path_ / name_of(other), is_checkpoint_file);
     }
   });
   return target;
@@ -182,9 +182,29 @@ std::optional<Checkpoint> CheckpointFolder::newest(std::vector<std::string>* pas
   throw DamagedCheckpointError(path_.string() + " has no whole checkpoint: " + problems.front());
 }
 
+void CheckpointFolder::continue_from(const Checkpoint& checkpoint, const ShardedModel& model) {
+  const auto frozen_layout = [](const Manifest& manifest) {
+    std::map<std::string, Distribution> layout;
+    for (const SavedParameter& saved : manifest.parameters) {
+      if (saved.frozen) layout[saved.name] = {saved.distribution.cuts, saved.distribution.fully_sharded};
+    }
+    return layout;
+  };
+  const Share share = share_of(model, {});
+  const Manifest saved = Manifest::parse(nn::Json::read(checkpoint.path() / kManifestFile));
+  if (saved.mesh != share.manifest.mesh || frozen_layout(saved) != frozen_layout(share.manifest)) return;
+  const std::string name = tensor_file(/*frozen=*/true, world_.rank());
+  frozen_ = {checkpoint.path() / name, checksum_line(read_checksums(checkpoint.path())[name], name),
+             share.frozen_ids};
+}
+
+nn::Path CheckpointFolder::path_of(int64_t step) const { return path_ / name_of(step); }
+
+std::vector<int64_t> CheckpointFolder::steps() const { return steps_in(path_); }
+
 void CheckpointFolder::clear() const {
   on_first_rank(world_, "removing checkpoints", [&] {
-    for (const int64_t step : steps_in(path_)) nn::remove_folder(path_ / name_of(step));
+    for (const int64_t step : steps_in(path_)) nn::remove_folder(path_ / name_of(step), is_checkpoint_file);
   });
 }
 

@@ -2,9 +2,9 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <ranges>
 #include <set>
 #include <span>
@@ -18,33 +18,31 @@ constexpr const char* kFormat = "weft checkpoint";
 constexpr int64_t kMaxRanks = 1 << 20;
 constexpr int64_t kMaxElements = int64_t{1} << 48;
 
-/// The JSON of each item, between commas.
-template <class Items, class Spell>
-std::string joined(const Items& items, Spell spell, const char* comma = ", ") {
-  return absl::StrJoin(items, comma, [&](std::string* text, const auto& item) { *text += spell(item); });
+/// Keeps its keys in the order in which they were given.
+using Written = nlohmann::ordered_json;
+
+Written write_cut(const Cut& cut) {
+  Written ranks = Written::array();
+  for (const std::vector<Interval>& held : cut.intervals) {
+    Written& intervals = ranks.emplace_back(Written::array());
+    for (const auto& [begin, end] : held) intervals.push_back({begin, end});
+  }
+  return {{"axis", cut.axis == Axis::tensor ? "tensor" : "expert"},
+          {"dimension", cut.dimension},
+          {"intervals", ranks}};
 }
 
-const char* spell_flag(bool flag) { return flag ? "true" : "false"; }
-
-std::string spell_cut(const Cut& cut) {
-  const auto spell_interval = [](const Interval& part) {
-    return absl::StrCat("[", part.begin, ", ", part.end, "]");
-  };
-  const auto spell_rank = [&](const std::vector<Interval>& held) {
-    return "[" + joined(held, spell_interval) + "]";
-  };
-  return absl::StrFormat(R"({"axis": "%s", "dimension": %d, "intervals": [%s]})",
-                         cut.axis == Axis::tensor ? "tensor" : "expert", cut.dimension,
-                         joined(cut.intervals, spell_rank));
-}
-
-std::string spell_parameter(const SavedParameter& saved) {
-  return absl::StrFormat(
-      R"({"name": %s, "shape": %s, "dtype": "%s", "frozen": %s, "fully_sharded": %s, "cuts": [%s], "buffers": [%s], "steps": %s})",
-      Json::quote(saved.name), weft::to_string(saved.shape), weft::to_string(saved.dtype),
-      spell_flag(saved.frozen), spell_flag(saved.distribution.fully_sharded),
-      joined(saved.distribution.cuts, spell_cut), joined(saved.buffers, Json::quote),
-      saved.steps ? std::to_string(*saved.steps) : "null");
+Written write_parameter(const SavedParameter& saved) {
+  Written cuts = Written::array();
+  for (const Cut& cut : saved.distribution.cuts) cuts.push_back(write_cut(cut));
+  return {{"name", saved.name},
+          {"shape", saved.shape},
+          {"dtype", weft::to_string(saved.dtype)},
+          {"frozen", saved.frozen},
+          {"fully_sharded", saved.distribution.fully_sharded},
+          {"cuts", cuts},
+          {"buffers", saved.buffers},
+          {"steps", saved.steps ? Written(*saved.steps) : Written()}};
 }
 
 /// Whether the product of `sizes`, with zeros left out, is at most `limit`.
@@ -166,25 +164,18 @@ Manifest Manifest::parse(const Json& json) {
 }
 
 std::string Manifest::text() const {
-  const auto spell_note = [](const auto& note) {
-    return Json::quote(note.first) + ": " + Json::quote(note.second);
-  };
-  return absl::StrFormat(R"({
-  "format": "%s",
-  "version": %d,
-  "step": %d,
-  "mesh": {"replicas": %d, "shards": %d, "experts": %d, "tensors": %d},
-  "notes": {
-    %s
-  },
-  "parameters": [
-    %s
-  ]
-}
-)",
-                         kFormat, kVersion, step, mesh.replicas, mesh.shards, mesh.experts, mesh.tensors,
-                         joined(notes, spell_note, ",\n    "),
-                         joined(parameters, spell_parameter, ",\n    "));
+  Written json{{"format", kFormat},
+               {"version", kVersion},
+               {"step", step},
+               {"mesh",
+                {{"replicas", mesh.replicas},
+                 {"shards", mesh.shards},
+                 {"experts", mesh.experts},
+                 {"tensors", mesh.tensors}}},
+               {"notes", notes},
+               {"parameters", Written::array()}};
+  for (const SavedParameter& saved : parameters) json["parameters"].push_back(write_parameter(saved));
+  return json.dump(1, ' ', /*ensure_ascii=*/false, Written::error_handler_t::replace) + "\n";
 }
 
 }  // namespace weft::distributed

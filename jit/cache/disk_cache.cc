@@ -112,10 +112,12 @@ std::optional<std::string> read_entry(const fs::path& entry) {
 }
 
 void write_entry(const fs::path& entry, const std::string& bytes) {
+  std::error_code error;
   std::error_code ignored;
-  if (fs::create_directories(entry.parent_path(), ignored)) {
+  if (fs::create_directories(entry.parent_path(), error)) {
     fs::permissions(entry.parent_path(), fs::perms::owner_all, ignored);
   }
+  if (error) return note_failed_write(error.value());
   std::string staging = entry.string() + ".XXXXXX";
   const int file = mkstemp(staging.data());
   if (file < 0) return note_failed_write(errno);

@@ -201,6 +201,12 @@ Origins origins(const ModelConfig& config) {
   return found;
 }
 
+std::vector<std::pair<std::string, Origin>> adapter_origins(const ModelConfig& config) {
+  std::vector<std::pair<std::string, Origin>> found;
+  for (const Site& site : sites_of(config)) found.emplace_back(site.target(), site.origin);
+  return found;
+}
+
 void describe_adapted(const ModelConfig& config, std::vector<Weight>& weights) {
   std::map<std::string, Weight*> by_name;
   for (Weight& weight : weights) by_name[weight.name] = &weight;

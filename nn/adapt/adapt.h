@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/nn/models/language_model.h"
@@ -36,6 +37,9 @@ struct Origins {
 };
 
 Origins origins(const ModelConfig& config);
+
+/// Of every adapter that the model could have, each with its target.
+std::vector<std::pair<std::string, Origin>> adapter_origins(const ModelConfig& config);
 
 /// Sets the initializers and the spellings of the weights that adaptation adds, and of no others.
 void describe_adapted(const ModelConfig& config, std::vector<Weight>& weights);

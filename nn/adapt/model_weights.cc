@@ -133,7 +133,12 @@ WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64
                            const QuantizationObserver& observe) {
   const Adaptation present = stored_adaptation(folder);
   check_extends(config.adaptation, present);
-  WeightSource base = stored_weights(*readapted(config, present), folder, seed);
+  return adapted_weights(config, present, stored_weights(*readapted(config, present), folder, seed), seed,
+                         observe);
+}
+
+WeightSource adapted_weights(const ModelConfig& config, const Adaptation& present, WeightSource base,
+                             uint64_t seed, const QuantizationObserver& observe) {
   if (config.adaptation.empty()) return base;
 
   // By the name of the module that holds them.

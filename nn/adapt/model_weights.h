@@ -18,6 +18,10 @@ using QuantizationObserver =
 WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64_t seed,
                            const QuantizationObserver& observe = {});
 
+/// The same from any `base`, which gives the weights of the model with the adaptation `present`.
+WeightSource adapted_weights(const ModelConfig& config, const Adaptation& present, WeightSource base,
+                             uint64_t seed, const QuantizationObserver& observe = {});
+
 /// The config of the model in `folder`, which may be empty, with `wanted` added to its own adaptation. The
 /// targets may be any words that `lora_targets` takes. A model that is quantized in another way already, or
 /// has other adapters, is a ValueError.

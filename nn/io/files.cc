@@ -54,15 +54,13 @@ StagedFile::StagedFile(Path path) : path_(std::move(path)) {
   if (const auto status = std::filesystem::status(path_, absent); exists(status) && !is_regular_file(status))
     throw FileError("cannot write " + path_.string() + ": it is not a regular file");
   // Threads, and processes on hosts that share a folder, may write one path at once.
-  staging_ = absl::StrCat(path_.string(), ".partial-", std::random_device()());
-  file_ = std::fopen(staging_.c_str(), "wbxe");
-  if (file_ == nullptr) throw_file_error("write", path_);
+  staging_.emplace(absl::StrCat(path_.string(), ".partial-", std::random_device()()), [&](const Path& name) {
+    file_ = std::fopen(name.c_str(), "wbxe");
+    if (file_ == nullptr) throw_file_error("write", path_);
+  });
 }
 
-StagedFile::~StagedFile() {
-  std::fclose(file_);
-  std::remove(staging_.c_str());
-}
+StagedFile::~StagedFile() { std::fclose(file_); }
 
 void StagedFile::write(std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
@@ -71,7 +69,7 @@ void StagedFile::write(std::span<const std::byte> bytes) {
 
 void StagedFile::commit() {
   if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0 ||
-      std::rename(staging_.c_str(), path_.c_str()) != 0) {
+      std::rename(staging_->path().c_str(), path_.c_str()) != 0) {
     throw_file_error("write", path_);
   }
 }

@@ -4,12 +4,14 @@
 #include <cstddef>
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "weft/nn/io/mapped_file.h"  // IWYU pragma: export
-#include "weft/nn/io/path.h"         // IWYU pragma: export
+#include "weft/nn/io/partial_path.h"
+#include "weft/nn/io/path.h"  // IWYU pragma: export
 
 namespace weft::nn {
 
@@ -32,7 +34,7 @@ class StagedFile {
 
  private:
   Path path_;
-  Path staging_;
+  std::optional<PartialPath> staging_;
   std::FILE* file_ = nullptr;
 };
 

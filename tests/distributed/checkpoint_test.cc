@@ -2,7 +2,9 @@
 
 #include <absl/strings/str_replace.h>
 
+#include <array>
 #include <filesystem>
+#include <regex>
 
 #include "weft/distributed/checkpoint/checksums.h"
 #include "weft/nn/io/files.h"
@@ -185,6 +187,21 @@ TEST_F(Checkpoints, KeepTheNewestAndShareOneFileOfFrozenParameters) {
   EXPECT_THAT(checkpoints_.newest()->names(), ElementsAre("table", "experts", "unused", "words", "bias"));
 }
 
+TEST_F(Checkpoints, RemoveOnlyWhatTheyWrote) {
+  const std::array others{"step-00000001/state.pt", "step-00000002/notes.txt", "step-one.partial/file"};
+  save(2);
+  for (const char* name : others) {
+    fs::create_directories((folder_ / name).parent_path());
+    nn::write_text(folder_ / name, "mine");
+  }
+  for (const int64_t step : {2, 4, 6}) save(step);
+  EXPECT_THAT(names_in(folder_ / "step-00000002"), ElementsAre("notes.txt"));
+  checkpoints_.clear();
+  EXPECT_FALSE(checkpoints_.newest().has_value());
+  EXPECT_EQ(names_in(folder_.path()).size(), others.size());
+  for (const char* name : others) EXPECT_EQ(nn::read_text(folder_ / name), "mine");
+}
+
 TEST_F(Checkpoints, ADamagedOneIsPassedOverAndCanBeSavedAgain) {
   save(2);
   const auto flip = [](const nn::Path& file, size_t from_end) {
@@ -213,7 +230,10 @@ TEST_F(Checkpoints, ADamagedOneIsPassedOverAndCanBeSavedAgain) {
 
 TEST_F(Checkpoints, AManifestIsCheckedEvenIfItsChecksumHolds) {
   const nn::Path saved = save(1);
-  const std::string manifest = nn::read_text(saved / "checkpoint.json");
+  // Each list on one line, so that a row below can name it.
+  const std::string manifest = std::regex_replace(
+      std::regex_replace(nn::read_text(saved / "checkpoint.json"), std::regex(",\n *"), ", "),
+      std::regex("\n *"), "");
   const std::string checksums = nn::read_text(saved / "checksums.txt");
   const auto refusal = [&](const std::string& from, const std::string& to) {
     nn::write_text(saved / "checkpoint.json", absl::StrReplaceAll(manifest, {{from, to}}));

@@ -94,6 +94,18 @@ TEST_F(DiskCache, WorksWithoutAPlaceToWrite) {
   EXPECT_THAT(tune::cache_problem(), testing::HasSubstr("cannot write to the cache"));
 }
 
+TEST_F(DiskCache, SaysThatAReadOnlyPlaceCannotBeWritten) {
+  fs::permissions(temporary_.path(), fs::perms::owner_write, fs::perm_options::remove);
+  // Root may write anywhere.
+  constexpr uid_t kNobody = 65534;
+  const uid_t user = geteuid();
+  if (user == 0 && seteuid(kNobody) != 0) GTEST_SKIP() << "there is no user but root";
+  misses("a");
+  ASSERT_EQ(seteuid(user), 0);
+  fs::permissions(temporary_.path(), fs::perms::owner_write, fs::perm_options::add);
+  EXPECT_THAT(tune::cache_problem(), testing::EndsWith("Permission denied"));
+}
+
 TEST_F(DiskCache, FallsBackToTheUsersCacheFolder) {
   const ScopedVariable unset("WEFT_CACHE_DIR", "");
   const ScopedVariable home("HOME", temporary_.path().c_str());

@@ -28,6 +28,9 @@ TEST(Arguments, EveryFlagInTheHelpIsAmongTheReleased) {
   for (const Words& words : released_command_lines()) {
     if (!words.front().starts_with('-')) released[words.front()].insert(words.begin(), words.end());
   }
+  // These take every flag of train.
+  for (const char* command : {"finetune", "plan"})
+    released[command].insert(released["train"].begin(), released["train"].end());
   EXPECT_GE(released.size(), 10);
   for (const auto& [command, flags] : released) {
     const Words help = absl::StrSplit(succeed(weft({command, "--help"})), absl::ByAnyChar(" ,\n"));

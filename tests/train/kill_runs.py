@@ -107,6 +107,24 @@ def stop(options: argparse.Namespace, out: Path, number: signal.Signals) -> None
         raise SystemExit(f"{number.name} did not save step {logged} and stop:\n{said}")
 
 
+def lose_the_terminal(options: argparse.Namespace, folder: Path) -> None:
+    """Standard error is closed from the start, or is a pipe whose reader leaves."""
+    command = [options.weft, "train", "--model", MODEL, "--data", MODEL / "batch.jsonl", "--seq", "32"]
+    command += ["--device", options.device, "--out"]
+    subprocess.run([*command, folder / "closed", "--steps", "2"], preexec_fn=lambda: os.close(2), check=True)
+    lines = (folder / "closed" / "metrics.jsonl").read_text().splitlines()
+    if [json.loads(line)["step"] for line in lines] != [1, 2]:
+        raise SystemExit(f"with standard error closed, the log is {lines}")
+
+    process = subprocess.Popen([*command, folder / "piped", "--steps", "1e6"], stderr=subprocess.PIPE)
+    assert process.stderr is not None
+    while b"loss" not in (process.stderr.readline() or b"loss"):
+        pass
+    process.stderr.close()
+    if process.wait(timeout=PATIENCE) != 0 or newest(folder / "piped") == 0:
+        raise SystemExit("a run whose pipe was closed did not save and stop")
+
+
 def kill(options: argparse.Namespace, out: Path, draw: random.Random, in_a_save: bool) -> None:
     job = Job(options, out, steps=10**6, save_every=1)
     job.wait_for_a_new_step()
@@ -136,6 +154,8 @@ def main() -> None:
             torn += is_saving(out)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
             stop(options, out, number)
+        if options.ranks == 1:
+            lose_the_terminal(options, Path(folder))
         steps = newest(out) + 2
         if run_to_the_end(options, out, steps) != run_to_the_end(options, Path(folder) / "unbroken", steps):
             raise SystemExit("the broken run differs from the unbroken one")

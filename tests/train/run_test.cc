@@ -6,8 +6,7 @@
 #include <numeric>
 
 #include "weft/nn/io/safetensors.h"
-#include "weft/tests/support/ranks.h"
-#include "weft/tests/train/program.h"
+#include "weft/tests/train/runs.h"
 #include "weft/train/run_folder.h"
 #include "weft/train/tensorboard.h"
 
@@ -19,51 +18,6 @@ using nn::Json;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-Words operator+(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
-std::string bytes_of(const nn::Path& path) {
-  const nn::MappedFile file(path);
-  return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
-}
-
-class Runs : public Program {
- protected:
-  /// Five rows, so that with two to a step the second pass starts at step 4.
-  [[nodiscard]] std::string five_rows(int first = 1) const {
-    std::string rows;
-    for (int row = 0; row < 5; ++row) {
-      rows += R"({"input_ids": [)" + std::to_string(first + row);
-      for (int token = 1; token < 8 + row; ++token) rows += "," + std::to_string(10 + row + token);
-      rows += "]}\n";
-    }
-    return file("rows-" + std::to_string(first) + ".jsonl", rows);
-  }
-
-  [[nodiscard]] Outcome resume(const Words& more = {}) const {
-    return weft(Words{"train", "--resume", "--out", out_} + more);
-  }
-
-  /// All of a run that must not depend on where it was stopped.
-  [[nodiscard]] auto result() const {
-    return std::tuple(
-        logged("step"), logged("loss"), logged("grad_norm"), logged("lr"), logged("tokens"),
-        std::hash<std::string>()(bytes_of(out_ / "checkpoints/step-00000006/rank-00000.safetensors")),
-        fs::exists(out_ / "model"));
-  }
-
-  /// As if the run had been killed while it saved its last checkpoint.
-  void undo_the_end(const std::string& checkpoint = "step-00000006") const {
-    fs::rename(out_ / "checkpoints" / checkpoint, out_ / "checkpoints" / (checkpoint + ".partial"));
-    fs::remove_all(out_ / "model");
-  }
-
-  Words six_steps_{"--data",   five_rows(), "--seq", "12",   "--batch",      "2", "--steps", "6",
-                   "--warmup", "2",         "--lr",  "1e-2", "--save-every", "4", "--seed",  "3"};
-};
 
 TEST_F(Runs, FourStepsAndTwoMoreEqualSixBitForBit) {
   const std::vector<Words> variants{
@@ -85,20 +39,14 @@ TEST_F(Runs, FourStepsAndTwoMoreEqualSixBitForBit) {
 }
 
 TEST_F(Runs, ResumeOnAnotherMeshAgreesToRounding) {
-  const auto on = [&](int ranks, const Words& words) {
-    on_ranks(ranks, [&](const distributed::Communicator& world) {
-      std::ostringstream notes;
-      EXPECT_EQ(train::run_program(words, {notes, notes, false, world}), 0) << notes.str();
-    });
-  };
   for (const std::string optimizer : {"adamw", "muon"}) {
     const Words flags = six_steps_ + Words{"--optimizer", optimizer, "--overwrite"};
     succeed(run("train", flags));
     const std::vector<double> unbroken = logged("loss");
-    on(4, Words{"train", "--model", model_, "--device", "cpu", "--out", out_, "--ep", "2"} + flags +
-              Words{"--tp", optimizer == "adamw" ? "2" : "1"});
+    succeed_on(4, Words{"train", "--model", model_, "--device", "cpu", "--out", out_, "--ep", "2"} + flags +
+                      Words{"--tp", optimizer == "adamw" ? "2" : "1"});
     undo_the_end();
-    on(3, {"train", "--resume", "--out", out_, "--micro-batch", "1"});
+    succeed_on(3, {"train", "--resume", "--out", out_, "--micro-batch", "1"});
     EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(2e-4), unbroken)) << optimizer;
   }
 }
@@ -117,7 +65,6 @@ TEST_F(Runs, ResumeNamesWhatHasChanged) {
   expect_mistake(resume({"--lora-rank", "2"}), "--lora-rank was not given, and is now 2");
   expect_mistake(resume({"--steps", "5"}), "--steps is 5");
   expect_mistake(resume({"--out", out_ / "checkpoints/step-00000004"}), "is a checkpoint");
-  expect_mistake(run("eval", {"--model", out_ / "checkpoints/step-00000004"}), "weft export");
   expect_mistake(resume({"--stepz", "7"}), "--stepz");
   EXPECT_EQ(result(), before);
 
@@ -136,6 +83,15 @@ TEST_F(Runs, ResumeReadsNoWeightsButTheCheckpointsAndTakesEmptyFlags) {
   fs::remove(source / "model.safetensors");
   succeed(resume());
   EXPECT_EQ(result(), unbroken);
+}
+
+TEST_F(Runs, ResumeFindsDataWhosePathIsNotUtf8) {
+  const nn::Path latin = folder_ / "caf\xE9 \\n.jsonl";
+  fs::copy(five_rows(), latin);
+  succeed(run("train", {"--data", latin, five_rows(2), "--seq", "12"}));
+  const Outcome resumed = resume({"--steps", "3"});
+  succeed(resumed);
+  EXPECT_THAT(resumed.notes, testing::Not(HasSubstr("--data was")));
 }
 
 TEST_F(Runs, APresetsRateOutlastsAnotherNameForItsModel) {
@@ -212,7 +168,9 @@ TEST_F(Runs, AStepThatIsNotFiniteIsSkippedAndARunOfThemStops) {
   EXPECT_THAT(stopped.notes, HasSubstr("is not finite in any step from"));
   const auto good_steps = std::ranges::count_if(logged("grad_norm"), [](double norm) { return norm >= 0; });
   EXPECT_EQ(std::ssize(logged("step")), good_steps + 5);
-  EXPECT_EQ(train::RunFolder::newest_checkpoint(out_)->step(), good_steps);
+  // The last good step is the one whose update ruined the weights.
+  const auto newest = train::RunFolder::newest_checkpoint(out_);
+  EXPECT_EQ(newest ? newest->step() : 0, good_steps - 1);
 }
 
 TEST_F(Runs, EachLayersLoadIsLogged) {

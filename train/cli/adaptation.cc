@@ -5,6 +5,7 @@
 #include "weft/ops/quant/codec.h"
 
 namespace weft::train {
+namespace {
 
 nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
   nn::Adaptation adaptation;
@@ -19,6 +20,19 @@ nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
     adaptation.targets = absl::StrSplit(arguments.lora_targets, absl::ByAnyChar(", "), absl::SkipEmpty());
   }
   return adaptation;
+}
+
+}  // namespace
+
+ModelSource open_model(const ModelArguments& arguments) {
+  ModelSource source = ModelSource::open(arguments.name);
+  const nn::Path adapters = arguments.adaptation.adapters;
+  // Those in the model's own folder have been read.
+  if (std::error_code ignored;
+      !adapters.empty() && !(source.adapters && equivalent(adapters, source.folder, ignored)))
+    source.load_adapters(adapters);
+  source.adapt(adaptation_of(arguments.adaptation));
+  return source;
 }
 
 }  // namespace weft::train

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "weft/nn/adaptation.h"
 #include "weft/train/cli/arguments.h"
+#include "weft/train/model_source.h"
 
 namespace weft::train {
 
-/// What the flags ask for, with their defaults filled in.
-nn::Adaptation adaptation_of(const AdaptationArguments& arguments);
+/// The model that --model names, with the adapters and the quantized experts that the flags ask for.
+ModelSource open_model(const ModelArguments& arguments);
 
 }  // namespace weft::train

@@ -8,6 +8,8 @@
 #include <memory>
 
 #include "weft/dsl/error.h"
+#include "weft/train/cli/config_file.h"
+#include "weft/train/cli/finetune_defaults.h"
 
 namespace weft::train {
 namespace {
@@ -20,7 +22,7 @@ void add_tokenizer(FlagTable& flags, ModelArguments& model) {
 void add_model(FlagTable& flags, ModelArguments& model, const std::string& seq_help) {
   flags
       .word("--model", model.name, "MODEL",
-            "moe-tiny, moe-1.3b, hybrid-tiny, a config.json, or a Hugging Face folder")
+            "moe-tiny, moe-1.3b, hybrid-tiny, a config.json, a Hugging Face folder, a run or a checkpoint")
       .required();
   add_tokenizer(flags, model);
   flags.word("--device", model.device, "DEVICE", "auto, cpu, cuda, cuda:N or interpreter");
@@ -28,6 +30,8 @@ void add_model(FlagTable& flags, ModelArguments& model, const std::string& seq_h
       .on_resume(OnResume::fixed);
   flags.number("--seq", model.seq, kSize, seq_help + " (the model's)").on_resume(OnResume::fixed);
   flags.number("--seed", model.seed, kWhole, "Of all that is drawn at random").on_resume(OnResume::fixed);
+  flags.word("--adapters", model.adaptation.adapters, "DIR", "LoRA adapters that PEFT saved for the model")
+      .on_resume(OnResume::adaptation);
   const Flag experts = flags
                            .choice("--experts", model.adaptation.experts, "nf4|awq",
                                    "Quantize the routed experts to 4 bits, and freeze them")
@@ -88,9 +92,14 @@ void add_optimizer(FlagTable& flags, TrainArguments& train) {
       .on_resume(OnResume::fixed);
   flags.number("--lr", train.learning_rate, kWeight,
                "The peak rate (3e-4; 3e-3 for the tiny presets; 0.02 for muon)");
-  flags.choice("--schedule", train.schedule, "constant|cosine|linear",
-               "After warm-up; the last two end at a tenth");
-  flags.number("--warmup", train.warmup, kWhole, "Steps in which the rate rises to its peak");
+  flags.choice("--schedule", train.schedule, "constant|cosine|linear|wsd",
+               "After warm-up; wsd stays at the peak, and then falls linearly");
+  flags.number("--min-lr", train.least_rate, kWeight, "The rate of the last step (a tenth of the peak)");
+  flags.number("--decay-ratio", train.decay_ratio, kMass, "The share of the steps in which wsd falls");
+  const Flag warmup =
+      flags.number("--warmup", train.warmup, kWhole, "Steps in which the rate rises to its peak");
+  flags.number("--warmup-ratio", train.warmup_ratio, kShare, "The same, as a share of the steps")
+      .excludes(warmup);
   const auto store_betas = [&rule](const std::vector<std::string>& parts) {
     if (parts.size() != 2)
       throw ValueError(absl::StrCat("--betas is '", absl::StrJoin(parts, ","), "', needs ", kBeta.words));
@@ -114,7 +123,11 @@ void declare_train(FlagTable& flags, TrainArguments& train) {
   weft train --resume --out runs/book --steps 600
   tensorboard --logdir runs
 
-Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
+Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
+  flags
+      .text("--config", "FILE", "Flags from a TOML file; the command line wins",
+            [](const std::string& /*path*/) {})
+      .on_resume(OnResume::forgotten);
   add_model(flags, train.model, "The most tokens in a row");
   add_data(flags, train.data);
   add_mesh(flags, train.model.mesh);
@@ -125,13 +138,19 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
       .on_resume(OnResume::forgotten);
   flags.number("--save-every", train.save_every, kCount, "Steps between checkpoints (every half hour)");
   flags.number("--keep", train.keep, kWhole, "The most checkpoints to keep; 0 saves none");
-  flags.number("--steps", train.steps, kCount, "Updates of the weights");
+  flags.toggle("--keep-best", train.keep_best,
+               "Also keep the checkpoint with the least held-out loss, and save that model");
+  const Flag steps = flags.number("--steps", train.steps, kCount, "Updates of the weights");
+  flags.number("--epochs", train.epochs, kPositive, "Passes over the data, in place of --steps")
+      .excludes(steps);
   flags.number("--batch", train.batch, kSize, "Rows in a step (16 for the tiny presets, else 8)")
       .on_resume(OnResume::fixed);
   flags.number("--micro-batch", train.data.micro_batch, kSize,
                "Rows in the model at once (the most that fit)");
   flags.toggle("--recompute", train.trainer.recompute,
                "Compute each layer again in backward, to save memory");
+  flags.number("--peak-tflops", train.peak_teraflops, kPositive,
+               "A device's peak, for MFU (known for the A100, H100 and H200)");
   add_optimizer(flags, train);
   add_lora(flags, train.model.adaptation);
   flags.number("--aux-loss", train.trainer.routers.balance_weight, kWeight,
@@ -149,6 +168,20 @@ Ctrl-C, SIGTERM or SIGUSR1 saves a checkpoint and stops.)");
   flags
       .number("--eval-every", train.evaluate_every, kCount, "Steps between evaluations (only after the last)")
       .needs(held_out);
+}
+
+void declare_finetune(FlagTable& flags, TrainArguments& train) {
+  declare_train(flags, train);
+  train.is_finetune = true;
+  flags.footer(R"(Examples:
+  weft finetune --model models/granite --data chats.jsonl --out runs/chat
+  weft finetune --model models/qwen --experts nf4 --lora-rank 16 --data chats.jsonl --epochs 2 --out runs/lora
+  weft finetune --config runs/chat/config.toml --lr 1e-5 --out runs/slower)");
+  for (const auto& [name, values] : finetune_defaults()) {
+    for (const std::string& other : flags.rules().at(name).excludes) flags[other].shows_default("");
+    flags[name].shows_default(values.front());
+  }
+  flags["--lr"].describe("The peak rate (2e-5; 2e-4 with adapters; 1e-6 for DPO without them)");
 }
 
 void declare_eval(FlagTable& flags, EvalArguments& eval) {
@@ -184,6 +217,7 @@ void declare_quantize(FlagTable& flags, QuantizeArguments& quantize) {
   flags.footer("Example: weft quantize --model Qwen3-30B-A3B --experts nf4 --out Qwen3-30B-A3B-nf4");
   add_model(flags, quantize.model, "");
   flags.remove("--seq");
+  flags.remove("--adapters");
   flags["--dtype"].describe("Of the other weights (the model's)");
   flags["--experts"].required();
   add_out(flags, quantize.out, "A new folder");
@@ -196,6 +230,8 @@ void declare_export(FlagTable& flags, ExportArguments& arguments) {
   add_out(flags, arguments.out, "A new folder");
   const Flag adapters = flags.toggle("--adapters", arguments.adapters, "Only the adapters, for PEFT");
   flags.choice("--dtype", arguments.dtype, "f32|bf16", "Of the merged weights").excludes(adapters);
+  flags.word("--base", arguments.base, "MODEL", "Merge into these float weights, not the decoded experts")
+      .excludes(adapters);
   flags.number("--shard-size", arguments.shard_gigabytes, kPositive, "The most gigabytes in a file")
       .excludes(adapters);
   flags.word("--device", arguments.device, "DEVICE", "Where to merge: auto, cpu, cuda or cuda:N");
@@ -234,6 +270,7 @@ class Commands {
  public:
   Commands() {
     add("train", "Train a model, and write DIR/metrics.jsonl and DIR/model", declare_train);
+    add("finetune", "The same, with the defaults of fine-tuning", declare_finetune);
     add("eval", "Print a model's loss and perplexity on some data, as JSON", declare_eval);
     add("generate", "Print a prompt and the model's continuation of it", declare_generate);
     add("tokenize", "Encode data once, as a file that train and eval map", declare_tokenize);
@@ -248,9 +285,12 @@ class Commands {
   Arguments parse(std::span<const std::string> words) {
     const auto [command, answer, missing] = line_.parse(words);
     if (command == nullptr) return Help{answer};
+    Flags stated = command->stated();
+    if (const auto config = stated.extract("--config"))
+      return parse_with_config(*command, stated, config.mapped().front());
     Arguments arguments = values_.at(command)();
     auto* train = std::get_if<TrainArguments>(&arguments);
-    if (train != nullptr) train->stated = command->stated();
+    if (train != nullptr) train->stated = stated;
     if (missing.empty()) return arguments;
     // A checkpoint may have what is missing.
     if (train == nullptr || !train->resume) throw ValueError(missing);
@@ -259,6 +299,19 @@ class Commands {
   }
 
  private:
+  static Arguments parse_with_config(const FlagTable& command, const Flags& stated, const nn::Path& config) {
+    if (config.empty()) throw ValueError("--config is empty, needs a path");
+    std::vector<std::string> words =
+        words_of(with_fallback(stated, read_config_file(config, command.rules()), command.rules()));
+    words.insert(words.begin(), command.command());
+    try {
+      return Commands().parse(words);
+    } catch (const ValueError& error) {
+      // The command line's own values have passed.
+      throw ValueError(absl::StrCat(config.string(), ": ", error.what()));
+    }
+  }
+
   template <class Values>
   void add(const char* name, const char* help, void (*declare)(FlagTable&, Values&)) {
     const auto values = std::make_shared<Values>();

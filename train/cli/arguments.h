@@ -19,6 +19,8 @@ struct AdaptationArguments {
   /// "nf4" or "awq" to quantize the experts.
   std::string experts;
   std::optional<int64_t> block;
+  /// A folder that PEFT saved.
+  std::string adapters;
   std::optional<int64_t> lora_rank;
   std::optional<double> lora_alpha;
   double lora_dropout = 0;
@@ -60,17 +62,27 @@ struct TrainArguments {
   bool resume = false;
   std::optional<int64_t> save_every;
   int64_t keep = 2;
+  bool keep_best = false;
+  /// With `epochs`, it is set once the data has been read.
   int64_t steps = 300;
+  std::optional<double> epochs;
   std::optional<int64_t> batch;
   std::string optimizer = "adamw";
   std::optional<double> learning_rate;
   std::string schedule = "cosine";
   int64_t warmup = 20;
+  std::optional<double> warmup_ratio;
+  double decay_ratio = 0.1;
+  std::optional<double> least_rate;
   optim::AdamOptions adam = kUsualAdam;
   TrainerOptions trainer;
   std::vector<nn::Path> held_out_files;
   std::optional<int64_t> evaluate_every;
-  /// What the command line gave, with the paths of files made absolute.
+  /// Of one device, in 10^12 operations a second.
+  std::optional<double> peak_teraflops;
+  /// The command is `finetune`, whose defaults replace some of those above.
+  bool is_finetune = false;
+  /// What the command line and its --config gave, with the paths of files made absolute.
   Flags stated;
 };
 
@@ -103,6 +115,8 @@ struct ExportArguments {
   std::string run;
   nn::Path out;
   bool adapters = false;
+  /// The float model that the run started from.
+  std::string base;
   std::string device = "auto";
   std::string dtype = "bf16";
   double shard_gigabytes = 5;

@@ -11,7 +11,7 @@ int64_t vocabulary_of(const ModelSource* source) {
 
 Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* source) {
   const nn::Path path = arguments.tokenizer;
-  if (path.empty()) return Tokenizer(vocabulary_of(source), source == nullptr ? path : source->folder);
+  if (path.empty()) return Tokenizer(vocabulary_of(source), source == nullptr ? path : source->tokenizer);
   std::error_code unreadable;
   // Naming the file keeps a folder that lacks it from meaning bytes.
   const Tokenizer tokenizer(vocabulary_of(source),

@@ -1,107 +1,116 @@
 // `weft export`, which holds one weight at a time.
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <map>
 #include <ostream>
+#include <set>
 
-#include "weft/distributed/checkpoint/manifest.h"
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adapt.h"
 #include "weft/nn/adapt/merge.h"
 #include "weft/nn/adapt/peft.h"
-#include "weft/nn/models/weights.h"
+#include "weft/ops/elementwise/arithmetic.h"
+#include "weft/ops/elementwise/copy.h"
+#include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/new_folder.h"
-#include "weft/train/cli/resume.h"
 #include "weft/train/model_source.h"
-#include "weft/train/run_folder.h"
+#include "weft/train/run_notes.h"
 #include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Trained {
-  nn::Path path;
+struct Exported {
   std::shared_ptr<const nn::ModelConfig> config;
   nn::WeightSource weights;
-  /// As Tokenizer takes it.
-  nn::Path tokenizer;
 };
 
-Trained from_folder(const nn::Path& folder) {
-  const ModelSource source = ModelSource::open(folder);
-  return {folder, source.config, source.weights(), folder};
-}
-
-/// A checkpoint holds no tokenizer. What the run started from has it, and so has the run's model.
-nn::Path find_tokenizer(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
-  const ModelArguments given = arguments_of(checkpoint).model;
-  const bool is_named = !given.tokenizer.empty();
-  nn::Path origin = is_named ? given.tokenizer : given.name;
-  std::error_code ignored;
-  // Only a preset has a name that is not an absolute path.
-  if (origin.is_absolute() && fs::exists(is_named ? origin : origin / "tokenizer.json", ignored))
-    return origin;
-  // The model beside it may still be that of a run which this one overwrites.
-  if (nn::Path model = checkpoint.path() / "../../model";
-      fs::exists(model / "config.json", ignored) &&
-      config_change(nn::Json::read(model / "config.json"), config_of(checkpoint)).empty()) {
-    return model;
-  }
-  if (origin.is_relative()) return {};
-  if (!fs::exists(origin, ignored))
-    notes << "warning: " << origin.string() << " is gone, so the export has no tokenizer\n";
-  return fs::is_directory(origin, ignored) ? origin : nn::Path();
-}
-
-Trained from_checkpoint(const distributed::Checkpoint& checkpoint, std::ostream& notes) {
-  const auto read = [checkpoint](const std::string& name, const Tensor& out, int64_t offset) {
-    nn::copy_elements(checkpoint.whole(name, out.device()), offset, out);
+/// Whether `trained` is `original`, as it is or rounded to bf16.
+bool is_untrained(const Tensor& trained, const Tensor& original) {
+  const auto equals = [&](const Tensor& other) {
+    const Tensor difference = ops::add(trained, ops::scale(other, -1));
+    return ops::sum_of_squares(std::array{difference}).to_floats().front() == 0;
   };
-  return {checkpoint.path(), nn::read_config(config_of(checkpoint)), read, find_tokenizer(checkpoint, notes)};
+  return equals(original) || equals(ops::cast(ops::cast(original, bf16), f32));
 }
 
-Trained open_trained(const nn::Path& path, std::ostream& notes) {
-  std::error_code ignored;
-  if (fs::exists(path / "config.json", ignored)) return from_folder(path);
-  if (distributed::is_checkpoint(path)) return from_checkpoint(distributed::Checkpoint(path), notes);
-  // A run that was resumed and cut short has checkpoints that are newer than its model.
-  const nn::Path model = path / "model";
-  if (fs::exists(model / "config.json", ignored) && fs::last_write_time(model / "config.json", ignored) >=
-                                                        fs::last_write_time(path / "checkpoints", ignored)) {
-    return from_folder(model);
+/// The trained model, with the float weights of `base` in place of those that the run quantized or rounded.
+/// Counts in `changed` the other weights that differ from the base's.
+Exported over_base(const Exported& trained, const ModelSource& base, int64_t& changed) {
+  if (!base.config->adaptation.empty() || base.folder.empty())
+    throw ValueError("--base needs a folder of float weights without adapters");
+  // A run may have given it more tokens, and a longer context.
+  const auto lasting = [](const nn::ModelConfig& config) {
+    return config.source.without("vocab_size").without("weft_seq");
+  };
+  if (const std::string field = config_change(lasting(*trained.config), lasting(*base.config));
+      !field.empty())
+    throw ValueError("--base is not the model that the run started from: its config has another " + field);
+
+  std::map<std::string, Shape> trained_shapes;
+  for (const nn::Weight& weight : trained.config->weights()) trained_shapes[weight.name] = weight.shape;
+  std::set<std::string> were_packed;
+  std::set<std::string> comparable;
+  for (const nn::Weight& weight : base.config->weights()) {
+    if (!trained_shapes.contains(weight.name)) {
+      were_packed.insert(weight.name);
+    } else if (trained_shapes[weight.name] == weight.shape && is_float(weight.dtype)) {
+      comparable.insert(weight.name);
+    }
   }
-  std::vector<std::string> passed_over;
-  const std::optional<distributed::Checkpoint> newest = RunFolder::newest_checkpoint(path, {}, &passed_over);
-  warn_of_passed_over(passed_over, notes);
-  if (newest) return from_checkpoint(*newest, notes);
-  if (fs::exists(model / "config.json", ignored)) return from_folder(model);
-  throw FileError(path.string() +
-                  " is neither a run's folder with a checkpoint or a model, nor a model's folder");
+  nn::Adaptation without_quantization = trained.config->adaptation;
+  without_quantization.experts.reset();
+  const auto read = [=, &changed, originals = base.weights()](const std::string& name, const Tensor& out,
+                                                              int64_t offset) {
+    (were_packed.contains(name) ? originals : trained.weights)(name, out, offset);
+    if (!comparable.contains(name)) return;
+    const Tensor flat = out.reshape({out.elements()});
+    const Tensor original = Tensor::empty(flat.shape(), flat.dtype(), flat.device());
+    originals(name, original, offset);
+    if (is_untrained(flat, original)) {
+      ops::copy(original, flat);
+    } else {
+      ++changed;
+    }
+  };
+  return {nn::readapted(*trained.config, without_quantization), read};
 }
 
 }  // namespace
 
 void run(const ExportArguments& arguments, const Console& console) {
-  const Trained trained = open_trained(arguments.run, console.notes);
+  if (std::error_code ignored; !std::filesystem::is_directory(arguments.run, ignored))
+    throw FileError(arguments.run +
+                    " is neither a run's folder with a checkpoint or a model, nor a model's folder");
+  // With the slash, a folder that has a preset's name is still a folder.
+  const ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "");
+  Exported exported{trained.config, trained.weights()};
+  int64_t changed = 0;
+  if (!arguments.base.empty()) exported = over_base(exported, ModelSource::open(arguments.base), changed);
+  const nn::WeightSource& weights = exported.weights;
+  for (const std::string& warning : trained.warnings) console.notes << "warning: " << warning << '\n';
   const Device device = choose_device(arguments.device).device;
-  const nn::ModelConfig& config = *trained.config;
+  const nn::ModelConfig& config = *exported.config;
   write_new_folder(arguments.out, [&](const nn::Path& to) {
     if (arguments.adapters) {
-      nn::save_peft_adapters(config, trained.weights, to);
+      nn::save_peft_adapters(config, weights, to);
     } else {
-      nn::save_merged(config, trained.weights, device, to,
+      nn::save_merged(config, weights, device, to,
                       {.dtype = arguments.dtype == "f32" ? f32 : bf16,
                        .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
     }
     Tokenizer(config.vocabulary, trained.tokenizer).copy_files(to);
   });
+  if (changed > 0)
+    console.notes << changed << " weights differ from those of --base, and are the run's own.\n";
   if (arguments.adapters && config.adaptation.experts)
     console.notes << "These adapters were trained on quantized experts, so on the original weights they give "
                      "a slightly different model.\n";
   console.notes << "Saved the " << (arguments.adapters ? "adapters" : "model") << " of "
-                << trained.path.string() << " in " << arguments.out.string() << '\n';
+                << trained.folder.string() << " in " << arguments.out.string() << '\n';
 }
 
 }  // namespace weft::train

@@ -106,14 +106,14 @@ Flag FlagTable::path(const std::string& name, nn::Path& path, const std::string&
 
 Flag FlagTable::toggle(const std::string& name, bool& value, const std::string& help) {
   Flag flag = declare(*command_->add_flag(name, value, help), FlagForm::toggle);
-  rules_[name].default_value = "false";
+  flag.rule_->default_value = "false";
   return flag;
 }
 
 Flag FlagTable::commas(const std::string& name, const std::string& type, const std::string& help,
                        const std::function<void(const std::vector<std::string>&)>& store) {
   Flag flag = text(name, type, help, [store](const std::string& word) { store(absl::StrSplit(word, ',')); });
-  rules_[name].form = FlagForm::commas;
+  flag.rule_->form = FlagForm::commas;
   return flag;
 }
 

@@ -45,8 +45,8 @@ enum class OnResume : uint8_t {
   forgotten
 };
 
-/// How a flag takes its values: one word, none, several words, or one word with commas.
-enum class FlagForm : uint8_t { value, toggle, list, commas };
+/// What a flag takes: one word, a number, nothing, several words, or one word with commas.
+enum class FlagForm : uint8_t { value, number, toggle, list, commas };
 
 /// What other code may know of a flag.
 struct FlagRule {
@@ -72,6 +72,8 @@ class Flag {
   Flag& describe(const std::string& help);
 
  private:
+  friend class FlagTable;
+
   CLI::Option* option_;
   FlagRule* rule_;
 };
@@ -105,6 +107,7 @@ class FlagTable {
       value = read_number(name, word, range);
     });
     if constexpr (std::is_arithmetic_v<T>) flag.shows_default(absl::StrCat(value));
+    flag.rule_->form = FlagForm::number;
     return flag;
   }
 

@@ -1,6 +1,9 @@
 #include "weft/train/cli/optimizer_flags.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "weft/optim/master.h"
@@ -36,13 +39,26 @@ double peak_rate(const TrainArguments& arguments, const Recipe& recipe) {
   return arguments.learning_rate.value_or(arguments.optimizer == "muon" ? kMuonRate : recipe.learning_rate);
 }
 
+int64_t whole_steps(double steps) {
+  // 0.07 of 100 steps is 7, though the product is a little more.
+  return static_cast<int64_t>(std::ceil(std::min(steps * (1 - 1e-12), 0x1p53)));
+}
+
 optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe) {
+  const auto share_of_steps = [&](double share) {
+    return whole_steps(share * static_cast<double>(arguments.steps));
+  };
+  const int64_t warmup = arguments.warmup_ratio ? share_of_steps(*arguments.warmup_ratio) : arguments.warmup;
   const double peak = peak_rate(arguments, recipe);
-  if (arguments.schedule == "constant") return optim::with_warmup(arguments.warmup, optim::constant(peak));
+  if (arguments.schedule == "constant") return optim::with_warmup(warmup, optim::constant(peak));
+  const double last = arguments.least_rate.value_or(peak / 10);
+  if (last > peak) throw ValueError(absl::StrCat("--min-lr is ", last, ", needs to be at most --lr, ", peak));
   // The peak is the last step of the warm-up, or else the first step.
-  const int64_t falling = std::max<int64_t>(arguments.steps - std::max<int64_t>(arguments.warmup, 1), 1);
+  const int64_t after_peak = std::max<int64_t>(arguments.steps - std::max<int64_t>(warmup, 1), 1);
+  const int64_t falling =
+      arguments.schedule == "wsd" ? std::min(share_of_steps(arguments.decay_ratio), after_peak) : after_peak;
   const auto decay = arguments.schedule == "cosine" ? optim::cosine : optim::linear;
-  return optim::with_warmup(arguments.warmup, decay(peak, peak / 10, falling));
+  return optim::with_warmup(warmup, optim::with_plateau(after_peak - falling, decay(peak, last, falling)));
 }
 
 }  // namespace weft::train

@@ -14,6 +14,9 @@ optim::Rule make_rule(const TrainArguments& arguments, const distributed::Sharde
 /// `--lr`, or its default.
 double peak_rate(const TrainArguments& arguments, const Recipe& recipe);
 
+/// Rounds a share of a run, or of an epoch, up.
+int64_t whole_steps(double steps);
+
 optim::Schedule make_schedule(const TrainArguments& arguments, const Recipe& recipe);
 
 }  // namespace weft::train

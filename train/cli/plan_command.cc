@@ -73,8 +73,7 @@ void print(const char* title, std::span<const Row> rows, bool json, std::ostream
 
 void run(const PlanArguments& arguments, const Console& console) {
   const TrainArguments& train = arguments.train;
-  ModelSource source = ModelSource::open(train.model.name);
-  source.adapt(adaptation_of(train.model.adaptation));
+  const ModelSource source = open_model(train.model);
   const DeviceInfo device = planned_device(train.model.device);
   const Workload workload{.device = device,
                           .dtype = train.model.dtype_on(device.kind),

@@ -14,7 +14,8 @@ Progress::~Progress() {
 
 void Progress::update(const StepMetrics& metrics) {
   seconds_ += metrics.seconds;
-  targets_ += metrics.result.targets;
+  ideal_seconds_ += metrics.ideal_seconds.value_or(0);
+  input_tokens_ += metrics.input_tokens;
   ++steps_done_;
   const bool stays = metrics.step == steps_ || metrics.held_out_loss.has_value() || metrics.result.skipped;
   const bool is_first = std::exchange(is_first_, false);
@@ -22,6 +23,7 @@ void Progress::update(const StepMetrics& metrics) {
 
   std::string line = absl::StrFormat("step %d/%d  loss %.4f", metrics.step, steps_, metrics.result.loss);
   if (metrics.held_out_loss) absl::StrAppendFormat(&line, "  held-out %.4f", *metrics.held_out_loss);
+  absl::StrAppendFormat(&line, "  epoch %.2f", metrics.epoch);
   if (metrics.result.skipped) {
     absl::StrAppendFormat(&line, "  gradient norm %g  skipped: not finite", metrics.result.gradient_norm);
   } else if (is_first) {
@@ -30,14 +32,15 @@ void Progress::update(const StepMetrics& metrics) {
   } else {
     const double left =
         seconds_ / static_cast<double>(steps_done_) * static_cast<double>(steps_ - metrics.step);
-    absl::StrAppendFormat(&line, "  %.0f tokens/s  %s left", static_cast<double>(targets_) / seconds_,
-                          format_duration(left));
+    absl::StrAppendFormat(&line, "  %.0f input tokens/s", static_cast<double>(input_tokens_) / seconds_);
+    if (metrics.ideal_seconds) absl::StrAppendFormat(&line, "  MFU %.1f%%", 100 * ideal_seconds_ / seconds_);
+    absl::StrAppendFormat(&line, "  %s left", format_duration(left));
   }
   line_is_open_ = console_->is_terminal && !stays;
   console_->notes << (console_->is_terminal ? "\r\x1B[K" : "") << line << (line_is_open_ ? "" : "\n")
                   << std::flush;
-  seconds_ = 0;
-  targets_ = steps_done_ = 0;
+  seconds_ = ideal_seconds_ = 0;
+  input_tokens_ = steps_done_ = 0;
 }
 
 std::string format_duration(double seconds) {

@@ -8,8 +8,8 @@
 
 namespace weft::train {
 
-/// The line that shows a run's step, loss, speed and time left. On a terminal it is redrawn; in a log a
-/// new one comes every few seconds.
+/// The line that shows a run's step, epoch, loss, speed and time left. On a terminal it is redrawn; in a log
+/// a new one comes every few seconds.
 class Progress {
  public:
   Progress(const Console& console, int64_t steps) : console_(&console), steps_(steps) {}
@@ -26,7 +26,8 @@ class Progress {
   int64_t steps_;
   /// Since the last line.
   double seconds_ = 0;
-  int64_t targets_ = 0;
+  double ideal_seconds_ = 0;
+  int64_t input_tokens_ = 0;
   int64_t steps_done_ = 0;
   bool is_first_ = true;
   bool line_is_open_ = false;

@@ -7,7 +7,6 @@
 #include <ostream>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/adapt/model_weights.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
@@ -16,6 +15,7 @@
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/new_folder.h"
 #include "weft/train/cli/setup.h"
+#include "weft/train/source_weights.h"
 
 namespace weft::train {
 namespace {
@@ -78,10 +78,10 @@ void run(const QuantizeArguments& arguments, const Console& console) {
 
   std::map<std::string, QuantizationError> errors;
   const nn::WeightSource weights =
-      nn::model_weights(*source.config, source.folder, arguments.model.seed,
-                        [&](const std::string& name, const Tensor& values, const ops::PackedWeights& packed) {
-                          errors[name].add(values, packed);
-                        });
+      source_weights(source, arguments.model.seed,
+                     [&](const std::string& name, const Tensor& values, const ops::PackedWeights& packed) {
+                       errors[name].add(values, packed);
+                     });
   const auto provide = [&](const nn::Weight& weight) {
     Tensor value = Tensor::empty(weight.shape, weight.dtype, setup.placement().device);
     weights(weight.name, value, 0);

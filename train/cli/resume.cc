@@ -22,25 +22,15 @@ namespace {
 using distributed::Checkpoint;
 using distributed::CheckpointNotes;
 
-constexpr const char* kConfig = "config";
-constexpr const char* kData = "data";
 /// Between a flag's values. No word of a command line can hold it.
 constexpr absl::string_view kSeparator("\0", 1);
 
-/// Fields of a config that saving a model rewrites, and that change no result.
-constexpr std::array kIncidental{"architectures", "dtype", "torch_dtype", "transformers_version"};
-
-std::string note(const CheckpointNotes& notes, const std::string& key) {
-  return notes.contains(key) ? notes.at(key) : "";
-}
-
 Flags flags_of(const Checkpoint& checkpoint) {
-  if (!checkpoint.notes().contains(kConfig)) {
-    throw FileError(checkpoint.path().string() + " was not written by weft train: it has no flags");
-  }
+  // Refuses a checkpoint of another program.
+  config_of(checkpoint);
   Flags flags;
   for (const auto& [key, values] : checkpoint.notes()) {
-    if (key.starts_with("--")) flags[key] = absl::StrSplit(values, kSeparator);
+    if (key.starts_with("--")) flags[key] = absl::StrSplit(read_note(checkpoint.notes(), key), kSeparator);
   }
   return flags;
 }
@@ -68,15 +58,17 @@ bool mean_the_same(const std::string& flag, std::array<std::string, 2> values) {
 /// As in "--lr was 1e-3, and is now 1e-4", or "" if it is as it was.
 std::string flag_change(const std::string& flag, const CheckpointNotes& before, const CheckpointNotes& now) {
   const auto shown = [&](const CheckpointNotes& notes) {
-    const std::string values = note(notes, flag);
+    const std::string values = read_note(notes, flag);
     return values.empty() ? "not given" : absl::StrReplaceAll(values, {{kSeparator, " "}});
   };
-  return mean_the_same(flag, {note(before, flag), note(now, flag)})
+  return mean_the_same(flag, {read_note(before, flag), read_note(now, flag)})
              ? ""
              : absl::StrCat(flag, " was ", shown(before), ", and is now ", shown(now));
 }
 
-nn::Json config_in(const CheckpointNotes& notes) { return nn::Json::parse(notes.at(kConfig), kConfig); }
+nn::Json config_in(const CheckpointNotes& notes) {
+  return nn::Json::parse(notes.at(kConfigNote), kConfigNote);
+}
 
 /// Of the quantization or the adapters, or "". Other flags may spell the same ones.
 std::string adaptation_change(const CheckpointNotes& before, const CheckpointNotes& now) {
@@ -92,16 +84,6 @@ std::string adaptation_change(const CheckpointNotes& before, const CheckpointNot
 }
 
 }  // namespace
-
-std::string config_change(const nn::Json& one, const nn::Json& other) {
-  const std::array plain{nn::with_adaptation(one, {}), nn::with_adaptation(other, {})};
-  for (const nn::Json& config : plain) {
-    for (const std::string& key : config.keys()) {
-      if (plain[0][key] != plain[1][key] && std::ranges::count(kIncidental, key) == 0) return key;
-    }
-  }
-  return "";
-}
 
 Start Start::find(const TrainArguments& given, const distributed::Communicator& world) {
   if (!given.resume) return {.arguments = given};
@@ -144,10 +126,10 @@ void Start::check_same_run(const CheckpointNotes& now) const {
   if (const std::string field = config_change(config_in(before), config_in(now)); !field.empty()) {
     refuse(absl::StrCat("--model has changed: its config has another ", field));
   }
-  if (note(before, kData) != note(now, kData))
+  if (read_note(before, kDataNote) != read_note(now, kDataNote))
     refuse("--data has changed: its files, or their tokenizer, give other tokens than before");
   if (arguments.steps < steps_done()) {
-    refuse(absl::StrCat("--steps is ", arguments.steps,
+    refuse(absl::StrCat(arguments.epochs ? "--epochs ends at step " : "--steps is ", arguments.steps,
                         ", but counts from the start of the run, which has done ", steps_done()));
   }
 }
@@ -158,7 +140,8 @@ void Start::announce(const CheckpointNotes& now, std::ostream& out) const {
     out << arguments.out.string() << " has no checkpoint, so the run starts at step 1\n";
     return;
   }
-  warn_of_passed_over(passed_over, out);
+  for (const std::string& problem : passed_over)
+    out << "warning: passing over a checkpoint: " << problem << '\n';
   out << "Resuming after step " << steps_done() << ", from " << checkpoint->path().string() << '\n';
   for (const auto& [key, values] : now) {
     if (!key.starts_with("--")) continue;
@@ -167,29 +150,22 @@ void Start::announce(const CheckpointNotes& now, std::ostream& out) const {
   }
 }
 
-void warn_of_passed_over(const std::vector<std::string>& problems, std::ostream& out) {
-  for (const std::string& problem : problems)
-    out << "warning: passing over a checkpoint: " << problem << '\n';
+std::optional<BestStep> Start::best_so_far(const CheckpointNotes& now) const {
+  // Losses on other held-out data cannot be compared.
+  if (!checkpoint || !arguments.keep_best ||
+      read_note(checkpoint->notes(), kHeldOutNote) != read_note(now, kHeldOutNote)) {
+    return std::nullopt;
+  }
+  return BestStep::read(checkpoint->notes());
 }
 
-CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
-                             const std::string& data_fingerprint) {
-  CheckpointNotes notes{{kConfig, config.dump()}, {kData, data_fingerprint}};
-  for (const auto& [flag, values] : flags) notes[flag] = absl::StrJoin(values, kSeparator);
-  for (const std::string& flag : flags_that_are(OnResume::forgotten)) notes.erase(flag);
+CheckpointNotes notes_of_flags(const Flags& flags) {
+  CheckpointNotes notes;
+  for (const auto& [flag, values] : flags) {
+    if (train_flag_rules().at(flag).on_resume != OnResume::forgotten)
+      write_note(notes, flag, absl::StrJoin(values, kSeparator));
+  }
   return notes;
-}
-
-nn::Json config_of(const Checkpoint& checkpoint) {
-  return nn::Json::parse(note(checkpoint.notes(), kConfig), checkpoint.path().string());
-}
-
-TrainArguments arguments_of(const Checkpoint& checkpoint) {
-  Flags flags = flags_of(checkpoint);
-  for (const std::string& flag : flags_that_are(OnResume::mesh)) flags.erase(flag);
-  flags.erase("--device");
-  flags["--out"] = {checkpoint.path() / "../.."};
-  return parse_train_flags(flags);
 }
 
 }  // namespace weft::train

@@ -1,4 +1,4 @@
-// What `weft train` notes in its checkpoints, and how --resume takes it back.
+// How --resume takes a run's flags back from its checkpoint, and what may change.
 #pragma once
 
 #include <iosfwd>
@@ -8,6 +8,7 @@
 
 #include "weft/distributed/checkpoint.h"
 #include "weft/train/cli/arguments.h"
+#include "weft/train/run_notes.h"
 
 namespace weft::train {
 
@@ -21,6 +22,8 @@ struct Start {
   /// Says where the run starts, and which flags have changed.
   void announce(const distributed::CheckpointNotes& now, std::ostream& out) const;
 
+  /// What --keep-best goes on from.
+  [[nodiscard]] std::optional<BestStep> best_so_far(const distributed::CheckpointNotes& now) const;
   [[nodiscard]] int64_t steps_done() const { return checkpoint ? checkpoint->step() : 0; }
 
   TrainArguments arguments;
@@ -29,18 +32,6 @@ struct Start {
 };
 
 /// `flags` has those that were stated, and those whose default depends on the model or the device.
-distributed::CheckpointNotes notes_of_run(const Flags& flags, const nn::Json& config,
-                                          const std::string& data_fingerprint);
-
-void warn_of_passed_over(const std::vector<std::string>& problems, std::ostream& out);
-
-/// The first field in which two configs describe different models, or "". Their adaptations do not count.
-std::string config_change(const nn::Json& one, const nn::Json& other);
-
-/// The config.json of the run that wrote it.
-nn::Json config_of(const distributed::Checkpoint& checkpoint);
-
-/// The arguments of the run that wrote it, without its device and mesh.
-TrainArguments arguments_of(const distributed::Checkpoint& checkpoint);
+distributed::CheckpointNotes notes_of_flags(const Flags& flags);
 
 }  // namespace weft::train

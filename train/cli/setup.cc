@@ -2,13 +2,18 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <functional>
 #include <optional>
 #include <ostream>
+#include <set>
 #include <utility>
 
+#include "weft/distributed/checkpoint/frozen_link.h"
+#include "weft/distributed/collectives/together.h"
 #include "weft/distributed/launch/hosts.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/dsl/error.h"
@@ -19,6 +24,7 @@
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/dry_run.h"
 #include "weft/train/memory.h"
+#include "weft/train/source_weights.h"
 
 namespace weft::train {
 
@@ -32,12 +38,13 @@ Setup::Setup(const ModelArguments& arguments, const Console& console)
     : notes_(&console.notes),
       seed_(arguments.seed),
       mesh_(console.world, arguments.mesh),
-      source_(ModelSource::open(arguments.name)),
+      source_(open_model(arguments)),
       tokenizer_(open_tokenizer(arguments, &source_)),
       placement_(place(arguments, console.job)) {
-  source_.adapt(adaptation_of(arguments.adaptation));
   source_.set_seq(arguments.seq.value_or(seq()));
   require_same_on_all_ranks("model config", source_.config->source.dump());
+  // The run that it names may be saving a newer one.
+  require_same_on_all_ranks("checkpoint", source_.checkpoint ? absl::StrCat(source_.checkpoint->step()) : "");
 }
 
 void Setup::require_same_on_all_ranks(const std::string& what, const std::string& content) const {
@@ -132,6 +139,7 @@ LoadedModel Setup::load_with(const nn::WeightSource& weights) const {
   const nn::ModelConfig& config = *source_.config;
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
   const distributed::ShardedBackbone sharded = distributed::shard_model(*model, mesh_, weights);
+  for (const std::string& warning : source_.warnings) *notes_ << "warning: " << warning << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
   if (!memory_warning_.empty()) *notes_ << "warning: " << memory_warning_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
@@ -156,15 +164,25 @@ LoadedModel Setup::load_for_inference() const {
   return loaded;
 }
 
-void Setup::save(const LoadedModel& loaded, const nn::Path& folder) const {
+void Setup::save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint) const {
   const auto gather = [&](const nn::Parameter& parameter) {
     const distributed::Shard& shard = loaded.sharded.shard(parameter.id());
     return loaded.sharded.whole(shard, shard.parameter.value());
   };
   const nn::ModelConfig& config = *source_.config;
   const bool writes = mesh_.rank() == 0;
-  nn::save_pretrained(config, config.weights(placement_.dtype), nn::parameters_of(*loaded.model, gather),
-                      folder, {.dtype = placement_.dtype, .writes = writes});
+  std::vector<nn::Weight> weights = config.weights(placement_.dtype);
+  if (config.adaptation.lora && !checkpoint.empty()) {
+    std::string names;
+    distributed::on_first_rank(mesh_.world(), "linking the frozen weights", [&] {
+      names = absl::StrJoin(distributed::link_frozen_parameters(checkpoint, folder / kFrozenBase), " ");
+    });
+    const std::set<std::string> linked =
+        absl::StrSplit(mesh_.world().broadcast(names, "the linked weights"), ' ');
+    std::erase_if(weights, [&](const nn::Weight& weight) { return linked.contains(weight.name); });
+  }
+  nn::save_pretrained(config, weights, nn::parameters_of(*loaded.model, gather), folder,
+                      {.dtype = placement_.dtype, .writes = writes});
   if (writes && uses_text_) tokenizer_.save(folder);
   if (writes && !uses_text_) tokenizer_.copy_files(folder);
 }

@@ -54,8 +54,9 @@ class Setup {
   /// As `load`, with one more warning if the weights are random.
   [[nodiscard]] LoadedModel load_for_inference() const;
 
-  /// Rank 0 writes the model and its tokenizer. The others may give any folder.
-  void save(const LoadedModel& loaded, const nn::Path& folder) const;
+  /// Rank 0 writes the model and its tokenizer. The others may give any folder. A model with adapters takes
+  /// its frozen weights from `checkpoint`, which may be empty, by hard links.
+  void save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint) const;
 
  private:
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);

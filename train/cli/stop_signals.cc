@@ -15,11 +15,13 @@ void note_signal(int /*number*/) { was_received = true; }
 StopSignals::StopSignals() {
   was_received = false;
   for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], nullptr, &before_[i]);
+    const bool is_under_nohup = kSignals[i] == SIGHUP && before_[i].sa_handler == SIG_IGN;
     struct sigaction action{};
-    action.sa_handler = kSignals[i] == SIGXFSZ ? SIG_IGN : note_signal;
+    action.sa_handler = kSignals[i] == SIGXFSZ || is_under_nohup ? SIG_IGN : note_signal;
     // A scheduler and a launcher may each send their SIGTERM, so only SIGINT is counted.
     action.sa_flags = static_cast<int>(SA_RESTART | (kSignals[i] == SIGINT ? SA_RESETHAND : 0));
-    sigaction(kSignals[i], &action, &before_[i]);
+    sigaction(kSignals[i], &action, nullptr);
   }
 }
 

@@ -5,8 +5,9 @@
 
 namespace weft::train {
 
-/// While this lives, SIGINT, SIGTERM and SIGUSR1 ask the run to stop rather than end the process. A second
-/// SIGINT, as from Ctrl-C, ends it at once. A file that grows past its limit is an error, as a full disk is.
+/// While this lives, SIGINT, SIGTERM, SIGUSR1, SIGHUP and SIGPIPE ask the run to stop rather than end the
+/// process. A second SIGINT, as from Ctrl-C, ends it at once, and under nohup SIGHUP stays ignored. A file
+/// that grows past its limit is an error, as a full disk is.
 class StopSignals {
  public:
   StopSignals();
@@ -17,7 +18,7 @@ class StopSignals {
   [[nodiscard]] static bool received();
 
  private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGUSR1, SIGHUP, SIGPIPE, SIGXFSZ};
 
   std::array<struct sigaction, kSignals.size()> before_{};
 };

@@ -8,6 +8,7 @@
 #include "weft/nn/io/files.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/data_options.h"
+#include "weft/train/cli/interrupt_cleanup.h"
 #include "weft/train/data/input_file.h"
 #include "weft/train/data/token_file.h"
 
@@ -35,6 +36,7 @@ void run(const TokenizeArguments& arguments, const Console& console) {
   // A small vocabulary halves the file.
   if (!model && !arguments.model.tokenizer.empty()) options.vocabulary = tokenizer.size();
   prepare_output(arguments.out);
+  const InterruptCleanup cleanup;
 
   CorpusReader reader(tokenizer, options);
   const CorpusReader::Counts counts = reader.write(arguments.data.files, arguments.out);

@@ -1,13 +1,14 @@
-// `weft train`, before and after its loop.
+// `weft train` and `weft finetune`, before and after their loop.
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <ostream>
 
 #include "weft/dsl/error.h"
+#include "weft/train/cli/config_file.h"
+#include "weft/train/cli/finetune_defaults.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/cli/resume.h"
 #include "weft/train/cli/setup.h"
@@ -47,37 +48,72 @@ void describe_run(const Setup& setup, int64_t rows, int64_t batch, int64_t micro
   }
 }
 
-/// A run that was stopped saves a checkpoint, or its model if it keeps none. One that is done saves both.
-void save_at_the_end(const Run& run, const Start& start,
-                     const std::function<void(const nn::Path&)>& write_model, std::ostream& notes) {
-  const auto save_model = [&] {
-    const nn::Path saved = run.folder.save_model(write_model);
-    notes << "Saved the model in " << saved.string() << '\n';
+void describe_defaults(const Flags& defaults, std::ostream& notes) {
+  if (defaults.empty()) return;
+  notes << "With the defaults of fine-tuning:";
+  for (const auto& [flag, values] : defaults) notes << ' ' << flag << ' ' << values.front();
+  notes << '\n';
+}
+
+/// A flag that comes from the checkpoint is not held against one that is given now.
+void refuse_idle_flags(const TrainArguments& given, const TrainArguments& arguments) {
+  const auto refuse_if = [&](bool is_idle, const std::string& flag, const char* need) {
+    if (is_idle && given.stated.contains(flag)) throw ValueError(flag + " needs " + need);
   };
-  if (run.steps_done < run.arguments.steps) {
-    notes << "Stopping after step " << run.steps_done << '\n';
-    if (!run.save_checkpoint()) return save_model();
-    notes << "Saved a checkpoint. To go on: weft train --resume --out " << run.arguments.out.string() << '\n';
-    return;
-  }
-  // The checkpoint comes first, so that a run that is killed between the two can be resumed.
+  refuse_if(arguments.keep == 0, "--save-every", "a --keep above 0");
+  refuse_if(arguments.schedule != "wsd", "--decay-ratio", "--schedule wsd");
+  refuse_if(arguments.schedule == "constant", "--min-lr", "a --schedule that falls");
+  if (arguments.keep_best && arguments.keep == 0) throw ValueError("--keep-best needs a --keep above 0");
+}
+
+/// Sets what depends on the size of the data.
+void settle_steps(TrainArguments& arguments, int64_t steps_in_an_epoch, bool has_held_out) {
+  if (arguments.epochs)
+    arguments.steps = whole_steps(*arguments.epochs * static_cast<double>(steps_in_an_epoch));
+  if (!arguments.keep_best) return;
+  if (!has_held_out) throw ValueError("--keep-best needs held-out data: give --eval-data or --eval-split");
+  constexpr int64_t kEvaluations = 10;
+  if (!arguments.evaluate_every) arguments.evaluate_every = ceil_div(arguments.steps, kEvaluations);
+}
+
+/// Ranks on a CPU share it, and --peak-tflops is then each one's part.
+std::optional<double> peak_of_all_ranks(const TrainArguments& arguments, const Setup& setup) {
+  const std::optional<double> peak = arguments.peak_teraflops ? *arguments.peak_teraflops * 1e12
+                                                              : peak_flops(setup.placement().device.info());
+  return peak ? std::optional(*peak * setup.mesh().world().size()) : std::nullopt;
+}
+
+/// Otherwise the run would only find at its end that it has no model to save.
+void forget_a_lost_best(Run& run, const Console& console) {
+  if (!run.best || run.best->step == run.steps_done) return;
   try {
-    if (run.steps_done > start.steps_done()) run.save_checkpoint();
-  } catch (const FileError&) {
-    // The model is far smaller, and may still fit.
-    save_model();
-    throw;
+    static_cast<void>(
+        distributed::Checkpoint(run.folder.checkpoints().path_of(run.best->step), console.world));
+  } catch (const distributed::DamagedCheckpointError& error) {
+    console.notes << "warning: passing over the best checkpoint so far: " << error.what() << '\n';
+    run.best.reset();
   }
-  save_model();
+}
+
+/// A run that goes on from an old checkpoint must get at least as far as the model that it will replace.
+void refuse_an_older_model(const Start& start, const RunFolder& folder) {
+  const TrainArguments& arguments = start.arguments;
+  if (arguments.steps >= folder.model_step() || arguments.steps == start.steps_done()) return;
+  throw ValueError(absl::StrCat("the model in ", arguments.out.string(), " is of step ", folder.model_step(),
+                                ", and --steps ", arguments.steps,
+                                " would replace it by an older one: give more steps, or move the model"));
 }
 
 }  // namespace
 
 void run(const TrainArguments& given, const Console& console) {
-  const Start start = Start::find(given, console.world);
-  const TrainArguments& arguments = start.arguments;
-  if (arguments.save_every && arguments.keep == 0) throw ValueError("--save-every needs a --keep above 0");
+  Start start = Start::find(given, console.world);
+  TrainArguments& arguments = start.arguments;
+  refuse_idle_flags(given, arguments);
   Setup setup(arguments.model, console);
+  Flags defaults;
+  if (given.is_finetune && !start.checkpoint)
+    defaults = apply_finetune_defaults(arguments, setup.source().config->adaptation.lora.has_value());
   const Recipe& recipe = setup.source().recipe;
 
   const int64_t asked_batch = arguments.batch.value_or(recipe.batch);
@@ -85,43 +121,58 @@ void run(const TrainArguments& given, const Console& console) {
   std::optional<PackedRows> held_out;
   if (!arguments.held_out_files.empty())
     held_out = setup.read(arguments.held_out_files, arguments.data.token_type);
-  const distributed::CheckpointNotes notes = notes_of_run(
-      settled_flags(arguments, setup, asked_batch), setup.source().config->source, batches.fingerprint());
-  start.check_same_run(notes);
   const int64_t batch = std::min(asked_batch, batches.rows());
+  const int64_t steps_in_an_epoch = ceil_div(batches.rows(), batch);
+  settle_steps(arguments, steps_in_an_epoch, held_out.has_value());
+  const optim::Schedule schedule = make_schedule(arguments, recipe);
+  const Flags flags = settled_flags(arguments, setup, asked_batch);
+  distributed::CheckpointNotes notes = notes_of_flags(flags);
+  notes[kConfigNote] = setup.source().config->source.dump();
+  notes[kDataNote] = batches.fingerprint();
+  if (held_out) notes[kHeldOutNote] = absl::StrCat(held_out->corpus().fingerprint());
+  if (const nn::Path& tokenizer = setup.source().tokenizer; !tokenizer.empty())
+    write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));
+  start.check_same_run(notes);
   TrainerOptions options = arguments.trainer;
   options.micro_batch = setup.fit_micro_batch(arguments, batch);
   RunFolder folder(arguments.out, console.world,
                    {.overwrite = arguments.overwrite,
                     .resume = arguments.resume,
-                    .has_checkpoint = start.checkpoint.has_value(),
-                    .keep = arguments.keep});
+                    .checkpoint = start.checkpoint,
+                    .keep = arguments.keep,
+                    .config_text = config_file_text(flags, train_flag_rules())});
+  refuse_an_older_model(start, folder);
   setup.placement().device.reset_peak_memory();
   const LoadedModel loaded = start.checkpoint ? setup.load_blank() : setup.load();
 
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;
   Trainer trainer(loaded.sharded, options);
-  if (start.checkpoint) start.checkpoint->restore(loaded.sharded, trainer.optimizer());
+  if (start.checkpoint) {
+    start.checkpoint->restore(loaded.sharded, trainer.optimizer());
+    folder.checkpoints().continue_from(*start.checkpoint, loaded.sharded);
+  }
 
   const StopSignals signals;
   describe_run(setup, batches.rows(), batch, trainer.micro_batch(), console.notes);
+  describe_defaults(defaults, console.notes);
   start.announce(notes, console.notes);
   Run run{.arguments = arguments,
           .trainer = trainer,
           .batches = batches,
           .held_out = held_out,
-          .schedule = make_schedule(arguments, recipe),
+          .steps_in_an_epoch = steps_in_an_epoch,
+          .schedule = schedule,
+          .flops = StepFlops(*setup.source().config),
+          .peak_flops = peak_of_all_ranks(arguments, setup),
           .folder = folder,
           .notes = notes,
-          .steps_done = start.steps_done()};
-  // Not `with_memory_advice`, since the micro-batch may shrink during the run.
-  try {
-    run_steps(run, console);
-  } catch (const OutOfMemoryError& error) {
-    throw OutOfMemoryError(absl::StrCat(error.what(), "; ", memory_advice(arguments, trainer.micro_batch())));
-  }
-  save_at_the_end(run, start, [&](const nn::Path& to) { setup.save(loaded, to); }, console.notes);
+          .write_model = [&](const nn::Path& to,
+                             const nn::Path& checkpoint) { setup.save(loaded, to, checkpoint); },
+          .steps_done = start.steps_done(),
+          .best = start.best_so_far(notes)};
+  forget_a_lost_best(run, console);
+  run_to_the_end(run, console);
 }
 
 }  // namespace weft::train

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "weft/optim/schedule.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/data/shuffled_batches.h"
 #include "weft/train/run_folder.h"
+#include "weft/train/run_notes.h"
+#include "weft/train/utilization.h"
 
 namespace weft::train {
 
@@ -16,19 +19,23 @@ struct Run {
   Trainer& trainer;
   ShuffledBatches& batches;
   const std::optional<PackedRows>& held_out;
+  int64_t steps_in_an_epoch;
   optim::Schedule schedule;
+  StepFlops flops;
+  /// Of all ranks together, if that is known.
+  std::optional<double> peak_flops;
   RunFolder& folder;
   distributed::CheckpointNotes notes;
+  /// Fills an empty folder. It reads no file that the run started from. `checkpoint` is one of this run, or
+  /// empty.
+  std::function<void(const nn::Path& folder, const nn::Path& checkpoint)> write_model;
   int64_t steps_done = 0;
-
-  /// Of the steps done. Gives its path, or none with --keep 0.
-  std::optional<nn::Path> save_checkpoint() const {
-    return folder.save_checkpoint(steps_done, trainer.sharded(), trainer.optimizer(), notes);
-  }
+  std::optional<BestStep> best;
 };
 
-/// Runs steps up to the last, or until a stop signal comes, and saves the checkpoints that fall between.
-/// Throws if too many steps in a row are not finite.
-void run_steps(Run& run, const Console& console);
+/// Runs steps up to the last, or until a stop signal comes, and saves checkpoints and the model. If the data,
+/// the disk or the memory fails between two steps, it saves first and then throws. Weights that are not
+/// finite are never saved, and end the run with an error.
+void run_to_the_end(Run& run, const Console& console);
 
 }  // namespace weft::train

@@ -1,0 +1,67 @@
+#include "weft/train/run_notes.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "weft/nn/adapt/adaptation_json.h"
+#include "weft/train/text/utf8.h"
+
+namespace weft::train {
+namespace {
+
+using distributed::CheckpointNotes;
+
+/// Notes are UTF-8. Other bytes get one more note, under this prefix, with C's escapes.
+constexpr const char* kEscaped = "escaped:";
+constexpr const char* kBestStep = "best_step";
+constexpr const char* kBestLoss = "best_loss";
+/// Fields of a config that saving a model rewrites, and that change no result.
+constexpr std::array kIncidental{"architectures", "dtype", "torch_dtype", "transformers_version"};
+
+}  // namespace
+
+std::string read_note(const CheckpointNotes& notes, const std::string& key) {
+  std::string bytes;
+  if (notes.contains(kEscaped + key) && absl::CUnescape(notes.at(kEscaped + key), &bytes)) return bytes;
+  return notes.contains(key) ? notes.at(key) : "";
+}
+
+void write_note(CheckpointNotes& notes, const std::string& key, const std::string& bytes) {
+  notes[key] = bytes;
+  if (utf8::find_invalid(bytes) != std::string::npos) notes[kEscaped + key] = absl::CEscape(bytes);
+}
+
+std::optional<BestStep> BestStep::read(const CheckpointNotes& notes) {
+  BestStep best;
+  const bool is_noted = absl::SimpleAtoi(read_note(notes, kBestStep), &best.step) &&
+                        absl::SimpleAtod(read_note(notes, kBestLoss), &best.loss);
+  return is_noted ? std::optional(best) : std::nullopt;
+}
+
+void BestStep::write(CheckpointNotes& notes) const {
+  notes[kBestStep] = std::to_string(step);
+  notes[kBestLoss] = absl::StrFormat("%.17g", loss);
+}
+
+nn::Json config_of(const distributed::Checkpoint& checkpoint) {
+  if (!checkpoint.notes().contains(kConfigNote))
+    throw FileError(checkpoint.path().string() +
+                    " was not written by weft train: it has no config and no flags");
+  return nn::Json::parse(checkpoint.notes().at(kConfigNote), checkpoint.path().string());
+}
+
+std::string config_change(const nn::Json& one, const nn::Json& other) {
+  const std::array plain{nn::with_adaptation(one, {}), nn::with_adaptation(other, {})};
+  for (const nn::Json& config : plain) {
+    for (const std::string& key : config.keys()) {
+      if (plain[0][key] != plain[1][key] && std::ranges::count(kIncidental, key) == 0) return key;
+    }
+  }
+  return "";
+}
+
+}  // namespace weft::train

@@ -1,0 +1,37 @@
+// What `weft train` notes in its checkpoints, besides the step. docs/formats.md lists the keys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "weft/distributed/checkpoint.h"
+#include "weft/nn/io/json.h"
+
+namespace weft::train {
+
+inline constexpr const char* kConfigNote = "config";
+inline constexpr const char* kDataNote = "data";
+inline constexpr const char* kHeldOutNote = "held_out";
+inline constexpr const char* kTokenizerNote = "tokenizer";
+
+/// These keep any bytes, such as a path that is not UTF-8. An absent note reads as "".
+std::string read_note(const distributed::CheckpointNotes& notes, const std::string& key);
+void write_note(distributed::CheckpointNotes& notes, const std::string& key, const std::string& bytes);
+
+/// The checkpoint with the least held-out loss so far, under --keep-best.
+struct BestStep {
+  static std::optional<BestStep> read(const distributed::CheckpointNotes& notes);
+  void write(distributed::CheckpointNotes& notes) const;
+
+  int64_t step = 0;
+  double loss = 0;
+};
+
+/// The config.json of the run that wrote it. Throws if that was no run of `weft train`.
+nn::Json config_of(const distributed::Checkpoint& checkpoint);
+
+/// The first field in which two configs describe different models, or "". Their adaptations do not count.
+std::string config_change(const nn::Json& one, const nn::Json& other);
+
+}  // namespace weft::train
