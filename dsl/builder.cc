@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -87,17 +88,20 @@ ir::Value Builder::condition(const Operand& operand) const {
 }
 
 DType Builder::promote(std::initializer_list<Operand> operands) const {
-  // The enumerators of the four arithmetic types stand in the order of promotion.
+  const auto later = [](DType a, DType b) {
+    constexpr std::array kOrder{i32, u32, i64, f32};
+    return std::ranges::find(kOrder, a) < std::ranges::find(kOrder, b) ? b : a;
+  };
   DType dtype = i32;
   for (const Operand& operand : operands) {
     if (!std::holds_alternative<int64_t>(operand.content()))
-      dtype = std::max(dtype, widened(type(operand).dtype));
+      dtype = later(dtype, widened(type(operand).dtype));
   }
   for (const Operand& operand : operands) {
     const auto* integer = std::get_if<int64_t>(&operand.content());
     if (integer != nullptr &&
         !(dtype == u32 ? std::in_range<uint32_t>(*integer) : std::in_range<int32_t>(*integer))) {
-      dtype = std::max(dtype, i64);
+      dtype = later(dtype, i64);
     }
   }
   return dtype;

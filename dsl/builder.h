@@ -15,7 +15,7 @@ using weft::to_string;
 /// Emits the operations of one call of the language, and reports that call's mistakes.
 class Builder {
  public:
-  Builder(const char* name, Location location) : name_(name), location_(location) {}
+  Builder(const char* name, Location location) : name_(name), location_(tracer_->locate(location)) {}
 
   [[noreturn]] void refuse(const std::string& problem) const;
   [[nodiscard]] Tracer& tracer() const { return *tracer_; }

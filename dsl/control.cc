@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
+#include <ranges>
+#include <set>
 #include <string_view>
 
 #include "weft/dsl/builder.h"
@@ -42,6 +44,26 @@ void need_positive(const Builder& build, const char* what, int64_t value) {
 Scalar tile_count(const Operand& size, int64_t extent) {
   need_positive({"tiles", size.location()}, "an extent", extent);
   return ceil_div(instances(size), extent);
+}
+
+/// Whether the condition of a while loop polls memory, and depends on nothing that the loop changes.
+bool waits_for_another_instance(const ir::Kernel& kernel, const ir::Op& loop) {
+  const ir::Region& body = loop.regions[0];
+  std::set<ir::Value> needed{body.yields[0]};
+  const auto is_needed = [&](ir::Value value) { return needed.contains(value); };
+  for (const ir::Op& op : std::views::reverse(body.ops)) {
+    if (std::ranges::any_of(op.results, is_needed)) needed.merge(values_read(op));
+  }
+  std::set<int> polled;
+  std::set<int> written;
+  ir::walk(body, [&](const ir::Op& op) {
+    if (ir::writes_memory(op.kind)) written.insert(op.access.parameter);
+    if (op.kind == OpKind::load && is_needed(op.result()) &&
+        kernel.parameter(op).kind == ir::Parameter::Kind::in_out)
+      polled.insert(op.access.parameter);
+  });
+  return !polled.empty() && std::ranges::none_of(body.parameters, is_needed) &&
+         std::ranges::none_of(polled, [&](int parameter) { return written.contains(parameter); });
 }
 
 }  // namespace
@@ -157,6 +179,11 @@ void repeat_while(const std::function<Scalar()>& condition, const std::function<
       {.kind = OpKind::while_loop, .operands = {build.condition(condition())}, .location = location}, {});
   body();
   build.tracer().close({build.condition(condition())});
+  if (waits_for_another_instance(build.tracer().kernel(), build.tracer().ops().back())) {
+    build.refuse(
+        "the condition reads an InOut view that the loop never writes, so only another instance could "
+        "end the loop, and instances have no order; do the later work in a second launch");
+  }
 }
 
 }  // namespace weft::dsl

@@ -74,12 +74,21 @@ class Grid {
   Grid(const Scalar& count, const Scalar& bound, Decode decode, Location location)
       : count_(count), bound_(bound), decode_(std::move(decode)), location_(location) {}
 
+  /// Settings that `schedule` leaves at their defaults stay as they were.
   [[nodiscard]] Grid scheduled(const Schedule& schedule) const {
     Grid grid = *this;
-    grid.schedule_ = schedule;
+    grid.schedule_ = {.warps = schedule.warps == Schedule().warps ? schedule_.warps : schedule.warps,
+                      .persistent = schedule.persistent || schedule_.persistent,
+                      .ping_pong = schedule.ping_pong || schedule_.ping_pong,
+                      .paired = schedule.paired || schedule_.paired,
+                      .staggered = schedule.staggered || schedule_.staggered};
     return grid;
   }
-  [[nodiscard]] Grid warps(int count) const { return scheduled({.warps = count}); }
+  [[nodiscard]] Grid warps(int count) const {
+    Grid grid = *this;
+    grid.schedule_.warps = count;
+    return grid;
+  }
 
   class Iterator : public LoopBody {
    public:
@@ -120,7 +129,8 @@ std::array<Scalar, 2> banded(const Operand& number, const Scalar& rows, const Sc
 void when(const Operand& condition, const std::function<void()>& then,
           const std::function<void()>& otherwise = {});
 
-/// Runs `body` as long as `condition` gives true.
+/// Runs `body` as long as `condition` gives true. Instances have no order, so a loop that only another
+/// instance could end is refused.
 void repeat_while(const std::function<Scalar()>& condition, const std::function<void()>& body,
                   Location location = Location::current());
 

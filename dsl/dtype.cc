@@ -1,15 +1,11 @@
 #include "weft/dsl/dtype.h"
 
-#include <array>
 #include <bit>
 #include <cmath>
 
 namespace weft {
 
-std::string to_string(DType dtype) {
-  constexpr std::array kNames{"bool", "u8", "i8", "i32", "u32", "i64", "f16", "bf16", "f32"};
-  return kNames.at(static_cast<size_t>(dtype));
-}
+std::string to_string(DType dtype) { return ir::info(dtype).name; }
 
 uint16_t to_half_bits(float value, DType half) {
   if (half == f16) return std::bit_cast<uint16_t>(static_cast<_Float16>(value));

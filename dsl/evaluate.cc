@@ -5,39 +5,40 @@
 #include <cstring>
 
 #include "weft/dsl/error.h"
+#include "weft/dsl/fp8.h"
 
 namespace weft::ir {
 namespace {
 
-Word wrap(uint64_t value, DType dtype) {
-  switch (dtype) {
-    case boolean: return static_cast<Word>(value & 1);
-    case u8: return static_cast<uint8_t>(value);
-    case i8: return static_cast<Word>(static_cast<int8_t>(value));
-    case i32: return static_cast<int32_t>(value);
-    case u32: return static_cast<uint32_t>(value);
-    default: return static_cast<Word>(value);
-  }
-}
+bool is_signed(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::signed_integer; }
 
-uint64_t to_storage(Word word, DType dtype) {
-  return is_half(dtype) ? to_half_bits(to_float(word), dtype) : static_cast<uint64_t>(word);
+/// Keeps as many low bits as the type has.
+Word wrap(uint64_t value, DType dtype) {
+  if (dtype == boolean) return static_cast<Word>(value & 1);
+  const int spare = 64 - info(dtype).bits;
+  return is_signed(dtype) ? static_cast<Word>(value << spare) >> spare
+                          : static_cast<Word>(value << spare >> spare);
 }
 
 Word from_storage(uint64_t bits, DType dtype) {
   if (is_half(dtype)) return to_word(from_half_bits(static_cast<uint16_t>(bits), dtype));
-  return wrap(bits, dtype == f32 ? u32 : dtype);
+  if (is_fp8(dtype)) return to_word(from_fp8_bits(static_cast<uint8_t>(bits), dtype));
+  return wrap(bits, dtype);
 }
 
 Word cast(Word word, DType from, DType to) {
+  if (from == to) return word;
   if (to == boolean) return static_cast<Word>(is_float(from) ? to_float(word) != 0 : word != 0);
   if (is_float(to)) {
-    const Word exact = is_float(from) ? word : to_word(static_cast<float>(word));
-    return from_storage(to_storage(exact, to), to);
+    const float value = is_float(from) ? to_float(word) : static_cast<float>(word);
+    return is_fp8(to) ? to_word(round_to_fp8(value, to)) : from_storage(to_storage(to_word(value), to), to);
   }
   if (!is_float(from)) return wrap(word, to);
   const float value = to_float(word);
-  return std::abs(value) < 0x1p63F ? wrap(static_cast<int64_t>(value), to) : 0;
+  const auto [lowest, highest] = integer_range(to);
+  if (std::isnan(value)) return 0;
+  if (value <= static_cast<float>(lowest)) return lowest;
+  return value >= static_cast<float>(highest) ? highest : static_cast<Word>(value);
 }
 
 template <class T>
@@ -46,7 +47,8 @@ bool compare(OpKind kind, T a, T b) {
     case OpKind::eq: return a == b;
     case OpKind::ne: return a != b;
     case OpKind::lt: return a < b;
-    default: return a <= b;
+    case OpKind::le: return a <= b;
+    default: throw InternalError("evaluate: not a comparison");
   }
 }
 
@@ -58,6 +60,7 @@ float float_arithmetic(OpKind kind, float a, float b) {
     case OpKind::sqrt: return std::sqrt(a);
     case OpKind::rsqrt: return 1 / std::sqrt(a);
     case OpKind::reciprocal: return 1 / a;
+    case OpKind::exp: return std::exp(a);
     case OpKind::exp2: return std::exp2(a);
     case OpKind::log2: return std::log2(a);
     case OpKind::sin: return std::sin(a);
@@ -106,6 +109,16 @@ Word evaluate(OpKind kind, DType operand_type, DType result_type, Word a, Word b
   }
   return floats ? to_word(float_arithmetic(kind, to_float(a), to_float(b)))
                 : wrap(integer_arithmetic(kind, a, b), result_type);
+}
+
+std::pair<Word, Word> integer_range(DType dtype) {
+  const Word lowest = is_signed(dtype) ? wrap(uint64_t{1} << (info(dtype).bits - 1), dtype) : 0;
+  return {lowest, wrap(static_cast<uint64_t>(lowest) - 1, dtype)};
+}
+
+uint64_t to_storage(Word word, DType dtype) {
+  if (is_half(dtype)) return to_half_bits(to_float(word), dtype);
+  return is_fp8(dtype) ? to_fp8_bits(to_float(word), dtype) : static_cast<uint64_t>(word);
 }
 
 static_assert(std::endian::native == std::endian::little);

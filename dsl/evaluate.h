@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "weft/dsl/ir.h"
 
@@ -19,9 +20,15 @@ inline float to_float(Word word) { return std::bit_cast<float>(static_cast<uint3
 ///
 /// Integers wrap, and divide as in C++. Division by zero, a shift by the width or more and a cast of
 /// a float beyond the integer's range give some value and never trap. `min` and `max` pass over a NaN.
-/// Back ends may fuse a multiplication with an addition; their `rsqrt`, `reciprocal`, `exp2`, `log2`,
-/// `sin` and `cos` may be a few units in the last place off, and may flush subnormals to zero.
+/// Back ends may fuse a multiplication with an addition; their `rsqrt`, `reciprocal`, `exp`, `exp2`, `log2`,
+/// `sin` and `cos` are within the bounds of docs/language.md, and may flush subnormals to zero.
 Word evaluate(OpKind kind, DType operand_type, DType result_type, Word a, Word b = 0, Word c = 0);
+
+/// The lowest and the highest value of an integer type.
+std::pair<Word, Word> integer_range(DType dtype);
+
+/// An element's bits as memory holds them.
+uint64_t to_storage(Word word, DType dtype);
 
 /// Reads and writes an element in its storage format.
 Word read_element(const void* address, DType dtype);

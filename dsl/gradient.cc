@@ -130,6 +130,7 @@ class ReversePass {
         // Far below zero, the chain rule would multiply a sigmoid's 0 by its infinite exponential.
         if (const auto input = sigmoid_input(op)) return give(*input, dy * (y - y * y));
         return give(first, -dy * y * y);
+      case exp: return give(first, dy * y);
       case exp2: return give(first, dy * y * std::numbers::ln2);
       case log2: return give(first, dy * std::numbers::log2e / x);
       case sin: return give(first, dy * dsl::cos(x));
@@ -248,12 +249,12 @@ Tiles vjp(const TileFunction& function, const Operand& dy, const Tiles& inputs) 
     arguments.push_back(build.tile(values.back()));
   }
 
-  const auto before = std::ssize(build.tracer().recorded());
+  const auto before = std::ssize(build.tracer().ops());
   const ir::Value output = build.value({function(arguments), build.location()});
   const ir::Type result = build.type(output);
   if (!is_float(result.dtype))
     build.refuse(absl::StrCat("the function gives ", to_string(result), ", needs to give a float"));
-  const std::vector<ir::Op>& recorded = build.tracer().recorded();
+  const std::vector<ir::Op>& recorded = build.tracer().ops();
   ReversePass pass(build, {recorded.begin() + before, recorded.end()}, values);
   pass.run(output, build.tile(build.value(dy, {f32, result.shape})));
 

@@ -1,6 +1,20 @@
 #include "weft/dsl/ir.h"
 
 namespace weft::ir {
+namespace {
+
+template <class Table, class Key>
+constexpr bool is_indexed_by(const Table& table, Key key) {
+  for (size_t i = 0; i < table.size(); ++i) {
+    if (static_cast<size_t>(table[i].*key) != i) return false;
+  }
+  return true;
+}
+
+static_assert(is_indexed_by(kOpTable, &OpInfo::kind) && is_indexed_by(kDTypeTable, &DTypeInfo::dtype),
+              "a table needs one row for each enumerator, in their order");
+
+}  // namespace
 
 bool contains(const Op& op, OpKind kind) {
   bool found = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <source_location>
 #include <span>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "weft/dsl/dtype.h"
+#include "weft/dsl/op_kind.h"
 #include "weft/dsl/schedule.h"
 #include "weft/dsl/shape.h"
 
@@ -31,97 +33,15 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-/// Arithmetic is done on f32, i32, u32 and i64, and logic on those integers and on booleans.
-/// The narrower types are only moved, selected, cast and, for halves, multiplied by `dot`; but see
-/// `has_half_form`.
-enum class OpKind : uint8_t {
-  constant,  ///< A scalar. attributes: its `Word` (see evaluate.h).
-  argument,  ///< A scalar parameter. attributes: parameter.
-  size,      ///< A size of a view parameter. attributes: parameter, dimension.
-  iota,      ///< 0, 1, 2, ... in i32, of rank 1.
-
-  // Elementwise: operands and result have one shape. evaluate.h defines each.
-  neg,
-  abs,
-  floor,
-  sqrt,
-  rsqrt,
-  reciprocal,
-  exp2,
-  log2,
-  sin,
-  cos,
-  add,
-  sub,
-  mul,
-  div,
-  rem,
-  min,
-  max,
-  bit_and,
-  bit_or,
-  bit_xor,
-  shl,
-  shr,
-  eq,
-  ne,
-  lt,
-  le,
-  select,  ///< operands: condition, if true, if false.
-  cast,
-  bitcast,  ///< Between types of one size, or from u32 to a half, which takes the low bits.
-
-  broadcast,  ///< From a scalar, or from a tile of the same rank by repeating axes of extent 1.
-  reshape,    ///< Keeps row-major order; a scalar and a tile of one element convert freely.
-  transpose,  ///< attributes: for each axis of the result, the operand's axis.
-  slice,      ///< attributes: axis, start. The start is a multiple of the result's extent.
-  concat,     ///< Two operands of one type. attributes: axis.
-
-  /// operands: a [M,K] and b [K,N] of one float type, c [M,N] in f32. Gives c + a·b.
-  /// attributes: whether a and b are f32 that may be rounded to TF32.
-  dot,
-  lookup,  ///< operands: a table of rank 1, i32 indices. Indices wrap around the table's extent.
-  /// n operands of one shape give n results with extent 1 on the axis. attributes: axis.
-  /// The region combines 2n scalars (left, then right) into n with constants and elementwise
-  /// operations of its own, and is associative and commutative.
-  reduce,
-  /// Like `reduce`, but gives every inclusive prefix, and the region need not be commutative.
-  scan,
-
-  // Memory: see `Access`. The first operand is a load's scalar fill value, or the tile to write.
-  load,
-  store,
-  atomic,  ///< No result. attributes: the OpKind that combines (add, or min or max on integers).
-  /// Takes room in the log (see `Message`), and gives where it starts as an i64. attributes: words.
-  reserve,
-
-  /// operands: count, bound. The region takes the instance's number. Exactly one, the last
-  /// operation of the body; what precedes it writes no memory and reads only `in` parameters.
-  /// The bound is integer arithmetic on sizes and arguments, and count <= bound.
-  parallel,
-  /// operands: begin, end, initial values. attributes: step (positive), stages (0: not pipelined).
-  /// The region takes the counter and the carried values, and yields the next carried values.
-  for_loop,
-  /// operands: whether to enter, initial values. The region takes the carried values, and yields
-  /// whether to go round again and the next carried values.
-  while_loop,
-  branch,  ///< operands: condition. Two regions, then and else, yield the results.
-
-  // A load that the CUDA back end has split between two groups of warps. attributes: slot.
-  send,     ///< A load's operands and access. Its result only gives the tile's type.
-  receive,  ///< The tile in shared memory.
-  fetch,    ///< operands: a received tile, perhaps reshaped or transposed. Reads it into registers.
-};
-
-constexpr bool is_elementwise(OpKind kind) { return kind >= OpKind::neg && kind <= OpKind::bitcast; }
-constexpr bool is_comparison(OpKind kind) { return kind >= OpKind::eq && kind <= OpKind::le; }
-/// Whether the CUDA back end may turn it into an operation on f16.
-constexpr bool has_half_form(OpKind kind) { return kind >= OpKind::add && kind <= OpKind::mul; }
-constexpr bool is_rearrangement(OpKind kind) { return kind >= OpKind::broadcast && kind <= OpKind::concat; }
-constexpr bool is_control_flow(OpKind kind) { return kind >= OpKind::parallel && kind <= OpKind::branch; }
-constexpr bool writes_memory(OpKind kind) {
-  return kind == OpKind::store || kind == OpKind::atomic || kind == OpKind::reserve || kind == OpKind::send;
+/// The type in which `dot` adds up the products of operands of these types, if it takes them.
+constexpr std::optional<DType> dot_result(DType a, DType b) {
+  if (a == i8 && b == i8) return i32;
+  if ((a == b && is_float(a)) || (is_fp8(a) && is_fp8(b))) return f32;
+  return std::nullopt;
 }
+
+/// The most terms in one `dot` of i8. Up to this many, their sum is exact in f32 too.
+constexpr int64_t kMaxIntegerDotDepth = 1024;
 
 /// Where a memory operation reaches. Each dimension of the parameter has three operands, all of the
 /// kernel's index type: an index, and the begin and size of a window that lies within the
@@ -163,6 +83,8 @@ struct Op {
   Access access;
   std::vector<Region> regions;
   std::source_location location;
+  /// A cast or a broadcast that an assignment made, and that the author may not have meant: see Audit.
+  bool implicit = false;
 
   [[nodiscard]] Value result() const { return results.front(); }
   [[nodiscard]] int attribute(size_t i) const { return static_cast<int>(attributes[i]); }

@@ -10,25 +10,22 @@
 namespace weft::dsl {
 namespace {
 
+using ir::Domain;
 using ir::OpKind;
-
-bool needs_integers(OpKind kind) {
-  return kind == OpKind::rem || (kind >= OpKind::bit_and && kind <= OpKind::shr);
-}
 
 Tile unary(const char* name, OpKind kind, const Operand& x) {
   const Builder build(name, x.location());
-  const ir::Value value =
-      build.value(x, kind == OpKind::neg || kind == OpKind::abs ? build.promote({x}) : f32);
+  const ir::Value value = build.value(x, ir::info(kind).domain == Domain::floats ? f32 : build.promote({x}));
   return build.tile(build.emit(kind, {value}, build.type(value)));
 }
 
 Tile binary(const char* name, OpKind kind, const Operand& a, const Operand& b) {
   const Builder build(name, a.location());
-  const bool logical = kind >= OpKind::bit_and && kind <= OpKind::bit_xor && build.type(a).dtype == boolean &&
-                       build.type(b).dtype == boolean;
+  const Domain domain = ir::info(kind).domain;
+  const bool logical =
+      domain == Domain::bits && build.type(a).dtype == boolean && build.type(b).dtype == boolean;
   const ir::Type type{logical ? boolean : build.promote({a, b}), build.common_shape({a, b})};
-  if (needs_integers(kind) && type.dtype == f32) {
+  if (domain != Domain::numbers && type.dtype == f32) {
     build.refuse(absl::StrCat("got ", to_string(build.type(a)), " and ", to_string(build.type(b)),
                               ", needs integers"));
   }
@@ -37,9 +34,6 @@ Tile binary(const char* name, OpKind kind, const Operand& a, const Operand& b) {
   return build.tile(
       build.emit(kind, {left, right}, {ir::is_comparison(kind) ? boolean : type.dtype, type.shape}));
 }
-
-/// An intermediate result, attributed to the author's line.
-Operand at(const Operand& origin, const Tile& tile) { return {tile, origin.location()}; }
 
 }  // namespace
 
@@ -70,10 +64,10 @@ Tile operator<=(const Operand& a, const Operand& b) { return binary("<=", OpKind
 Tile operator>(const Operand& a, const Operand& b) { return binary(">", OpKind::lt, b, a); }
 Tile operator>=(const Operand& a, const Operand& b) { return binary(">=", OpKind::le, b, a); }
 
-Tile& operator+=(Tile& a, const Operand& b) { return a = at(b, a) + b; }
-Tile& operator-=(Tile& a, const Operand& b) { return a = at(b, a) - b; }
-Tile& operator*=(Tile& a, const Operand& b) { return a = at(b, a) * b; }
-Tile& operator/=(Tile& a, const Operand& b) { return a = at(b, a) / b; }
+Tile& operator+=(Tile& a, const Operand& b) { return a = Operand(a, b.location()) + b; }
+Tile& operator-=(Tile& a, const Operand& b) { return a = Operand(a, b.location()) - b; }
+Tile& operator*=(Tile& a, const Operand& b) { return a = Operand(a, b.location()) * b; }
+Tile& operator/=(Tile& a, const Operand& b) { return a = Operand(a, b.location()) / b; }
 
 Tile where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
   const Builder build("where", condition.location());
@@ -92,36 +86,50 @@ Tile where(const Operand& condition, const Operand& if_true, const Operand& if_f
 Tile minimum(const Operand& a, const Operand& b) { return binary("minimum", OpKind::min, a, b); }
 Tile maximum(const Operand& a, const Operand& b) { return binary("maximum", OpKind::max, a, b); }
 Tile clamp(const Operand& x, const Operand& low, const Operand& high) {
-  return minimum(at(x, maximum(x, low)), high);
+  return minimum(maximum(x, low), high);
 }
-Tile ceil_div(const Operand& a, const Operand& b) { return at(a, a + (b - 1)) / b; }
+
+Tile ceil_div(const Operand& a, const Operand& b) {
+  // Division rounds towards zero, which is down just when the remainder has the divisor's sign.
+  const Tile remainder = binary("ceil_div", OpKind::rem, a, b);
+  return a / b + where(where(b > 0, remainder > 0, remainder < 0), 1, 0);
+}
 
 Tile abs(const Operand& x) { return unary("abs", OpKind::abs, x); }
 Tile floor(const Operand& x) { return unary("floor", OpKind::floor, x); }
 Tile sqrt(const Operand& x) { return unary("sqrt", OpKind::sqrt, x); }
 Tile is_nan(const Operand& x) { return binary("is_nan", OpKind::ne, x, x); }
-Tile is_finite(const Operand& x) { return at(x, abs(x)) < kInfinity; }
+Tile is_finite(const Operand& x) { return abs(x) < kInfinity; }
 
 Tile rsqrt(const Operand& x) { return unary("rsqrt", OpKind::rsqrt, x); }
 Tile reciprocal(const Operand& x) { return unary("reciprocal", OpKind::reciprocal, x); }
 Tile exp2(const Operand& x) { return unary("exp2", OpKind::exp2, x); }
-Tile exp(const Operand& x) { return exp2(at(x, x * std::numbers::log2e)); }
+Tile exp(const Operand& x) { return unary("exp", OpKind::exp, x); }
 Tile log2(const Operand& x) { return unary("log2", OpKind::log2, x); }
-Tile log(const Operand& x) { return at(x, log2(x)) * std::numbers::ln2; }
+Tile log(const Operand& x) { return log2(x) * std::numbers::ln2; }
 Tile sin(const Operand& x) { return unary("sin", OpKind::sin, x); }
 Tile cos(const Operand& x) { return unary("cos", OpKind::cos, x); }
-Tile sigmoid(const Operand& x) { return reciprocal(at(x, exp2(x * -std::numbers::log2e) + 1)); }
+Tile sigmoid(const Operand& x) { return reciprocal(exp2(x * -std::numbers::log2e) + 1); }
 
 Tile dot(const Operand& a, const Operand& b, const Operand& accumulator, Precision precision) {
   const Builder build("dot", a.location());
   const ir::Type left = build.type(a);
   const ir::Type right = build.type(b);
-  if (left.rank() != 2 || right.rank() != 2 || left.shape[1] != right.shape[0] || left.dtype != right.dtype ||
-      !is_float(left.dtype)) {
+  const std::optional<DType> sum = ir::dot_result(left.dtype, right.dtype);
+  if (left.rank() != 2 || right.rank() != 2 || left.shape[1] != right.shape[0] || !sum) {
     build.refuse(absl::StrCat("got ", to_string(left), " and ", to_string(right),
-                              ", needs [M, K] and [K, N] of one float type"));
+                              ", needs [M, K] and [K, N] of one float type, of two FP8 types, or of i8"));
   }
-  const ir::Type result{f32, {left.shape[0], right.shape[1]}};
+  if (sum == i32 && left.shape[1] > ir::kMaxIntegerDotDepth) {
+    build.refuse(absl::StrCat("got ", to_string(left), ", and K is at most ", ir::kMaxIntegerDotDepth,
+                              " for i8; add up the rest in a loop"));
+  }
+  const auto* start = std::get_if<double>(&accumulator.content());
+  if (sum == i32 && is_float(build.type(accumulator).dtype) && (start == nullptr || *start != 0)) {
+    build.refuse(absl::StrCat("the accumulator is ", to_string(build.type(accumulator)),
+                              ", needs to be an integer for i8 operands"));
+  }
+  const ir::Type result{*sum, {left.shape[0], right.shape[1]}};
   const bool tf32 = precision == Precision::tf32 && left.dtype == f32;
   return build.tile(build.emit(OpKind::dot,
                                {build.value(a), build.value(b), build.value(accumulator, result)}, result,

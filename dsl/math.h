@@ -1,5 +1,5 @@
-// Arithmetic on tiles. Operands broadcast as in NumPy. As in C++, narrow types widen first: f16 and
-// bf16 to f32, and u8, i8 and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
+// Arithmetic on tiles. Operands broadcast as in NumPy. As in C++, narrow types widen first: the
+// floats to f32, and u8, i8 and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +45,7 @@ Tile where(const Operand& condition, const Operand& if_true, const Operand& if_f
 Tile minimum(const Operand& a, const Operand& b);
 Tile maximum(const Operand& a, const Operand& b);
 Tile clamp(const Operand& x, const Operand& low, const Operand& high);
-/// The quotient of non-negative integers, rounded up.
+/// The quotient of two integers, rounded towards plus infinity.
 Tile ceil_div(const Operand& a, const Operand& b);
 using weft::ceil_div;
 
@@ -55,7 +55,7 @@ Tile sqrt(const Operand& x);
 Tile is_nan(const Operand& x);
 Tile is_finite(const Operand& x);
 
-// Fast functions, good to a few units in the last place.
+// Fast functions, which may flush subnormals to zero. The manual gives the error bound of each.
 Tile rsqrt(const Operand& x);
 Tile reciprocal(const Operand& x);
 Tile exp2(const Operand& x);
@@ -72,7 +72,8 @@ enum class Precision : uint8_t {
   tf32,  ///< A GPU may round them to 11 significant bits, to use its tensor cores.
 };
 
-/// accumulator + a·b in f32, for a [M,K] and b [K,N] of one float type.
+/// accumulator + a·b, for a [M,K] and b [K,N]. The result is f32 for operands of one float type or of any two
+/// FP8 types, and i32 for operands of i8.
 Tile dot(const Operand& a, const Operand& b, const Operand& accumulator = 0.0F,
          Precision precision = Precision::full);
 

@@ -82,6 +82,7 @@ class Printer {
   void print(const Op& op, const std::string& indent) {
     absl::StrAppend(&text_, indent, declarations(op.results), op.results.empty() ? "" : " = ",
                     to_string(op.kind));
+    if (op.implicit) text_ += " implicit";
     if (op.kind == OpKind::constant) {
       absl::StrAppend(&text_, " ", constant(op));
     } else if (!op.attributes.empty()) {
@@ -114,17 +115,7 @@ class Printer {
 
 }  // namespace
 
-std::string to_string(OpKind kind) {
-  constexpr std::array kNames{
-      "constant",   "argument", "size", "iota",   "neg",    "abs",     "floor",     "sqrt",    "rsqrt",
-      "reciprocal", "exp2",     "log2", "sin",    "cos",    "add",     "sub",       "mul",     "div",
-      "rem",        "min",      "max",  "and",    "or",     "xor",     "shl",       "shr",     "eq",
-      "ne",         "lt",       "le",   "select", "cast",   "bitcast", "broadcast", "reshape", "transpose",
-      "slice",      "concat",   "dot",  "lookup", "reduce", "scan",    "load",      "store",   "atomic",
-      "reserve",    "parallel", "for",  "while",  "branch", "send",    "receive",   "fetch"};
-  static_assert(kNames.size() == static_cast<size_t>(OpKind::fetch) + 1);
-  return kNames.at(static_cast<size_t>(kind));
-}
+std::string to_string(OpKind kind) { return info(kind).name; }
 
 std::string to_string(const Type& type) {
   return weft::to_string(type.dtype) + (type.rank() == 0 ? "" : weft::to_string(type.shape));

@@ -2,9 +2,11 @@
 // its source. A negative axis counts from the last.
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <vector>
 
+#include "weft/dsl/math.h"
 #include "weft/dsl/tile.h"
 
 namespace weft::dsl {
@@ -30,6 +32,16 @@ Tile min(const Operand& tile, int axis);
 Tile cumsum(const Operand& tile, int axis);
 /// The position of the largest element, the first of several. A NaN counts as minus infinity.
 Tile argmax(const Operand& tile, int axis);
+
+/// A float is no axis, so with one these are the elementwise `maximum` and `minimum`.
+template <std::floating_point T>
+Tile max(const Operand& tile, T bound) {
+  return maximum(tile, bound);
+}
+template <std::floating_point T>
+Tile min(const Operand& tile, T bound) {
+  return minimum(tile, bound);
+}
 
 /// Over all axes, to a scalar.
 Scalar sum(const Operand& tile);

@@ -19,7 +19,8 @@ inline int64_t element_count(const Shape& shape) {
 /// As in "[64, 768]".
 std::string to_string(const Shape& shape);
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+/// The quotient, rounded towards plus infinity.
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + ((b > 0 ? a % b > 0 : a % b < 0) ? 1 : 0); }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
 /// The smallest tile extent that covers `size` elements.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "weft/dsl/builder.h"
@@ -46,15 +47,19 @@ Tile::Tile(const Operand& value)
 
 Tile::Tile(const Tile& other, Location location) : Tile(Operand(other, location)) {}
 
-Tile& Tile::operator=(const Tile& other) {
-  if (this == &other) return *this;
+Tile& Tile::operator=(Tile other) {
   Tracer& tracer = Tracer::current();
   const Builder build("assignment", tracer.last_location());
   if (is_float(other.dtype()) && !is_float(dtype())) {
     build.refuse(absl::StrCat("got ", to_string(other.dtype()), " for a variable of ", to_string(dtype()),
                               "; declare it as a float, as in `Scalar total = 0.0F`, or convert with `to`"));
   }
-  tracer.write(*this, build.value(Operand(other, build.location()), tracer.type(*this)));
+  const size_t earlier = tracer.ops().size();
+  const bool is_number = earlier > 0 && tracer.ops().back().kind == OpKind::constant &&
+                         tracer.ops().back().result() == build.value(other);
+  const ir::Value value = build.value(other, tracer.type(*this));
+  for (ir::Op& conversion : std::span(tracer.ops()).subspan(earlier)) conversion.implicit = !is_number;
+  tracer.write(*this, value);
   return *this;
 }
 

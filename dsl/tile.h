@@ -30,12 +30,8 @@ class Tile {
   Tile(const Tile& other, Location location = Location::current());
   ~Tile() = default;
 
-  Tile& operator=(const Tile& other);
-  template <Number T>
-  Tile& operator=(T value) {
-    *this = Tile(value);
-    return *this;
-  }
+  /// Takes a copy, whose constructor sees the line of the assignment.
+  Tile& operator=(Tile other);
 
   /// A traced value is not known while tracing: branch with `when`, or choose with `where`.
   explicit operator bool() const = delete;
@@ -45,7 +41,7 @@ class Tile {
   [[nodiscard]] int rank() const;
   [[nodiscard]] int64_t extent(int axis, Location location = Location::current()) const;
 
-  /// Converts the values. Floats round to nearest, or towards zero into an integer.
+  /// Converts the values. Floats round to nearest, or towards zero into an integer. A cast to FP8 saturates.
   [[nodiscard]] Tile to(DType dtype, Location location = Location::current()) const;
   /// Reads the bits as another type of the same size.
   [[nodiscard]] Tile bitcast(DType dtype, Location location = Location::current()) const;

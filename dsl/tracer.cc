@@ -1,5 +1,6 @@
 #include "weft/dsl/tracer.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -18,11 +19,17 @@ using ir::OpKind;
 thread_local Tracer* current_tracer = nullptr;
 std::atomic<uint32_t> next_serial = 0;
 
-bool is_combiner(OpKind kind) { return kind == OpKind::reduce || kind == OpKind::scan; }
+bool is_authors(Location location) {
+  const absl::string_view file = location.file_name();
+  const absl::string_view own = Location::current().file_name();
+  return !file.empty() && !absl::StartsWith(file, own.substr(0, own.rfind('/') + 1)) &&
+         !absl::StrContains(file, "weft/dsl/") && !absl::StrContains(file, "include/c++/");
+}
 
 }  // namespace
 
 void fail(Location location, const std::string& problem) {
+  if (current_tracer != nullptr) location = current_tracer->locate(location);
   throw TraceError(absl::StrCat(location.file_name(), ":", location.line(), ": ", problem));
 }
 
@@ -45,6 +52,11 @@ void Tracer::abandon(Location loop) noexcept {
   if (current_tracer != nullptr && !current_tracer->abandoned_) current_tracer->abandoned_ = loop;
 }
 
+Location Tracer::locate(Location location) {
+  if (is_authors(location)) last_location_ = location;
+  return last_location_;
+}
+
 bool Tracer::in_parallel_loop() const { return frames_.size() > 1 && frames_[1].op.kind == OpKind::parallel; }
 
 void Tracer::check_running() const {
@@ -58,7 +70,7 @@ void Tracer::check_visible(Scope scope, Location location) const {
          "a value is used outside the loop or branch that made it; declare a variable before that and assign "
          "to it");
   }
-  if (is_combiner(frames_.back().op.kind) && scope.depth + 1 != frames_.size()) {
+  if (ir::is_combination(frames_.back().op.kind) && scope.depth + 1 != frames_.size()) {
     fail(location, "a combiner may use only its arguments and C++ numbers");
   }
 }
@@ -97,7 +109,7 @@ Tracer::Variable& Tracer::touch(const Tile& tile, Location location) {
   return variable;
 }
 
-ir::Value Tracer::read(const Tile& tile, Location location) { return touch(tile, location).value; }
+ir::Value Tracer::read(const Tile& tile, Location location) { return touch(tile, locate(location)).value; }
 
 void Tracer::write(const Tile& tile, ir::Value value) {
   Variable& variable = touch(tile, last_location_);
@@ -110,18 +122,17 @@ void Tracer::write(const Tile& tile, ir::Value value) {
 
 ir::Values Tracer::emit(ir::Op op, const std::vector<ir::Type>& result_types) {
   check_running();
-  last_location_ = op.location;
+  op.location = locate(op.location);
   for (const ir::Value operand : op.operands) check_visible(value_scopes_[operand], op.location);
-  std::vector<ir::Op>& ops = frames_.back().op.regions.back().ops;
-  if (!ops.empty() && ops.back().kind == OpKind::parallel) {
+  if (!ops().empty() && ops().back().kind == OpKind::parallel) {
     fail(op.location, "the parallel loop must be the last thing in a kernel");
   }
-  if (is_combiner(frames_.back().op.kind) &&
+  if (ir::is_combination(frames_.back().op.kind) &&
       ((op.kind != OpKind::constant && !ir::is_elementwise(op.kind)) || result_types.front().rank() > 0)) {
     fail(op.location, "a combiner may only do elementwise arithmetic on scalars");
   }
   for (const ir::Type& type : result_types) op.results.push_back(new_value(type, innermost()));
-  return ops.emplace_back(std::move(op)).results;
+  return ops().emplace_back(std::move(op)).results;
 }
 
 ir::Values Tracer::open(ir::Op op, const std::vector<ir::Type>& parameter_types) {
@@ -130,6 +141,7 @@ ir::Values Tracer::open(ir::Op op, const std::vector<ir::Type>& parameter_types)
     fail(op.location, "the parallel loop must be a kernel's outermost loop, and there is only one");
   }
   op.regions.emplace_back();
+  views_.open(op.kind, op.location);
   frames_.push_back({std::move(op), next_identity_++});
   ir::Values& parameters = frames_.back().op.regions.back().parameters;
   for (const ir::Type& type : parameter_types) parameters.push_back(new_value(type, innermost()));
@@ -142,6 +154,7 @@ void Tracer::open_else() {
   for (Capture& capture : frame.captures) {
     capture.after_then = std::exchange(variables_[capture.variable].value, capture.outside);
   }
+  views_.open_else();
   frame.op.regions.emplace_back();
   frame.identity = next_identity_++;
 }
@@ -165,6 +178,7 @@ ir::Values Tracer::close(ir::Values yields, const std::vector<ir::Type>& result_
   for (const ir::Value value : yields) check_visible(value_scopes_[value], frames_.back().op.location);
   Frame frame = std::move(frames_.back());
   frames_.pop_back();
+  views_.close();
   ir::Region& region = frame.op.regions.back();
   region.yields = std::move(yields);
 

@@ -8,6 +8,7 @@
 
 #include "weft/dsl/ir.h"
 #include "weft/dsl/tile.h"
+#include "weft/dsl/view_variables.h"
 
 namespace weft::dsl {
 
@@ -29,18 +30,22 @@ class Tracer {
   ir::Kernel& kernel() { return kernel_; }
   [[nodiscard]] ir::Type type(ir::Value value) const { return kernel_.type(value); }
   [[nodiscard]] ir::Type type(const Tile& tile) const;
+  /// `location` if it is in the author's code. If it lies in the language or in the standard library, as when
+  /// a container copies a tile, the last one that was.
+  Location locate(Location location);
   /// Where the author last was, for errors in operations that cannot take a location.
   [[nodiscard]] Location last_location() const { return last_location_; }
   [[nodiscard]] bool in_parallel_loop() const;
   /// Inside that loop, the instance's number.
   [[nodiscard]] ir::Value instance() const { return frames_[1].op.regions[0].parameters[0]; }
-  /// The operations of the innermost region so far.
-  [[nodiscard]] const std::vector<ir::Op>& recorded() const { return frames_.back().op.regions.back().ops; }
 
   Tile declare(ir::Value value);
   ir::Value read(const Tile& tile, Location location);
   void write(const Tile& tile, ir::Value value);
 
+  ViewVariables& views() { return views_; }
+  /// The operations so far of the innermost region.
+  std::vector<ir::Op>& ops() { return frames_.back().op.regions.back().ops; }
   /// Appends `op`, with new results of the given types.
   ir::Values emit(ir::Op op, const std::vector<ir::Type>& result_types);
 
@@ -90,6 +95,7 @@ class Tracer {
   ir::Kernel kernel_;
   std::vector<Frame> frames_;
   std::vector<Variable> variables_;
+  ViewVariables views_;
   std::vector<Scope> value_scopes_;
   std::optional<Location> abandoned_;
   Location last_location_;

@@ -14,7 +14,13 @@ namespace {
 
 using Span = std::span<const Value>;
 
-bool is_arithmetic(DType dtype) { return size_of(dtype) >= 4; }
+/// What is wrong with operands of `dtype`, or null.
+const char* domain_problem(Domain domain, DType dtype) {
+  if (domain == Domain::any || (domain == Domain::bits && dtype == boolean)) return nullptr;
+  if (size_of(dtype) < 4) return "arithmetic on a narrow type";
+  if (domain == Domain::floats) return dtype == f32 ? nullptr : "needs f32";
+  return domain == Domain::numbers || is_integer(dtype) ? nullptr : "needs integers";
+}
 
 bool repeats_to(const Shape& from, const Shape& to) {
   return std::ranges::equal(from, to, [](int64_t has, int64_t wants) { return has == wants || has == 1; });
@@ -90,26 +96,22 @@ class Verifier {
 
   void check_types() const {
     const OpKind kind = op_->kind;
-    if (kind <= OpKind::iota) return check_source();
-    if (is_elementwise(kind)) return check_elementwise();
-    if (is_rearrangement(kind)) return check_rearrangement();
-    if (is_control_flow(kind)) return check_control_flow();
-    switch (kind) {
-      case OpKind::dot: return check_dot();
-      case OpKind::lookup:
-        counts(2, 1, 0);
-        return need(operand(0).rank() == 1 && operand(1).dtype == i32 &&
-                        result() == Type{operand(0).dtype, operand(1).shape},
-                    "wrong types");
-      case OpKind::reduce:
-      case OpKind::scan: return check_combiner();
-      case OpKind::reserve:
-        counts(0, 1, 1);
-        return need(result() == Type{i64} && !kernel_->messages.empty() && in_parallel_loop_, "malformed");
-      case OpKind::receive: return counts(0, 1, 1);
-      case OpKind::fetch: counts(1, 1, 0); return need(result() == operand(0), "wrong type");
-      default: return check_memory();
+    switch (info(kind).category) {
+      case Category::source: return check_source();
+      case Category::elementwise: return check_elementwise();
+      case Category::rearrangement: return check_rearrangement();
+      case Category::collective: return kind == OpKind::dot ? check_dot() : check_lookup();
+      case Category::combination: return check_combiner();
+      case Category::memory: return check_memory();
+      case Category::control_flow: return check_control_flow();
     }
+  }
+
+  void check_lookup() const {
+    counts(2, 1, 0);
+    need(operand(0).rank() == 1 && operand(1).dtype == i32 &&
+             result() == Type{operand(0).dtype, operand(1).shape},
+         "wrong types");
   }
 
   void check_source() const {
@@ -131,9 +133,8 @@ class Verifier {
 
   void check_elementwise() const {
     const OpKind kind = op_->kind;
-    const bool binary = kind >= OpKind::add && kind <= OpKind::le;
-    const size_t arity = binary ? 2 : 1;
-    counts(kind == OpKind::select ? 3 : arity, 1, 0);
+    const size_t arity = info(kind).arity;
+    counts(arity, 1, 0);
     for (const Value value : op_->operands) need(type(value).shape == result().shape, "shapes differ");
     const DType from = operand(0).dtype;
     if (kind == OpKind::cast) return;
@@ -146,17 +147,12 @@ class Verifier {
     }
     need(operand(arity - 1).dtype == from && result().dtype == (is_comparison(kind) ? boolean : from),
          "types differ");
-    const bool logic = kind >= OpKind::bit_and && kind <= OpKind::bit_xor;
-    need(is_arithmetic(from) || (logic && from == boolean) || (has_half_form(kind) && from == f16),
-         "arithmetic on a narrow type");
-    if (kind >= OpKind::floor && kind <= OpKind::cos) need(from == f32, "needs f32");
-    if (logic || kind == OpKind::shl || kind == OpKind::shr || kind == OpKind::rem)
-      need(from != f32, "needs integers");
+    const char* problem = domain_problem(info(kind).domain, from);
+    need(problem == nullptr || (has_half_form(kind) && from == f16), problem);
   }
 
   void check_rearrangement() const {
-    need(op_->operands.size() == (op_->kind == OpKind::concat ? 2U : 1U) && op_->results.size() == 1,
-         "wrong arity");
+    need(op_->operands.size() == info(op_->kind).arity && op_->results.size() == 1, "wrong arity");
     need(operand(0).dtype == result().dtype, "types differ");
     const Shape& from = operand(0).shape;
     const Shape& to = result().shape;
@@ -183,10 +179,9 @@ class Verifier {
     counts(3, 1, 1);
     const Type& a = operand(0);
     const Type& b = operand(1);
-    need(
-        a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && a.dtype == b.dtype && is_float(a.dtype),
-        "operands do not match");
-    need(result() == Type{f32, {a.shape[0], b.shape[1]}} && operand(2) == result(), "wrong accumulator");
+    const std::optional<DType> sum = dot_result(a.dtype, b.dtype);
+    need(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && sum, "operands do not match");
+    need(result() == Type{*sum, {a.shape[0], b.shape[1]}} && operand(2) == result(), "wrong accumulator");
   }
 
   void check_combiner() const {
@@ -209,6 +204,19 @@ class Verifier {
   }
 
   void check_memory() const {
+    if (op_->kind == OpKind::receive) return counts(0, 1, 1);
+    if (op_->kind == OpKind::fetch) {
+      counts(1, 1, 0);
+      return need(result() == operand(0), "wrong type");
+    }
+    if (op_->kind == OpKind::reserve) {
+      counts(0, 1, 1);
+      return need(result() == Type{i64} && !kernel_->messages.empty() && in_parallel_loop_, "malformed");
+    }
+    check_access();
+  }
+
+  void check_access() const {
     need(static_cast<size_t>(op_->access.parameter) < kernel_->parameters.size(), "no such parameter");
     const Parameter& parameter = kernel_->parameter(*op_);
     const bool reads = op_->kind == OpKind::load || op_->kind == OpKind::send;

@@ -18,7 +18,9 @@ using Kind = ir::Access::Kind;
 class AccessBuilder : public Builder {
  public:
   AccessBuilder(const char* name, const View& view, Location location)
-      : Builder(name, location), view_(&view), parameter_(tracer().kernel().parameters.at(view.parameter_)) {}
+      : Builder(name, location), view_(&view), parameter_(tracer().kernel().parameters.at(view.parameter_)) {
+    tracer().views().use(view.variable_, this->location());
+  }
 
   [[nodiscard]] DType index_type() const { return tracer().kernel().index_type; }
 
@@ -92,7 +94,8 @@ class AccessBuilder : public Builder {
     if (type(fill).rank() > 0)
       refuse(absl::StrCat("the fill value is ", to_string(type(fill)), ", needs to be a scalar"));
     if (parameter_.kind != ir::Parameter::Kind::in) need_parallel_loop();
-    return tile(finish(OpKind::load, value(fill, parameter_.dtype), {{parameter_.dtype, shape_}}).front());
+    return tile(
+        finish(OpKind::load, value(saturated(fill), parameter_.dtype), {{parameter_.dtype, shape_}}).front());
   }
 
   void write(View::Write how, const Operand& data) {
@@ -122,6 +125,17 @@ class AccessBuilder : public Builder {
 
  private:
   using Tiles = std::vector<Tile>;
+
+  /// A float beyond the range of the view's integers stands for the nearest of them, so that -kInfinity is
+  /// neutral for a maximum in every dtype.
+  [[nodiscard]] Operand saturated(const Operand& fill) const {
+    const DType dtype = parameter_.dtype;
+    if (!is_float(type(fill).dtype) || is_float(dtype)) return fill;
+    if (dtype == boolean) return (fill != 0) & (fill != -kInfinity);
+    const auto [lowest, highest] = ir::integer_range(dtype);
+    return where(fill <= lowest, full({}, lowest, dtype),
+                 where(fill >= highest, full({}, highest, dtype), Tile(fill).to(dtype)));
+  }
 
   void need_parallel_loop() const {
     if (!tracer().in_parallel_loop())
@@ -175,7 +189,24 @@ class AccessBuilder : public Builder {
 };
 
 View::View(int parameter)
-    : parameter_(parameter), dimensions_(Tracer::current().kernel().parameters.at(parameter).rank) {}
+    : parameter_(parameter),
+      dimensions_(Tracer::current().kernel().parameters.at(parameter).rank),
+      variable_(Tracer::current().views().declare()) {}
+
+View::View(const View& other)
+    : parameter_(other.parameter_),
+      dimensions_(other.dimensions_),
+      variable_(Tracer::current().views().declare()) {
+  Tracer::current().views().assign(variable_, other.variable_);
+}
+
+View& View::operator=(const View& other) {
+  if (this == &other) return *this;
+  parameter_ = other.parameter_;
+  dimensions_ = other.dimensions_;
+  Tracer::current().views().assign(variable_, other.variable_);
+  return *this;
+}
 
 DType View::dtype() const { return Tracer::current().kernel().parameters[parameter_].dtype; }
 
@@ -199,6 +230,7 @@ void View::fix(int dimension, const Operand& index) {
   const AccessBuilder build("select", *this, index.location());
   build.need_integer_scalar("the index", index);
   dimensions_[free_dimension(dimension, index.location())].fixed = build.value(build.to_index(index));
+  build.tracer().views().change(variable_);
 }
 
 void View::narrow(int dimension, const Segment& segment, Location location) {
@@ -211,6 +243,7 @@ void View::narrow(int dimension, const Segment& segment, Location location) {
   const Scalar end = clamp(build.to_index(segment.end), begin, size);
   dimensions_[d].begin = build.value(build.window_begin(d) + begin);
   dimensions_[d].size = build.value(end - begin);
+  build.tracer().views().change(variable_);
 }
 
 Tile View::inside(const Indices& origin, const Shape& shape, Location location) const {

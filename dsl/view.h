@@ -2,6 +2,7 @@
 // dropped, so accesses need no masks.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -20,9 +21,14 @@ struct Segment {
   Scalar end;
 };
 
-/// What the three kinds of view share.
+/// What the three kinds of view share. Which memory a view names is fixed while the kernel is recorded, so it
+/// cannot carry an assignment out of a branch, or round a loop. A kernel that tries throws a TraceError.
 class View {
  public:
+  View(const View& other);
+  View& operator=(const View& other);
+  ~View() = default;
+
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] int rank() const;
   [[nodiscard]] Scalar size(int dimension, Location location = Location::current()) const;
@@ -55,6 +61,8 @@ class View {
 
   int parameter_;
   std::vector<Dimension> dimensions_;
+  /// This object's number among the tracer's views.
+  size_t variable_;
 };
 
 /// A view that can be read, written or both: use `In`, `Out` and `InOut`.

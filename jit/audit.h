@@ -7,10 +7,11 @@
 namespace weft {
 
 namespace jit {
-class AccessLog;
+class AuditLog;
 }
 
-/// While it lives, watches the memory accesses of this thread's launches on `Device::interpreter()`.
+/// While it lives, watches the memory accesses and assignments of this thread's launches on
+/// `Device::interpreter()`.
 class Audit {
  public:
   enum class Kind : uint8_t {
@@ -21,6 +22,13 @@ class Audit {
     /// An element of an `Out` that one instance writes twice, unless atomically. Which write wins is not
     /// defined.
     repeated_write,
+    /// Elements that an assignment changed, by converting them to the variable's dtype. `to` says that this
+    /// is
+    /// meant.
+    lossy_assignment,
+    /// Elements of a variable that an assignment filled by broadcasting a smaller tile, such as a reduction's
+    /// result. `broadcast` says that this is meant.
+    broadcast_assignment,
   };
 
   struct Finding {
@@ -36,11 +44,11 @@ class Audit {
   Audit& operator=(const Audit&) = delete;
   ~Audit();
 
-  /// One for each kind and place, in the order in which they were first seen.
+  /// One for each kind and place, in the order in which they were first seen. Audits may be nested.
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
 
  private:
-  friend class jit::AccessLog;
+  friend class jit::AuditLog;
 
   /// This thread's innermost audit, or null.
   static Audit* current();

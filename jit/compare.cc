@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iostream>
 
+#include "weft/jit/audit.h"
+#include "weft/jit/launch.h"
 #include "weft/jit/runtime/element_position.h"
 #include "weft/jit/tolerance.h"
 
@@ -32,7 +35,47 @@ void check_elements(const std::string& what, const Shape& shape, const std::vect
                                    actual.size(), " differ"));
 }
 
+void count_differing_bytes(dsl::In a, dsl::In b, dsl::Out count) {
+  constexpr int64_t kTile = 4096;
+  for (dsl::Scalar i : dsl::tiles(a.size(0), kTile)) {
+    const dsl::Scalar differing = sum(a.load({i}, {kTile}) != b.load({i}, {kTile}));
+    dsl::when(differing > 0, [&] { count.atomic_add_at({0}, differing); });
+  }
+}
+
+Tensor bytes_of(const std::string& what, const Tensor& x) {
+  if (!x.defined() || !x.is_contiguous()) throw ValueError(what + " needs to be a contiguous tensor");
+  return Tensor::wrap(x.data(), {static_cast<int64_t>(x.bytes())}, {}, u8, x.device());
+}
+
 }  // namespace
+
+void check_repeatable(const std::string& what, const std::function<std::vector<Tensor>()>& function,
+                      int runs) {
+  if (runs < 2) throw ValueError(absl::StrCat(what, ": there are ", runs, " runs, and a comparison needs 2"));
+  const auto name = [&](size_t i) { return absl::StrCat(what, ": result ", i); };
+  // These are copies, since the function may write the same tensors each time.
+  std::vector<Tensor> first;
+  for (const Tensor& result : function()) {
+    const Tensor bytes = bytes_of(name(first.size()), result);
+    first.push_back(Tensor::from_bytes(bytes.to_bytes(), bytes.shape(), u8, bytes.device()));
+  }
+  if (first.empty()) throw ValueError(what + ": the function returns no tensor");
+  for (int run = 2; run <= runs; ++run) {
+    const std::vector<Tensor> results = function();
+    if (!std::ranges::equal(results, first, {}, &Tensor::bytes, &Tensor::bytes))
+      throw MismatchError(
+          absl::StrCat(what, ": the results of run ", run, " have other sizes than the first's"));
+    for (size_t i = 0; i < first.size(); ++i) {
+      const Tensor count = Tensor::zeros({1}, i64, first[i].device());
+      launch(count_differing_bytes, first[i], bytes_of(name(i), results[i]), count);
+      if (const int64_t differing = count.to_integers()[0]; differing > 0) {
+        throw MismatchError(absl::StrCat(name(i), " of run ", run, " differs from the first run's in ",
+                                         differing, " of ", first[i].bytes(), " bytes"));
+      }
+    }
+  }
+}
 
 void check_close(const std::string& what, const Tensor& actual, const Tensor& expected,
                  std::optional<double> tolerance) {
@@ -76,7 +119,13 @@ void jit::check_against_interpreter(
   }
   if (device.empty()) throw ValueError("check_against_interpreter: all arguments are absent");
 
+  const Audit audit;
   const std::vector<Tensor> expected = function(copies);
+  // Both devices do such an assignment alike, so no comparison can show it.
+  for (const Audit::Finding& finding : audit.findings()) {
+    if (finding.kind == Audit::Kind::lossy_assignment || finding.kind == Audit::Kind::broadcast_assignment)
+      std::cerr << "warning: " + to_string(finding) + "\n";
+  }
   const std::vector<Tensor> actual = function(arguments);
   const double coarsest = std::max(rounding_tolerance(arguments), rounding_tolerance(actual));
   const auto compare = [&](const char* kind, std::span<const Tensor> got, std::span<const Tensor> wanted) {

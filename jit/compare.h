@@ -28,6 +28,12 @@ class MismatchError : public Error {
 void check_close(const std::string& what, const Tensor& actual, const Tensor& expected,
                  std::optional<double> tolerance = {});
 
+/// Calls `function` `runs` times, and throws a MismatchError, which starts with `what`, unless the contiguous
+/// tensors that it returns have the same bits each time. A race shows only when the kernel fills the GPU many
+/// times over, so use large tensors.
+void check_repeatable(const std::string& what, const std::function<std::vector<Tensor>()>& function,
+                      int runs = 100);
+
 // What `check_against_interpreter` is made of, and no part of the interface.
 namespace jit {
 
@@ -46,7 +52,8 @@ void check_against_interpreter(const std::function<std::vector<Tensor>(std::span
 
 /// Calls `function` on `arguments`, and on copies of them in the interpreter. Then applies `check_close` to
 /// what it returns (a Tensor, a vector of them, or nothing) and to the arguments, which it may have written.
-/// The default tolerance is that of the coarsest float among them all.
+/// The default tolerance is that of the coarsest float among them all. An assignment that loses precision or
+/// broadcasts a tile (see Audit) draws a warning on standard error, with its line.
 ///
 ///     check_against_interpreter(softmax, {x});
 template <class Function, size_t kCount>

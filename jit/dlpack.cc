@@ -4,27 +4,17 @@
 #include <dlpack/dlpack.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/runtime.h"
 
 namespace weft {
 namespace {
 
-/// kDLBool, which headers before DLPack 0.8 lack.
-constexpr uint8_t kBooleanCode = 6;
-
 DLDataType to_dlpack_type(DType dtype) {
-  const auto coded = [&](uint8_t code) {
-    return DLDataType{code, static_cast<uint8_t>(8 * size_of(dtype)), 1};
-  };
-  switch (dtype) {
-    case boolean: return coded(kBooleanCode);
-    case u8:
-    case u32: return coded(kDLUInt);
-    case bf16: return coded(kDLBfloat);
-    default: return coded(is_float(dtype) ? kDLFloat : kDLInt);
-  }
+  return {ir::info(dtype).dlpack, static_cast<uint8_t>(ir::info(dtype).bits), 1};
 }
 
 DType from_dlpack_type(DLDataType type) {
@@ -69,8 +59,34 @@ struct Exported {
   Tensor tensor;
   Shape shape;
   Shape strides;
+  /// Absent if the other library may use any stream.
+  std::optional<Stream> consumer;
   DLManagedTensor managed;
 };
+
+/// A library calls the deleter as soon as it has queued its last use, and the memory may be reused at once.
+void delete_exported(DLManagedTensor* managed) {
+  const std::unique_ptr<Exported> exported(static_cast<Exported*>(managed->manager_ctx));
+  try {
+    if (exported->consumer) return exported->consumer->synchronize();
+    exported->tensor.device().runtime().synchronize_all();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // A deleter cannot throw, and a device that has failed or shut down runs nothing more.
+  }
+}
+
+DLManagedTensor* export_to(const Tensor& tensor, std::optional<Stream> consumer) {
+  auto exported = std::make_unique<Exported>(Exported{tensor, tensor.shape(), tensor.strides(), consumer});
+  exported->managed = {.dl_tensor = {.data = tensor.data(),
+                                     .device = to_dlpack_device(tensor.device()),
+                                     .ndim = tensor.rank(),
+                                     .dtype = to_dlpack_type(tensor.dtype()),
+                                     .shape = exported->shape.data(),
+                                     .strides = exported->strides.data()},
+                       .manager_ctx = exported.get(),
+                       .deleter = delete_exported};
+  return &exported.release()->managed;
+}
 
 }  // namespace
 
@@ -96,22 +112,12 @@ Tensor from_dlpack(DLManagedTensor* managed) {
 
 DLManagedTensor* to_dlpack(const Tensor& tensor) {
   tensor.device().synchronize();
-  return to_dlpack(tensor, Stream::current(tensor.device()));
+  return export_to(tensor, std::nullopt);
 }
 
 DLManagedTensor* to_dlpack(const Tensor& tensor, const Stream& consumer) {
   consumer.wait_for(Stream::current(tensor.device()));
-  auto exported = std::make_unique<Exported>(Exported{tensor, tensor.shape(), tensor.strides()});
-  exported->managed = {
-      .dl_tensor = {.data = tensor.data(),
-                    .device = to_dlpack_device(tensor.device()),
-                    .ndim = tensor.rank(),
-                    .dtype = to_dlpack_type(tensor.dtype()),
-                    .shape = exported->shape.data(),
-                    .strides = exported->strides.data()},
-      .manager_ctx = exported.get(),
-      .deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }};
-  return &exported.release()->managed;
+  return export_to(tensor, consumer);
 }
 
 }  // namespace weft

@@ -14,9 +14,10 @@ namespace weft {
 Tensor from_dlpack(DLManagedTensor* managed);
 
 /// Keeps the tensor's memory until the result's deleter is called, or that of an unbacked one is detached.
-/// Waits for the current stream, so the elements are ready on any other.
+/// Waits for the current stream, so the elements are ready on any other. The deleter waits for all streams.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor);
-/// The same with no wait on the host: the elements are ready for later work on `consumer`.
+/// The same, but it does not wait on the host: the elements are ready for later work on `consumer`. The
+/// deleter waits for that stream alone, which must still exist then.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor, const Stream& consumer);
 
 }  // namespace weft

@@ -50,7 +50,7 @@ void Check::tensor(std::string_view name, const Tensor& tensor, const Shape& sha
 
 void Check::floats(std::string_view name, const Tensor& tensor, const Shape& shape) {
   this->shape(name, tensor, shape);
-  if (!is_float(tensor.dtype())) {
+  if (!is_float(tensor.dtype()) || is_fp8(tensor.dtype())) {
     throw DTypeError(message(
         absl::StrCat(std::string(name), " is ", to_string(tensor.dtype()), ", needs f32, f16 or bf16")));
   }

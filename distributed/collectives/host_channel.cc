@@ -16,7 +16,7 @@ namespace {
 using namespace dsl;
 
 void combine_kernel(const In& parts, const Out& out, bool add, int64_t extent) {
-  const DType exact = is_half(parts.dtype()) ? f32 : parts.dtype();
+  const DType exact = is_float(parts.dtype()) ? f32 : parts.dtype();
   for (const Scalar at : tiles(out.size(0), extent)) {
     Tile result = parts[0].load({at}, {extent}).to(exact);
     for (const Scalar rank : range(1, parts.size(0))) {

@@ -65,19 +65,6 @@ struct Nccl {
   Entry<void*, size_t, int, int, Comm, StreamHandle> receive = "ncclRecv";
 };
 
-int nccl_type(DType dtype) {
-  switch (dtype) {
-    case i8: return 0;
-    case i32: return 2;
-    case u32: return 3;
-    case i64: return 4;
-    case f16: return 6;
-    case f32: return 7;
-    case bf16: return 9;
-    default: return Nccl::kBytes;
-  }
-}
-
 /// Also makes the stream's context this thread's current one.
 StreamHandle enter(const Stream& stream) { return static_cast<StreamHandle>(stream.native_handle()); }
 
@@ -128,7 +115,7 @@ class NcclChannel final : public Channel {
   Pending all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
                      const std::string& what) override {
     return enqueue(what, [&](StreamHandle stream) {
-      nccl_.all_reduce(from.data(), to.data(), from.elements(), nccl_type(from.dtype()),
+      nccl_.all_reduce(from.data(), to.data(), from.elements(), ir::info(from.dtype()).nccl,
                        reduction == Reduction::sum ? Nccl::kSum : Nccl::kMaximum, comm_, stream);
     });
   }
@@ -141,8 +128,8 @@ class NcclChannel final : public Channel {
 
   Pending reduce_scatter(const Tensor& whole, const Tensor& part, const std::string& what) override {
     return enqueue(what, [&](StreamHandle stream) {
-      nccl_.reduce_scatter(whole.data(), part.data(), part.elements(), nccl_type(part.dtype()), Nccl::kSum,
-                           comm_, stream);
+      nccl_.reduce_scatter(whole.data(), part.data(), part.elements(), ir::info(part.dtype()).nccl,
+                           Nccl::kSum, comm_, stream);
     });
   }
 

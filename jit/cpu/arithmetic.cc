@@ -2,9 +2,10 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <array>
+#include <cstdint>
 
 #include "weft/dsl/error.h"
+#include "weft/dsl/fp8.h"
 #include "weft/jit/cpu/math_functions.h"
 
 namespace weft::jit::cpu {
@@ -12,7 +13,7 @@ namespace {
 
 using ir::OpKind;
 
-bool is_signed(DType dtype) { return dtype == i8 || dtype == i32 || dtype == i64; }
+bool is_signed(DType dtype) { return ir::info(dtype).kind == ir::DTypeInfo::Kind::signed_integer; }
 
 Reg half_to_float(Builder& b, const Reg& bits, DType half) {
   if (half == f16) return b.convert("fpext", b.convert("bitcast", bits, "half"), "float");
@@ -29,18 +30,47 @@ Reg float_to_half(Builder& b, const Reg& value, DType half) {
   return b.convert("trunc", b.binary("lshr", chosen, 16), "i16");
 }
 
+// See dsl/fp8.h for these two.
+
+Reg fp8_to_float(Builder& b, const Reg& bits, DType dtype) {
+  const ir::Fp8Format format(dtype);
+  const Reg wide = b.convert("zext", bits, "i16");
+  const Reg field = b.binary("and", wide, ~ir::Fp8Format::kSign);
+  const Reg is_nan = b.compare("icmp eq", field, integer(field.type, ir::Fp8Format::kNaN));
+  const Reg magnitude =
+      b.select(is_nan, integer(field.type, INT16_MAX), b.binary("shl", field, format.shift));
+  const Reg sign = b.binary("shl", b.binary("xor", wide, field), 8);
+  const Reg value = half_to_float(b, b.binary("or", sign, magnitude), f16);
+  return b.binary("fmul", value, real(value.type, format.scale));
+}
+
+Reg float_to_fp8(Builder& b, const Reg& value, DType dtype) {
+  const ir::Fp8Format format(dtype);
+  const auto number = [&](double x) { return real(value.type, x); };
+  const Reg magnitude = b.intrinsic("minnum", {b.intrinsic("fabs", {value}), number(format.largest)});
+  const Reg normal = b.intrinsic("maxnum", {magnitude, number(format.smallest_normal)});
+  const Reg power =
+      b.convert("bitcast", b.binary("and", b.convert("bitcast", normal, "i32"), 0x7F800000), "float");
+  const Reg addend = b.binary("fmul", power, number(format.rounder));
+  const Reg rounded = b.binary("fsub", b.binary("fadd", magnitude, addend), addend);
+  const Reg half = float_to_half(b, b.binary("fmul", rounded, number(1 / format.scale)), f16);
+  const Reg field = b.convert("trunc", b.binary("lshr", half, format.shift), "i8");
+  const Reg sign = b.convert("trunc", b.binary("lshr", b.convert("bitcast", value, "i32"), 31), "i8");
+  const Reg is_nan = b.compare("fcmp uno", value, value);
+  return b.binary("or", b.binary("shl", sign, 7),
+                  b.select(is_nan, integer(field.type, ir::Fp8Format::kNaN), field));
+}
+
 Reg resize_integer(Builder& b, const Reg& value, DType from, DType to) {
   if (size_of(to) < size_of(from)) return b.convert("trunc", value, register_element(to));
   return b.convert(is_signed(from) ? "sext" : "zext", value, register_element(to));
 }
 
 Reg comparison(Builder& b, OpKind kind, DType dtype, const Regs& x) {
-  constexpr std::array kFloat{"fcmp oeq", "fcmp une", "fcmp olt", "fcmp ole"};
-  constexpr std::array kSigned{"icmp eq", "icmp ne", "icmp slt", "icmp sle"};
-  constexpr std::array kUnsigned{"icmp eq", "icmp ne", "icmp ult", "icmp ule"};
-  const auto& integers = is_signed(dtype) ? kSigned : kUnsigned;
-  const size_t which = static_cast<size_t>(kind) - static_cast<size_t>(OpKind::eq);
-  return b.compare((is_float(dtype) ? kFloat : integers)[which], x[0], x[1]);
+  const std::string name = ir::info(kind).name;
+  if (is_float(dtype)) return b.compare((kind == OpKind::ne ? "fcmp u" : "fcmp o") + name, x[0], x[1]);
+  const char* order = is_signed(dtype) ? "s" : "u";
+  return b.compare(absl::StrCat("icmp ", ir::commutes(kind) ? "" : order, name), x[0], x[1]);
 }
 
 Reg float_arithmetic(Builder& b, OpKind kind, const Regs& x) {
@@ -51,6 +81,7 @@ Reg float_arithmetic(Builder& b, OpKind kind, const Regs& x) {
     case OpKind::sqrt: return b.intrinsic("sqrt", x);
     case OpKind::rsqrt: return b.binary("fdiv", real(x[0].type, 1), b.intrinsic("sqrt", x));
     case OpKind::reciprocal: return b.binary("fdiv", real(x[0].type, 1), x[0]);
+    case OpKind::exp: return exp(b, x[0]);
     case OpKind::exp2: return exp2(b, x[0]);
     case OpKind::log2: return log2(b, x[0]);
     case OpKind::sin: return sine(b, x[0], 0);
@@ -99,9 +130,7 @@ Reg integer_arithmetic(Builder& b, OpKind kind, DType dtype, const Regs& x) {
 
 }  // namespace
 
-std::string memory_element(DType dtype) {
-  return dtype == f32 ? "float" : absl::StrCat("i", 8 * size_of(dtype));
-}
+std::string memory_element(DType dtype) { return ir::info(dtype).llvm; }
 
 std::string register_element(DType dtype) { return dtype == boolean ? "i1" : memory_element(dtype); }
 
@@ -116,12 +145,14 @@ void store_elements(Builder& b, DType dtype, const Reg& value, const Reg& pointe
 
 Reg constant(DType dtype, ir::Word word) {
   if (dtype == f32) return {{"float"}, absl::StrCat("bitcast (i32 ", word, " to float)")};
-  return integer({register_element(dtype)}, is_half(dtype) ? to_half_bits(ir::to_float(word), dtype) : word);
+  return integer({register_element(dtype)}, static_cast<int64_t>(ir::to_storage(word, dtype)));
 }
 
 Reg cast(Builder& b, const Reg& value, DType from, DType to) {
   if (from == to) return value;
   if (is_half(from)) return cast(b, half_to_float(b, value, from), f32, to);
+  if (is_fp8(from)) return cast(b, fp8_to_float(b, value, from), f32, to);
+  if (is_fp8(to)) return float_to_fp8(b, cast(b, value, from, f32), to);
   if (is_half(to)) return float_to_half(b, cast(b, value, from, f32), to);
   if (to == boolean) {
     return from == f32 ? b.compare("fcmp une", value, real(value.type, 0))

@@ -8,7 +8,7 @@
 
 namespace weft::jit::cpu {
 
-/// In a register a boolean is an i1, and an f16 or bf16 is its bits.
+/// In a register a boolean is an i1, and a float narrower than f32 is its bits.
 std::string register_element(DType dtype);
 std::string memory_element(DType dtype);
 

@@ -16,6 +16,7 @@
 #include "weft/jit/cpu/codegen.h"
 #include "weft/jit/cpu/llvm.h"
 #include "weft/jit/passes/optimize.h"
+#include "weft/jit/passes/widen_dots.h"
 #include "weft/jit/runtime/host_memory.h"
 
 namespace weft::jit {
@@ -125,7 +126,12 @@ CpuRuntime::CpuRuntime(const Target& target, int threads)
       pool_(threads) {}
 
 std::unique_ptr<Executable> CpuRuntime::compile(const ir::Kernel& kernel) {
-  return std::make_unique<CpuKernel>(kernel, generate(optimize(kernel), target_), target_, pool_);
+  // The micro-kernel converts floats of any width as it packs them.
+  const auto is_float_dot = [](const ir::Kernel& of, const ir::Op& dot) {
+    return of.type(dot.result()).dtype == f32;
+  };
+  return std::make_unique<CpuKernel>(
+      kernel, generate(widen_dots(optimize(kernel), f32, is_float_dot), target_), target_, pool_);
 }
 
 void CpuRuntime::set_threads(int count) {

@@ -106,7 +106,7 @@ class Scout {
   void copy(const Op& op) {
     const bool reads_input = op.kind == OpKind::load && kernel_.parameter(op).kind == ir::Parameter::Kind::in;
     for (const Value result : op.results) names_.add(result, kUnknown);
-    if (op.kind > OpKind::concat && !reads_input) return;
+    if (!ir::is_pointwise(op.kind) && !reads_input) return;
     Op early = op;
     names_.apply(early.operands);
     if (!is_known(early.operands)) return;

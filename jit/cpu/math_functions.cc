@@ -28,19 +28,35 @@ Reg clamp(Builder& b, const Reg& x, double low, double high) {
   return b.select(b.compare("fcmp olt", real(x.type, high), raised), real(x.type, high), raised);
 }
 
+/// 2^(whole + fraction), for a whole number from -127 to 128 and a fraction from about 0 to 1. The two limits
+/// give the exponent fields of zero and of infinity.
+Reg power_of_two(Builder& b, const Reg& whole, const Reg& fraction) {
+  // A minimax fit of 2^f on [0, 1], with a relative error of 8.3e-8.
+  const Reg mantissa =
+      polynomial(b, fraction, {1, 0.6931513, 0.24016444, 0.055799913, 0.009017031, 0.00186713});
+  // Added to 2^23, an integer shows in the low bits.
+  const Reg biased = b.binary("fadd", whole, real(whole.type, 0x1p23 + kExponentBias));
+  const Reg power = b.binary("shl", b.convert("bitcast", biased, "i32"), kMantissaBits);
+  return b.binary("fmul", mantissa, b.convert("bitcast", power, "float"));
+}
+
 }  // namespace
 
 Reg exp2(Builder& b, const Reg& x) {
-  // The two limits give the exponent fields of zero and of infinity.
   const Reg limited = clamp(b, x, -kExponentBias, kExponentBias + 1);
   const Reg whole = b.intrinsic("floor", {limited});
-  // A minimax fit of 2^f on [0, 1], with a relative error of 8.3e-8.
-  const Reg mantissa = polynomial(b, b.binary("fsub", limited, whole),
-                                  {1, 0.6931513, 0.24016444, 0.055799913, 0.009017031, 0.00186713});
-  // Added to 2^23, an integer shows in the low bits.
-  const Reg biased = b.binary("fadd", whole, real(x.type, 0x1p23 + kExponentBias));
-  const Reg power = b.binary("shl", b.convert("bitcast", biased, "i32"), kMantissaBits);
-  return b.binary("fmul", mantissa, b.convert("bitcast", power, "float"));
+  return power_of_two(b, whole, b.binary("fsub", limited, whole));
+}
+
+Reg exp(Builder& b, const Reg& x) {
+  // Cody and Waite's reduction: the first part of ln 2 is so short that its multiples are exact.
+  constexpr double kLn2High = 0x1.62E4p-1;
+  const auto number = [&](double value) { return real(x.type, value); };
+  const Reg limited = clamp(b, x, -88, 89);
+  const Reg whole = b.intrinsic("floor", {b.binary("fmul", limited, number(std::numbers::log2e))});
+  Reg rest = b.intrinsic("fmuladd", {whole, number(-kLn2High), limited});
+  rest = b.intrinsic("fmuladd", {whole, number(kLn2High - std::numbers::ln2), rest});
+  return power_of_two(b, whole, b.binary("fmul", rest, number(std::numbers::log2e)));
 }
 
 Reg log2(Builder& b, const Reg& x) {

@@ -7,6 +7,7 @@ namespace weft::jit::cpu {
 
 /// Exact at integers. Results below 2^-126 are zero.
 Reg exp2(Builder& b, const Reg& x);
+Reg exp(Builder& b, const Reg& x);
 /// Exact at powers of two. A subnormal counts as zero.
 Reg log2(Builder& b, const Reg& x);
 /// sin(x + quarter_turns · π/2).

@@ -13,6 +13,7 @@
 #include "weft/jit/cuda/passes/pairing.h"
 #include "weft/jit/cuda/passes/read_ahead.h"
 #include "weft/jit/passes/optimize.h"
+#include "weft/jit/passes/widen_dots.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -105,14 +106,15 @@ class Generator {
       }
       if (block_.teams > 1) out.line("init_barriers(", block_.shared.turns, ", 2, 1);");
       if (pipeline_.pairs_blocks()) out.line("init_pair<", block_.shared.mailbox, ">();");
-      if (block_.target.hopper) out.line("fence_async_proxy();");
+      if (block_.target.features.has_async_proxy()) out.line("fence_async_proxy();");
     }
     out.line(pipeline_.pairs_blocks() ? "synchronize_pair();" : "__syncthreads();");
   }
 
   /// With three warpgroups or more, an even share of the registers is too little for the consumers.
   [[nodiscard]] bool moves_registers() const {
-    return block_.target.hopper && pipeline_.producer && consumer_threads_ >= 2 * kWarpgroupThreads &&
+    return block_.target.features.register_reallocation && pipeline_.producer &&
+           consumer_threads_ >= 2 * kWarpgroupThreads &&
            std::ranges::none_of(pipeline_.slots, [](const Slot& slot) {
              return slot.gathers && slot.transport == Transport::registers;
            });
@@ -202,7 +204,11 @@ Program generate(const Pipeline& pipeline, const Target& target) {
 }  // namespace
 
 Program generate(const ir::Kernel& traced, const Target& target) {
-  const ir::Kernel kernel = read_indices_ahead(add_in_memory(narrow_arithmetic(optimize(traced))));
+  const auto has_tensor_cores = [&](const ir::Kernel& of, const ir::Op& dot) {
+    return matrix_instruction(of, dot, of.schedule.warps, target).unit != MatrixUnit::fma;
+  };
+  const ir::Kernel kernel = read_indices_ahead(
+      add_in_memory(narrow_arithmetic(widen_dots(optimize(traced), f16, has_tensor_cores))));
   Program program;
   for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
     const Pipeline pipeline = split_pipeline(kernel, target, staging);

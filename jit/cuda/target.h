@@ -7,14 +7,42 @@ namespace weft::jit::cuda {
 constexpr int kLaneBits = 5;
 constexpr int kLanes = 1 << kLaneBits;
 
+/// What generated code may use beyond sm_80.
+struct Features {
+  /// Bulk tensor copies, with mbarriers that count bytes and suspend their waiters.
+  bool tma = false;
+  bool wgmma = false;
+  bool stmatrix = false;
+  /// Thread block clusters, with multicast and distributed shared memory.
+  bool clusters = false;
+  /// setmaxnreg, which moves registers between warpgroups.
+  bool register_reallocation = false;
+  bool fp8_conversion = false;
+
+  /// Whether anything reads or writes shared memory through the async proxy: see emit/ordering.h.
+  [[nodiscard]] bool has_async_proxy() const { return tma || wgmma; }
+};
+
 /// What code is generated for.
 struct Target {
   /// NVRTC's name for it, such as "sm_90a".
   std::string architecture;
-  /// Whether to use TMA, wgmma and setmaxnreg. If not, the code needs only sm_80.
-  bool hopper = false;
+  Features features;
   /// The most bytes of shared memory that a block can have.
   int shared_memory = 0;
+
+  /// For a compute capability such as 90. A `portable` target uses only what sm_80 has.
+  static Target of(int capability, int shared_memory, bool portable = false) {
+    const std::string name = "sm_" + std::to_string(capability);
+    if (capability != 90 || portable) return {name, {}, shared_memory};
+    constexpr Features kHopper{.tma = true,
+                               .wgmma = true,
+                               .stmatrix = true,
+                               .clusters = true,
+                               .register_reallocation = true,
+                               .fp8_conversion = true};
+    return {name + "a", kHopper, shared_memory};
+  }
 };
 
 }  // namespace weft::jit::cuda

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/interpreter/access_log.h"
+#include "weft/jit/interpreter/audit_log.h"
 
 namespace weft::jit {
 namespace {
@@ -49,11 +50,14 @@ int64_t number_of(const Position& position, const Shape& shape) {
 
 class Interpreter {
  public:
-  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments, AccessLog& log)
+  Interpreter(const ir::Kernel& kernel, std::span<const Argument> arguments, AuditLog& log)
       : kernel_(kernel), arguments_(arguments), values_(kernel.types.size()), log_(log) {}
 
   void run(const ir::Region& region) {
-    for (const Op& op : region.ops) run(op);
+    for (const Op& op : region.ops) {
+      run(op);
+      if (op.implicit && log_.wanted()) audit_assignment(op);
+    }
   }
 
  private:
@@ -78,6 +82,18 @@ class Interpreter {
       case OpKind::while_loop: return while_loop(op);
       case OpKind::branch: return branch(op);
       default: throw InternalError("interpreter: the kernel was split for a GPU");
+    }
+  }
+
+  void audit_assignment(const Op& op) {
+    const Elements& before = values_[op.operands[0]];
+    const Elements& after = values_[op.result()];
+    if (op.kind == OpKind::broadcast) return log_.add_assigned(op, std::ssize(after));
+    const DType from = kernel_.type(op.operands[0]).dtype;
+    const DType to = kernel_.type(op.result()).dtype;
+    for (size_t i = 0; op.kind == OpKind::cast && i < after.size(); ++i) {
+      const bool is_nan = is_float(from) && std::isnan(ir::to_float(before[i]));
+      if (!is_nan && ir::evaluate(OpKind::cast, to, from, after[i]) != before[i]) log_.add_assigned(op, 1);
     }
   }
 
@@ -181,24 +197,32 @@ class Interpreter {
   }
 
   void dot(const Op& op) {
-    const auto floats = [&](size_t operand) {
+    if (kernel_.type(op.result()).dtype == f32) return dot(op, ir::to_float, ir::to_word);
+    dot(
+        op, [](Word word) { return static_cast<uint32_t>(word); },
+        [](uint32_t sum) { return static_cast<int32_t>(sum); });
+  }
+
+  template <class Decode, class Encode>
+  void dot(const Op& op, const Decode& decode, const Encode& encode) {
+    const auto numbers = [&](size_t operand) {
       const Elements& words = values_[op.operands[operand]];
-      std::vector<float> values(words.size());
-      std::ranges::transform(words, values.begin(), ir::to_float);
+      std::vector<decltype(decode(0))> values(words.size());
+      std::ranges::transform(words, values.begin(), decode);
       return values;
     };
-    const std::vector<float> a = floats(0);
-    const std::vector<float> b = floats(1);
-    std::vector<float> c = floats(2);
+    const auto a = numbers(0);
+    const auto b = numbers(1);
+    auto c = numbers(2);
     const int64_t depth = shape(op.operands[0])[1];
     const Shape& extents = shape(op.result());
     for (int64_t m = 0; m < extents[0]; ++m) {
       for (int64_t k = 0; k < depth; ++k) {
-        const float factor = a[m * depth + k];
+        const auto factor = a[m * depth + k];
         for (int64_t n = 0; n < extents[1]; ++n) c[m * extents[1] + n] += factor * b[k * extents[1] + n];
       }
     }
-    std::ranges::transform(c, resized(op.result()).begin(), ir::to_word);
+    std::ranges::transform(c, resized(op.result()).begin(), encode);
   }
 
   void lookup(const Op& op) {
@@ -266,13 +290,13 @@ class Interpreter {
   const ir::Kernel& kernel_;
   std::span<const Argument> arguments_;
   std::vector<Elements> values_;
-  AccessLog& log_;
+  AuditLog& log_;
 };
 
 }  // namespace
 
 void interpret(const ir::Kernel& kernel, std::span<const Argument> arguments) {
-  AccessLog log(kernel);
+  AuditLog log(kernel);
   Interpreter(kernel, arguments, log).run(kernel.body);
   if (log.wanted()) log.report();
 }

@@ -45,8 +45,8 @@ class Merger {
  private:
   std::optional<ir::Value> find_or_add(const Op& op, Scope& scope) const {
     const bool loads = op.kind == OpKind::load && kernel_.parameter(op).kind == ir::Parameter::Kind::in;
-    // Those up to `lookup` have one result, which follows from their operands alone.
-    if (op.kind > OpKind::lookup && !loads) return std::nullopt;
+    const bool pure = ir::is_pointwise(op.kind) || ir::info(op.kind).category == ir::Category::collective;
+    if (!pure && !loads) return std::nullopt;
     Signature key = signature(op);
     for (const Scope* s = &scope; s != nullptr; s = loads ? nullptr : s->outer) {
       if (const auto found = s->values.find(key); found != s->values.end()) return found->second;

@@ -45,10 +45,6 @@ std::optional<Word> absorbing(OpKind kind, DType dtype) {
   return std::nullopt;
 }
 
-bool commutes(OpKind kind) {
-  return kind == OpKind::add || kind == OpKind::mul || (kind >= OpKind::bit_and && kind <= OpKind::bit_xor);
-}
-
 /// Whether a cast keeps every value.
 bool is_lossless(DType from, DType to) {
   if (is_float(from) || is_float(to)) return is_half(from) && to == f32;
@@ -99,7 +95,7 @@ class Folder {
     if (ir::is_elementwise(op.kind)) simpler = simplify_elementwise(op);
     if (ir::is_rearrangement(op.kind)) simpler = simplify_rearrangement(op);
     if (simpler) return renaming_.add(op.result(), *simpler);
-    if (op.kind <= OpKind::concat) definitions_.emplace(op.result(), op);
+    if (ir::is_pointwise(op.kind)) definitions_.emplace(op.result(), op);
     output_->push_back(std::move(op));
   }
 
@@ -142,7 +138,7 @@ class Folder {
     if ((op.kind == OpKind::min || op.kind == OpKind::max) && operands[0] == operands[1]) return operands[0];
 
     const DType dtype = type(operands[0]).dtype;
-    for (size_t side = commutes(op.kind) ? 0 : 1; side < 2; ++side) {
+    for (size_t side = ir::commutes(op.kind) ? 0 : 1; side < 2; ++side) {
       const std::optional<Word> word = constant(operands[side]);
       if (word && word == right_identity(op.kind, dtype)) return operands[1 - side];
       if (word && word == absorbing(op.kind, dtype)) return operands[side];

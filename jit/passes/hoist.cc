@@ -17,7 +17,8 @@ void hoist_from(ir::Region& body, const ir::Kernel& kernel, std::vector<Op>& bef
   std::unordered_set<ir::Value> varying(body.parameters.begin(), body.parameters.end());
   std::vector<Op> kept;
   for (Op& op : body.ops) {
-    const bool movable = op.kind <= OpKind::bitcast && kernel.type(op.result()).rank() == 0;
+    const bool movable =
+        (ir::is_source(op.kind) || ir::is_elementwise(op.kind)) && kernel.type(op.result()).rank() == 0;
     if (movable && std::ranges::none_of(op.operands, [&](ir::Value v) { return varying.contains(v); })) {
       before.push_back(std::move(op));
     } else {

@@ -20,7 +20,7 @@ LaunchBound::LaunchBound(const ir::Kernel& kernel) {
   const std::function<int64_t(ir::Value)> add = [&](ir::Value value) {
     if (step_of.contains(value)) return step_of[value];
     const ir::Op& op = *definitions[value];
-    if (op.kind > OpKind::size && !ir::is_elementwise(op.kind)) {
+    if (op.kind == OpKind::iota || !(ir::is_source(op.kind) || ir::is_elementwise(op.kind))) {
       throw TraceError(place_ +
                        ": the bound of a parallel loop may depend only on sizes and scalar arguments");
     }

@@ -67,6 +67,8 @@ class Runtime {
   virtual Queue& default_queue() = 0;
   virtual Queue& new_queue() = 0;
   virtual Queue& borrowed_queue(void* /*handle*/) { throw DeviceError(info().id + " has no native streams"); }
+  /// Waits for every stream of the device, those of other libraries too.
+  virtual void synchronize_all() {}
   /// Takes a kernel as it was traced. Several threads may compile at once.
   virtual std::unique_ptr<Executable> compile(const ir::Kernel& kernel) = 0;
 };

@@ -24,25 +24,10 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 constexpr const char* kMetadataKey = "__metadata__";
 
-struct DTypeName {
-  DType dtype;
-  const char* name;
-};
-
-constexpr auto kDTypeNames = std::to_array<DTypeName>({{boolean, "BOOL"},
-                                                       {u8, "U8"},
-                                                       {i8, "I8"},
-                                                       {i32, "I32"},
-                                                       {u32, "U32"},
-                                                       {i64, "I64"},
-                                                       {f16, "F16"},
-                                                       {bf16, "BF16"},
-                                                       {f32, "F32"}});
-
 DType read_dtype(const Json& field) {
   const std::string name = field.string();
-  for (const DTypeName& known : kDTypeNames) {
-    if (name == known.name) return known.dtype;
+  for (const ir::DTypeInfo& known : ir::kDTypeTable) {
+    if (name == known.safetensors) return known.dtype;
   }
   field.refuse("which Weft does not read: save the tensor as F32, BF16 or F16");
 }
@@ -139,9 +124,9 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, const std::vector<Declara
     if (!names.insert(name).second) throw ValueError("write_safetensors: the name " + name + " is taken");
     const size_t begin = declared_bytes_;
     declared_bytes_ += element_count(shape) * size_of(dtype);
-    absl::StrAppend(&header, ",", Json::quote(name), R"(:{"dtype":")",
-                    std::ranges::find(kDTypeNames, dtype, &DTypeName::dtype)->name, R"(","shape":[)",
-                    absl::StrJoin(shape, ","), R"(],"data_offsets":[)", begin, ",", declared_bytes_, "]}");
+    absl::StrAppend(&header, ",", Json::quote(name), R"(:{"dtype":")", ir::info(dtype).safetensors,
+                    R"(","shape":[)", absl::StrJoin(shape, ","), R"(],"data_offsets":[)", begin, ",",
+                    declared_bytes_, "]}");
   }
   header += '}';
   header.resize(round_up(std::ssize(header), 8), ' ');

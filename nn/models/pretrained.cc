@@ -28,6 +28,11 @@ const Spelling& spelling_in(const SafetensorsFolder& files, const Weight& weight
 
 void check_matches(const SafetensorsFolder& files, const Piece& piece, DType dtype) {
   const SafetensorsFile::Entry& entry = files.entry(piece.name);
+  if (is_fp8(entry.dtype)) {
+    throw FileError(absl::StrCat(
+        files.file_of(piece.name).path().string(), ": ", piece.name, " is ", to_string(entry.dtype),
+        ", and Weft does not apply the scales of FP8 weights: save it as F32, BF16 or F16"));
+  }
   if (entry.shape == piece.shape && is_float(entry.dtype) == is_float(dtype)) return;
   throw FileError(absl::StrCat(files.file_of(piece.name).path().string(), ": ", piece.name, " is ",
                                to_string(entry.dtype), " ", to_string(entry.shape), ", config.json needs ",

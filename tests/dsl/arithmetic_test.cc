@@ -158,8 +158,11 @@ TEST_P(EveryBackend, CastsGoBetweenAllTypes) {
     const Array values = line({0, 1, 2, 5, 100, 127, 64, 3});
     const Array truth = map(values, [](double v) { return v != 0; });
     for (const DType from : kDTypes) {
+      // These values need more bits than FP8 has; fp8_test.cc casts those types.
+      if (is_fp8(from)) continue;
       const Tile x = p.input(values, from);
       for (const DType to : kDTypes) {
+        if (is_fp8(to)) continue;
         p.expect(x.to(to), from == boolean || to == boolean ? truth : values);
       }
     }

@@ -6,6 +6,7 @@
 #include "weft/dsl/error.h"
 #include "weft/jit/dlpack.h"
 #include "weft/jit/launch.h"
+#include "weft/jit/runtime/host_runtime.h"
 #include "weft/tests/support/backends.h"
 #include "weft/tests/support/matchers.h"
 
@@ -100,8 +101,9 @@ TEST(Dlpack, ARefusedImportStaysTheCallers) {
 TEST(Dlpack, AnExportKeepsItsMemoryAndComesBackAsTheSameView) {
   std::vector<Device> devices = {Device::cpu()};
   if (cuda_device_count() > 0) devices.push_back(Device::cuda());
-  const std::vector<std::pair<DType, int>> codes = {{boolean, 6}, {u8, 1},  {i8, 0},   {i32, 0}, {u32, 1},
-                                                    {i64, 0},     {f16, 2}, {bf16, 4}, {f32, 2}};
+  const std::vector<std::pair<DType, int>> codes = {{boolean, 6}, {u8, 1},    {i8, 0},   {i32, 0},
+                                                    {u32, 1},     {i64, 0},   {f16, 2},  {bf16, 4},
+                                                    {f32, 2},     {e4m3, 10}, {e5m2, 12}};
   for (const Device device : devices) {
     const size_t before = device.memory_use().allocated;
     for (const auto& [dtype, code] : codes) {
@@ -116,6 +118,35 @@ TEST(Dlpack, AnExportKeepsItsMemoryAndComesBackAsTheSameView) {
     }
     EXPECT_EQ(device.memory_use().allocated, before);
   }
+}
+
+TEST(Dlpack, TheDeleterWaitsForTheConsumerBeforeItFreesTheMemory) {
+  struct Watched final : jit::HostRuntime, jit::Queue {
+    Watched() : HostRuntime({.kind = DeviceKind::cpu}) {}
+    std::unique_ptr<jit::Executable> compile(const ir::Kernel& /*kernel*/) override { return nullptr; }
+    Queue& new_queue() override { return *this; }
+    void synchronize_all() override { note("all streams"); }
+    void synchronize() override { note("the consumer"); }
+    void note(const char* what) { waits.emplace_back(what, allocator().use().allocated > 0); }
+
+    void upload(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+    void download(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+    void fill(void* /*to*/, uint8_t /*byte*/, size_t /*bytes*/) override {}
+    void wait_for(Queue& /*other*/) override {}
+    std::function<jit::Interval()> time(const std::function<void()>& /*work*/) override { return {}; }
+
+    /// Each wait, and whether the memory was still held.
+    std::vector<std::pair<std::string, bool>> waits;
+  };
+  static auto& runtime = *new Watched;
+  const Device device(runtime);
+  DLManagedTensor* managed = to_dlpack(Tensor::empty({4}, f32, device), Stream(device));
+  managed->deleter(managed);
+  managed = to_dlpack(Tensor::empty({4}, f32, device));
+  managed->deleter(managed);
+  EXPECT_THAT(runtime.waits,
+              ElementsAre(testing::Pair("the consumer", true), testing::Pair("all streams", true)));
+  EXPECT_EQ(device.memory_use().allocated, 0);
 }
 
 TEST_P(EveryBackend, AnExportIsReadyOnItsConsumersStream) {

@@ -1,8 +1,10 @@
 // The rings between the producer and the consumers. Stage s of a ring is written when `empty[s]` allows
-// and read when `full[s]` does; the counters run on from one instance to the next.
+// and read when `full[s]` does; the counters run on from one instance to the next. ordering.h has the
+// rules that make each hand-over safe.
 #include <algorithm>
 
 #include "weft/jit/cuda/emit/emitter.h"
+#include "weft/jit/cuda/emit/ordering.h"
 #include "weft/jit/cuda/passes/access.h"
 #include "weft/jit/cuda/passes/pairing.h"
 
@@ -115,11 +117,7 @@ void emit_receive(Emitter& e, const ir::Op& op) {
   const SharedPlan::Ring& ring = e.block.shared.rings[number];
   e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(e, number)), ", ",
              phase(ring.full_count, step_of(e, number)), ");");
-  const auto needs_fence = [&](int i) {
-    return pipeline.slots[i].feeds_product && pipeline.slots[i].transport != Transport::tma;
-  };
-  if (e.block.target.hopper && std::ranges::any_of(channel.slots, needs_fence))
-    e.out.line("fence_async_proxy();");
+  if (needs_fence_after_fill(e, number)) e.out.line("fence_async_proxy();");
 }
 
 SharedPlace received_place(const Emitter& e, ir::Value value) {
@@ -129,7 +127,8 @@ SharedPlace received_place(const Emitter& e, ir::Value value) {
 
 std::string release_statement(const Emitter& e, int channel, const std::string& step) {
   const SharedPlan::Ring& ring = e.block.shared.rings[channel];
-  return StrCat("arrive_as_warp(", barrier_at(ring.empty_barriers, ring.depth, step), ");");
+  return StrCat(needs_fence_before_release(e, channel) ? "fence_async_proxy(), " : "", "arrive_as_warp(",
+                barrier_at(ring.empty_barriers, ring.depth, step), ");");
 }
 
 void emit_pair_comparison(Emitter& e, const ir::Region& body) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "weft/dsl/error.h"
 #include "weft/jit/cuda/emit/emitter.h"
 
 namespace weft::jit::cuda {
@@ -244,9 +245,11 @@ void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
     case OpKind::for_loop: CountedLoop(e, op).emit(); break;
     case OpKind::while_loop: emit_while(e, op); break;
     case OpKind::branch: emit_branch(e, op); break;
-    default:
+    case OpKind::parallel:
       emit_parallel(e, op);
       if (!e.kernel.schedule.persistent) e.out.line("while (false);");
+      break;
+    default: throw InternalError("CUDA back end: not control flow");
   }
   // The other team's products queue up behind this loop's last ones.
   if (takes_turns) emit_pass_turn(e);

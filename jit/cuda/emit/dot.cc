@@ -1,4 +1,4 @@
-// Matrix products: wgmma, mma.sync, or plain multiplications and additions.
+// A `dot`: wgmma, mma.sync, or plain multiplications and additions.
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -9,8 +9,6 @@
 namespace weft::jit::cuda {
 namespace {
 
-/// Tensor cores take 16 terms of a sum at a time.
-constexpr int kDepth = 16;
 constexpr int kMaxWgmmaColumns = 256;
 
 /// TF32 in the form of the halves' instruction. Its own takes 8 terms, with t and t + 4 in lane t. Both
@@ -29,49 +27,29 @@ DEVICE void mma_f32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair a
 }
 )";
 
-/// Defines the function for a wgmma of `columns`, whose lower eight rows lie `lower` registers on.
-std::string wgmma_function(Emitter& e, DType dtype, int columns, int lower, bool from_registers) {
-  const std::string type = to_string(dtype);
-  std::string name = StrCat("wgmma_", type, "_n", columns, "_", lower, from_registers ? "_rs" : "_ss");
-  const int count = columns / 2;
-  std::vector<std::string> places;
-  std::vector<std::string> outputs;
-  for (int i = 0; i < count; ++i) {
-    places.push_back(StrCat("%", i));
-    outputs.push_back(StrCat("\"+f\"(d[", i / 4 * 2 + i % 2 + i / 2 % 2 * lower, "])"));
-  }
-  const auto input = [&](int i) { return StrCat("%", count + i); };
-  const std::string left =
-      from_registers ? StrCat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}") : input(4);
-  e.block.functions[name] =
-      StrCat("template <int kAdds, int kTransposeA, int kTransposeB>\nDEVICE void ", name, "(f32* d, ",
-             from_registers ? "u32 a0, u32 a1, u32 a2, u32 a3" : "u64 a",
-             ", u64 b) {\n  asm volatile(\"{.reg .pred p; setp.ne.b32 p, ", input(0),
-             ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k16.f32.", type, ".", type, " {",
-             absl::StrJoin(places, ","), "}, ", left, ", ", input(3), ", p, 1, 1, ",
-             from_registers ? "" : input(1) + ", ", input(2), ";}\"\n      : ", absl::StrJoin(outputs, ", "),
-             "\n      : \"n\"(kAdds), \"n\"(kTransposeA), \"n\"(kTransposeB), \"l\"(b), ",
-             from_registers ? R"("r"(a0), "r"(a1), "r"(a2), "r"(a3))" : R"("l"(a))", ");\n}\n");
-  return name;
+/// PTX's name for an operand's type.
+std::string ptx_type(DType dtype) {
+  return is_integer(dtype) ? StrCat("s", ir::info(dtype).bits) : to_string(dtype);
 }
 
-class Product {
+class Dot {
  public:
-  Product(Emitter& e, const ir::Op& op, const Layout& layout)
+  Dot(Emitter& e, const ir::Op& op, const Layout& layout)
       : e_(e),
         op_(op),
         layout_(layout),
-        unit_(product_unit(e.kernel, op, e.warps, e.block.target)),
+        instruction_(matrix_instruction(e.kernel, op, e.warps, e.block.target)),
         dtype_(e.type(op.operands[0]).dtype),
+        sum_type_(e.type(op.result()).dtype),
         rows_(e.type(op.result()).shape[0]),
         columns_(e.type(op.result()).shape[1]),
         depth_(e.type(op.operands[0]).shape[1]) {}
 
   Registers emit() {
     place_operands();
-    if (unit_ == ProductUnit::wgmma) return emit_wgmma();
+    if (instruction_.unit == MatrixUnit::wgmma) return emit_wgmma();
     Registers acc = e_.define(f32, layout_.register_count(), e_.operand(op_, 2, layout_)["i"]);
-    if (unit_ == ProductUnit::mma) {
+    if (instruction_.unit == MatrixUnit::mma) {
       emit_mma(acc);
     } else {
       emit_fma(acc);
@@ -85,16 +63,17 @@ class Product {
     for (size_t i = 0; i < 2; ++i) {
       const std::optional<Layout> layout = e_.layouts.operand(op_, i, layout_);
       if (!layout) places_[i] = received_place(e_, op_.operands[i]);
-      if (!layout || (i == 0 && unit_ != ProductUnit::fma)) continue;
+      if (!layout || (i == 0 && instruction_.unit != MatrixUnit::fma)) continue;
       if (scratch_bytes_ == 0) e_.synchronize();
+      const auto arrange = instruction_.reads_in_place(i, 1) ? SharedTile::panels : SharedTile::column_panels;
       places_[i] = {plus("scratch", StrCat(scratch_bytes_)),
-                    SharedTile::panels(e_.type(op_.operands[i]).shape, size_of(dtype_))};
+                    arrange(e_.type(op_.operands[i]).shape, size_of(dtype_))};
       scratch_bytes_ += static_cast<int>(round_up(places_[i]->tile.bytes(), kSharedAlignment));
       emit_transfer(e_, Direction::write, dtype_, e_.operand(op_, i, layout_), *layout, *places_[i]);
     }
     if (scratch_bytes_ == 0) return;
     e_.need_scratch(scratch_bytes_);
-    if (unit_ == ProductUnit::wgmma) e_.out.line("fence_async_proxy();");
+    if (instruction_.unit == MatrixUnit::wgmma) e_.out.line("fence_async_proxy();");
     e_.synchronize();
   }
 
@@ -107,13 +86,18 @@ class Product {
     return firsts;
   }
 
-  /// The registers of the left operand's four words for 16 rows and 16 terms.
+  [[nodiscard]] Layout left_layout() const {
+    return left_operand_layout(rows_, depth_, e_.warps, instruction_.run);
+  }
+
+  /// The first registers of the left operand's four words, for 16 rows and one instruction's terms.
   [[nodiscard]] std::array<int, 4> left_fragment(int64_t row, int64_t k) const {
-    const Layout layout = left_operand_layout(rows_, depth_, e_.warps);
+    const Layout layout = left_layout();
+    const int half = instruction_.depth / 2;
     const auto at = [&](int64_t down, int64_t across) {
       return layout.register_of((row + down) * depth_ + k + across);
     };
-    return {at(0, 0), at(8, 0), at(0, 8), at(8, 8)};
+    return {at(0, 0), at(8, 0), at(0, half), at(8, half)};
   }
 
   /// Declares the descriptor of this warpgroup's part of an operand in shared memory.
@@ -142,37 +126,74 @@ class Product {
     return plus(descriptor, StrCat(move_bits(index, places_[operand]->tile.offsets) / 16));
   }
 
-  /// The left operand, two halves to a register.
+  /// The left operand, packed into 32-bit registers.
   Registers left_words() {
-    const Registers halves = e_.operand(op_, 0, layout_);
-    std::string word = StrCat("pack(", halves["(2 * i)"], ", ", halves["(2 * i + 1)"], ")");
+    const Registers elements = e_.operand(op_, 0, layout_);
+    std::vector<std::string> parts;
+    for (int j = 0; j < instruction_.run; ++j)
+      parts.push_back(elements[StrCat("(", instruction_.run, " * i + ", j, ")")]);
+    std::string word = StrCat("pack(", absl::StrJoin(parts, ", "), ")");
     if (e_.steady_products.contains(op_.result())) {
       // Grids have one dimension.
       e_.out.line("opaque_zero += blockIdx.z;");
       word += " ^ opaque_zero";
     }
-    Registers words = e_.define(u32, left_operand_layout(rows_, depth_, e_.warps).register_count() / 2, word);
+    Registers words = e_.define(u32, left_layout().register_count() / instruction_.run, word);
     e_.out.line("pin(", words.name, ");");
     return words;
+  }
+
+  /// Defines the function for a wgmma of `columns`, and gives its name.
+  std::string wgmma_function(int columns) {
+    const bool from_registers = !places_[0];
+    const std::array types{ptx_type(sum_type_), ptx_type(dtype_), ptx_type(e_.type(op_.operands[1]).dtype)};
+    // The lower eight rows of the accumulator lie this many registers on.
+    const int lower = layout_.register_of(8 * columns_);
+    std::string name =
+        StrCat("wgmma_", types[1], "_", types[2], "_n", columns, "_", lower, from_registers ? "_rs" : "_ss");
+    const int count = columns / 2;
+    std::vector<std::string> places;
+    std::vector<std::string> outputs;
+    for (int i = 0; i < count; ++i) {
+      places.push_back(StrCat("%", i));
+      outputs.push_back(
+          StrCat(sum_type_ == f32 ? "\"+f" : "\"+r", "\"(d[", i / 4 * 2 + i % 2 + i / 2 % 2 * lower, "])"));
+    }
+    const auto input = [&](int i) { return StrCat("%", count + i); };
+    const std::string left = from_registers
+                                 ? StrCat("{", input(4), ", ", input(5), ", ", input(6), ", ", input(7), "}")
+                                 : input(4);
+    // Floats take the signs of their operands, and halves also whether each is transposed.
+    std::string flags = sum_type_ == f32 ? ", 1, 1" : "";
+    if (instruction_.transposes) flags += StrCat(from_registers ? "" : ", " + input(1), ", ", input(2));
+    e_.block.functions[name] =
+        StrCat("template <int kAdds, int kTransposeA, int kTransposeB>\nDEVICE void ", name, "(",
+               c_type(sum_type_), "* d, ", from_registers ? "u32 a0, u32 a1, u32 a2, u32 a3" : "u64 a",
+               ", u64 b) {\n  asm volatile(\"{.reg .pred p; setp.ne.b32 p, ", input(0),
+               ", 0; wgmma.mma_async.sync.aligned.m64n", columns, "k", instruction_.depth, ".",
+               absl::StrJoin(types, "."), " {", absl::StrJoin(places, ","), "}, ", left, ", ", input(3),
+               ", p", flags, ";}\"\n      : ", absl::StrJoin(outputs, ", "),
+               "\n      : \"n\"(kAdds), \"n\"(kTransposeA), \"n\"(kTransposeB), \"l\"(b), ",
+               from_registers ? R"("r"(a0), "r"(a1), "r"(a2), "r"(a3))" : R"("l"(a))", ");\n}\n");
+    return name;
   }
 
   Registers emit_wgmma() {
     const int count = layout_.register_count();
     const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
-    Registers acc =
-        from_zero ? e_.declare(f32, count) : e_.define(f32, count, e_.operand(op_, 2, layout_)["i"]);
+    Registers acc = from_zero ? e_.declare(sum_type_, count)
+                              : e_.define(sum_type_, count, e_.operand(op_, 2, layout_)["i"]);
     const Registers words = places_[0] ? Registers{} : left_words();
     const std::string left = places_[0] ? descriptor(0) : "";
     const std::string right = descriptor(1);
     const int width = std::min(kMaxWgmmaColumns, static_cast<int>(blocks(1, 8).size()) * 8);
-    const std::string function =
-        wgmma_function(e_, dtype_, width, layout_.register_of(8 * columns_), !places_[0]);
+    const std::string function = wgmma_function(width);
 
     if (!from_zero) e_.out.line("pin(", acc.name, ");");
     e_.out.line("begin_products();");
-    for (int64_t k = 0; k < depth_; k += kDepth) {
+    for (int64_t k = 0; k < depth_; k += instruction_.depth) {
       for (const int64_t row : blocks(0, 16)) {
-        const auto word = [&](std::string* text, int half) { *text += words[half / 2]; };
+        const auto word = [&](std::string* text, int first) { *text += words[first / instruction_.run]; };
         const std::string a = places_[0] ? advanced(left, 0, row * depth_ + k)
                                          : absl::StrJoin(left_fragment(row, k), ", ", word);
         for (const int64_t column : blocks(1, width)) {
@@ -199,12 +220,12 @@ class Product {
 
   void emit_mma(const Registers& acc) {
     if (dtype_ == f32) e_.block.functions["mma_f32"] = kTf32Functions;
-    const Layout left = left_operand_layout(rows_, depth_, e_.warps);
+    const Layout left = left_layout();
     const Layout right = right_operand_layout(rows_, depth_, columns_, e_.warps);
     const Registers a = places_[0] ? e_.declare(dtype_, left.register_count()) : e_.operand(op_, 0, layout_);
     const Registers b = e_.declare(dtype_, right.register_count());
-    const int64_t last = depth_ - kDepth;
-    for (int64_t k = 0; k < depth_; k += kDepth) {
+    const int64_t last = depth_ - instruction_.depth;
+    for (int64_t k = 0; k < depth_; k += instruction_.depth) {
       if (places_[0])
         emit_transfer(e_, Direction::read, dtype_, a, left, *places_[0],
                       {left.register_of(last), left.register_of(k)});
@@ -249,8 +270,9 @@ class Product {
   Emitter& e_;
   const ir::Op& op_;
   const Layout& layout_;
-  ProductUnit unit_;
+  const MatrixInstruction& instruction_;
   DType dtype_;
+  DType sum_type_;
   int64_t rows_;
   int64_t columns_;
   int64_t depth_;
@@ -260,9 +282,7 @@ class Product {
 
 }  // namespace
 
-Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) {
-  return Product(e, op, layout).emit();
-}
+Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) { return Dot(e, op, layout).emit(); }
 
 void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed) {
   auto count = static_cast<size_t>(e.in_flight.rend() -

@@ -56,7 +56,8 @@ class Emitter {
   [[nodiscard]] const ir::Type& type(ir::Value value) const { return kernel.type(value); }
   [[nodiscard]] int threads() const { return warps * kLanes; }
   [[nodiscard]] bool is_wgmma(const ir::Op& op) const {
-    return op.kind == ir::OpKind::dot && product_unit(kernel, op, warps, block.target) == ProductUnit::wgmma;
+    return op.kind == ir::OpKind::dot &&
+           matrix_instruction(kernel, op, warps, block.target).unit == MatrixUnit::wgmma;
   }
 
   /// Declares uninitialised registers.

@@ -1,5 +1,10 @@
 #include "weft/jit/cuda/emit/prelude.h"
 
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "weft/dsl/fp8.h"
+
 namespace weft::jit::cuda {
 namespace {
 
@@ -30,6 +35,8 @@ template <> __device__ __forceinline__ bool from_bits<bool>(u64 bits) { return u
 
 // Narrow values are packed with plain shifts, which the compiler cancels against unpacking.
 DEVICE u32 pack(u16 low, u16 high) { return low | u32(high) << 16; }
+template <class T> DEVICE u32 pack(T a, T b, T c, T d) { return to_bits(a) | to_bits(b) << 8 | to_bits(c) << 16 | to_bits(d) << 24; }
+DEVICE void unpack(u8* to, u32 word) { to[0] = u8(word), to[1] = u8(word >> 8); }
 DEVICE void unpack(u16* to, u32 word) { to[0] = u16(word), to[1] = u16(word >> 16); }
 template <int kBytes> struct alignas(kBytes) Words { u32 at[(kBytes + 3) / 4]; };
 template <int kCount, class T> DEVICE void to_words(u32* words, const T* values) {
@@ -58,7 +65,33 @@ DEVICE f32 from_bf16(u16 x) { return __uint_as_float(u32(x) << 16); }
 DEVICE f32 from_f16(u16 x) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x)); return r; }
 #define FAST(name, op) DEVICE f32 fast_##name(f32 x) { \
   f32 r; asm(#op ".approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
-FAST(rsqrt, rsqrt) FAST(reciprocal, rcp) FAST(exp2, ex2) FAST(log2, lg2)
+FAST(rsqrt, rsqrt) FAST(reciprocal, rcp) FAST(exp2, ex2)
+// e^x = 2^t * e^r, where r is the little that rounding t left over. For an infinite t it is a NaN, which
+// fmaxf drops.
+DEVICE f32 fast_exp(f32 x) {
+  asm("max.NaN.f32 %0, %0, 0fC3000000;" : "+f"(x));  // -128
+  const f32 t = x * 1.44269502f, r = fmaf(t, 1.90465421e-9f, fmaf(t, -0.693147182f, x));
+  return fast_exp2(t) * fmaxf(1 + r, 0.5f);
+}
+)cuda";
+
+constexpr const char* kFp8Instructions = R"cuda(
+#define FP8(type, ...) \
+  DEVICE u32 pack_##type(f32 low, f32 high) { \
+    u16 r; asm("cvt.rn.satfinite." #type "x2.f32 %0, %1, %2;" : "=h"(r) : "f"(high), "f"(low)); return r; } \
+  DEVICE f32 from_##type(u8 x) { u32 r; asm("cvt.rn.f16x2." #type "x2 %0, %1;" : "=r"(r) : "h"(u16(x))); return from_f16(u16(r)); }
+)cuda";
+
+/// See dsl/fp8.h.
+constexpr const char* kFp8Arithmetic = R"cuda(
+#define FP8(type, largest, shift, scale, smallest_normal, rounder) \
+  DEVICE u32 to_##type(f32 x) { \
+    const f32 magnitude = fminf(fabsf(x), largest); \
+    const f32 addend = __uint_as_float(to_bits(fmaxf(magnitude, smallest_normal)) & 0x7F800000) * rounder; \
+    const u32 field = pack_f16(__fsub_rn(__fadd_rn(magnitude, addend), addend) * (1 / scale), 0) >> shift; \
+    return to_bits(x) >> 31 << 7 | (x != x ? 0x7F : field); } \
+  DEVICE u32 pack_##type(f32 low, f32 high) { return to_##type(low) | to_##type(high) << 8; } \
+  DEVICE f32 from_##type(u8 x) { return from_f16((x & 0x80) << 8 | ((x & 0x7F) == 0x7F ? 0x7FFF : (x & 0x7F) << shift)) * scale; }
 )cuda";
 
 constexpr const char* kGlobalMemory = R"cuda(
@@ -171,7 +204,11 @@ DEVICE void arrive_after_copies(u32 barrier) {
 DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 )cuda";
 
-constexpr const char* kHopper = R"cuda(
+constexpr const char* kAsyncProxy = R"cuda(
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+)cuda";
+
+constexpr const char* kTma = R"cuda(
 struct alignas(64) TensorMap { u64 opaque[16]; };
 template <class T> DEVICE i32 box_origin(T index) { return i32(max(min(index, T(1 << 30)), T(-(1 << 30)))); }
 DEVICE void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
@@ -182,16 +219,8 @@ DEVICE bool elect() {
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(chosen));
   return chosen;
 }
-DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(shared_address(barrier)), "r"(bytes) : "memory");
-}
-template <bool kTransposed> DEVICE void write_matrices(const u16 (&values)[8], u32 offset) {
-  u32 w[4];
-  to_words<8>(w, values);
-#define WRITE(form) asm volatile("stmatrix.sync.aligned.x4.m8n8" form ".shared.b16 [%0], {%1, %2, %3, %4};" \
-    :: "r"(shared_address(offset)), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
-  if constexpr (kTransposed) WRITE(".trans") else WRITE("")
 }
 template <int kLeft> DEVICE void await_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(kLeft) : "memory"); }
 DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
@@ -204,27 +233,56 @@ template <int kBuffers, int kBytes> DEVICE u32 take_store_buffer(u32 first, u32&
   asm volatile("" : "+r"(buffer));
   return buffer;
 }
+)cuda";
 
+constexpr const char* kStmatrix = R"cuda(
+template <bool kTransposed> DEVICE void write_matrices(const u16 (&values)[8], u32 offset) {
+  u32 w[4];
+  to_words<8>(w, values);
+#define WRITE(form) asm volatile("stmatrix.sync.aligned.x4.m8n8" form ".shared.b16 [%0], {%1, %2, %3, %4};" \
+    :: "r"(shared_address(offset)), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  if constexpr (kTransposed) WRITE(".trans") else WRITE("")
+}
+)cuda";
+
+constexpr const char* kWgmma = R"cuda(
 template <u32 kWidth, u32 kLeading> DEVICE u64 descriptor(u32 offset) {
   constexpr u64 kMode = kWidth == 128 ? 1 : kWidth == 64 ? 2 : 3;
   return ((shared_address(offset) & 0x3FFFF) >> 4 | kLeading >> 4 << 16) | u64(8 * kWidth >> 4) << 32 | kMode << 62;
 }
 // Keeps the compiler from moving work on these registers across the start or the end of a product.
 template <int kCount> DEVICE void pin(f32 (&x)[kCount]) { UNROLL for (f32& v : x) asm volatile("" : "+f"(v) :: "memory"); }
-template <int kCount> DEVICE void pin(u32 (&x)[kCount]) { UNROLL for (u32& v : x) asm volatile("" : "+r"(v) :: "memory"); }
+template <int kCount, class Word> DEVICE void pin(Word (&x)[kCount]) { UNROLL for (Word& v : x) asm volatile("" : "+r"(v) :: "memory"); }
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kLeft> DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(kLeft) : "memory"); }
+)cuda";
+
+constexpr const char* kRegisterReallocation = R"cuda(
 template <int kCount> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(kCount)); }
 template <int kCount> DEVICE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(kCount)); }
 )cuda";
 
+std::string fp8_conversions(bool has_instructions) {
+  std::string text = has_instructions ? kFp8Instructions : kFp8Arithmetic;
+  for (const DType dtype : kDTypes) {
+    if (!is_fp8(dtype)) continue;
+    const ir::Fp8Format format(dtype);
+    absl::StrAppendFormat(&text, "FP8(%s, %af, %d, %af, %af, %af)\n", to_string(dtype), format.largest,
+                          format.shift, format.scale, format.smallest_normal, format.rounder);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string prelude(const Target& target) {
-  const std::string wait = target.hopper ? "try_wait" : "test_wait";
-  return "#define WAIT \"" + wait + "\"" + kValues + kGlobalMemory + kSharedMemory +
-         (target.hopper ? kHopper : "");
+  const Features& has = target.features;
+  return absl::StrCat("#define WAIT \"", has.tma ? "try_wait" : "test_wait", "\"", kValues,
+                      fp8_conversions(has.fp8_conversion), kGlobalMemory, kSharedMemory,
+                      has.has_async_proxy() ? kAsyncProxy : "", has.tma ? kTma : "",
+                      has.stmatrix ? kStmatrix : "", has.wgmma ? kWgmma : "",
+                      has.register_reallocation ? kRegisterReallocation : "");
 }
 
 }  // namespace weft::jit::cuda

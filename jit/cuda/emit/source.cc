@@ -12,7 +12,7 @@ std::string Source::unrolled(const std::string& variable, int count, int step) {
                 step == 1 ? StrCat("++", variable) : StrCat(variable, " += ", step), ")");
 }
 
-std::string c_type(DType dtype) { return is_half(dtype) ? "u16" : to_string(dtype); }
+std::string c_type(DType dtype) { return ir::info(dtype).cuda; }
 
 std::string moved(const std::string& number, const BitMap& map) {
   std::map<int, int> masks_by_shift;

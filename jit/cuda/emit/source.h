@@ -52,7 +52,7 @@ class Source {
   int depth_;
 };
 
-/// The prelude's name for a type. Halves are held as their bits.
+/// The prelude's name for a type. Narrow floats are held as their bits.
 std::string c_type(DType dtype);
 
 /// An expression for move_bits(number, map).

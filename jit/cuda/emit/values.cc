@@ -13,9 +13,11 @@ namespace {
 
 using ir::OpKind;
 
+bool is_narrow_float(DType dtype) { return is_float(dtype) && dtype != f32; }
+
 std::string literal(ir::Word word, DType dtype) {
   const float real = ir::to_float(word);
-  if (is_half(dtype)) return absl::StrFormat("u16(%#x)", to_half_bits(real, dtype));
+  if (is_narrow_float(dtype)) return absl::StrFormat("%s(%#x)", c_type(dtype), ir::to_storage(word, dtype));
   if (dtype == f32) {
     return std::isfinite(real) ? absl::StrFormat("(%#.9gf)", real)
                                : absl::StrFormat("__uint_as_float(%#xu)", word);
@@ -24,10 +26,10 @@ std::string literal(ir::Word word, DType dtype) {
   return absl::StrFormat("%s(%#xull)", c_type(dtype), static_cast<uint64_t>(word));
 }
 
-/// To anything but another half: see `emit_pairs`.
+/// To anything but another narrow float: see `emit_pairs`.
 std::string cast(const std::string& x, DType from, DType to) {
   if (from == to) return x;
-  if (is_half(from)) return cast(StrCat("from_", to_string(from), "(", x, ")"), f32, to);
+  if (is_narrow_float(from)) return cast(StrCat("from_", to_string(from), "(", x, ")"), f32, to);
   if (to == boolean) return StrCat(x, " != 0");
   return StrCat(c_type(to), "(", from == f32 && size_of(to) < 4 ? StrCat("i32(", x, ")") : x, ")");
 }
@@ -67,6 +69,7 @@ std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std
       return from == f32 ? StrCat("fabsf(", x[0], ")") : StrCat(x[0], " < 0 ? -", wrapped(x[0]), " : ", x[0]);
     case OpKind::floor:
     case OpKind::sqrt:
+    case OpKind::log2:
     case OpKind::sin:
     case OpKind::cos: return StrCat(to_string(kind), "f(", x[0], ")");
     case OpKind::min:
@@ -88,7 +91,7 @@ std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std
 
 /// Whether one instruction gives two of the results, in the word that a store or a product wants.
 bool gives_pairs(const ir::Op& op, DType to) {
-  return is_half(to) && (op.kind == OpKind::cast || ir::has_half_form(op.kind));
+  return is_narrow_float(to) && (op.kind == OpKind::cast || ir::has_half_form(op.kind));
 }
 
 Registers emit_pairs(Emitter& e, const ir::Op& op, const Layout& layout) {

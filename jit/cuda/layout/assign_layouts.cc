@@ -9,6 +9,7 @@
 #include <ranges>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cuda/passes/access.h"
@@ -28,20 +29,18 @@ constexpr int kSectorBytes = 32;
 constexpr int kDefaultRun = 4;
 /// Four times a thread's registers. The assembler would take minutes over much more.
 constexpr int kMostPerThread = 1024;
+/// A thread that makes a `concat` needs both halves, and one that takes a `slice` needs the whole. So each
+/// round of the two, as in a butterfly network, doubles a thread's part of all that comes before. These bound
+/// that: the rounds that a cheap value may take, and the registers beyond which a slice's source has its own
+/// layout.
+constexpr int kMostCheapRounds = 2;
+constexpr int kMostWithCopies = 64;
 
 bool has_own_node(const Op& op) {
   return op.kind == OpKind::reduce || op.kind == OpKind::store || op.kind == OpKind::atomic;
 }
 
 }  // namespace
-
-ProductUnit product_unit(const ir::Kernel& kernel, const Op& dot, int warps, const Target& target) {
-  const ir::Type& a = kernel.type(dot.operands[0]);
-  const int64_t columns = kernel.type(dot.result()).shape[1];
-  if (std::min({a.shape[0], a.shape[1], columns}) < 16) return ProductUnit::fma;
-  if (a.dtype == f32) return dot.attribute(0) != 0 ? ProductUnit::mma : ProductUnit::fma;
-  return target.hopper && a.shape[0] >= 64 && warps >= 4 ? ProductUnit::wgmma : ProductUnit::mma;
-}
 
 /// Spreads layouts over a graph whose nodes are the values that are not cheap, and some operations.
 class Layouts::Solver {
@@ -57,7 +56,7 @@ class Layouts::Solver {
   void solve() {
     ir::walk(kernel_.body, [&](const Op& op) {
       if (op.kind != OpKind::dot ||
-          product_unit(kernel_, op, self_.warps_, *self_.target_) == ProductUnit::fma)
+          matrix_instruction(kernel_, op, self_.warps_, *self_.target_).unit == MatrixUnit::fma)
         return;
       const Shape& shape = kernel_.type(op.result()).shape;
       offer(op.result(), accumulator_layout(shape[0], shape[1], self_.warps_));
@@ -99,6 +98,8 @@ class Layouts::Solver {
     BitMap map;
     /// Whether the layout passes only if no thread's bit is dropped.
     bool exact;
+    /// Whether it leads from a slice to its source.
+    bool widens;
   };
   struct Node {
     int bits = 0;
@@ -106,6 +107,9 @@ class Layouts::Solver {
     /// A cheap value that is computed from a tile in shared memory keeps no layout, but passes one on. Its
     /// users then agree, and it is not computed once for each.
     bool relays = false;
+    /// The concatenations of slices on the longest way to it, and whether a slice has followed the last.
+    int rounds = 0;
+    bool sliced = false;
     const Op* access = nullptr;
     std::vector<Edge> edges;
 
@@ -122,6 +126,7 @@ class Layouts::Solver {
 
   [[nodiscard]] bool is_cheap(const Op& op) const {
     if (op.kind == OpKind::fetch || op.kind == OpKind::receive) return true;
+    if (op.kind == OpKind::concat && nodes_[op.result()].rounds > kMostCheapRounds) return false;
     const auto is_free = [&](Value value) { return !nodes_[value].takes_part || nodes_[value].bits == 0; };
     if (op.kind == OpKind::lookup) return is_free(op.operands[1]);
     if (op.kind == OpKind::load) {
@@ -130,7 +135,7 @@ class Layouts::Solver {
       if (!is_vector || type.elements() > kShortVector ||
           kernel_.parameter(op).kind != ir::Parameter::Kind::in)
         return false;
-    } else if (op.kind > OpKind::concat) {
+    } else if (!ir::is_pointwise(op.kind)) {
       return false;
     }
     return std::ranges::all_of(op.operands, is_free);
@@ -141,7 +146,18 @@ class Layouts::Solver {
     order_.push_back(node);
   }
 
+  void count_rounds(const Op& op) {
+    Node& node = nodes_[op.result()];
+    for (const Value operand : op.operands) {
+      node.rounds = std::max(node.rounds, nodes_[operand].rounds);
+      node.sliced = node.sliced || nodes_[operand].sliced;
+    }
+    if (op.kind == OpKind::slice) node.sliced = true;
+    if (op.kind == OpKind::concat && std::exchange(node.sliced, false)) ++node.rounds;
+  }
+
   void add_nodes(const Op& op) {
+    if (ir::is_pointwise(op.kind)) count_rounds(op);
     if (has_own_node(op)) {
       self_.nodes_[&op] = nodes_.size();
       nodes_.push_back({self_.bits(op.operands[0])});
@@ -160,9 +176,9 @@ class Layouts::Solver {
     }
   }
 
-  void lead(size_t from, size_t to, const BitMap& map, bool exact = false) {
+  void lead(size_t from, size_t to, const BitMap& map, bool exact = false, bool widens = false) {
     if (nodes_[from].is_linked() && nodes_[to].is_linked() && nodes_[from].bits > 0)
-      nodes_[from].edges.push_back({to, map, exact});
+      nodes_[from].edges.push_back({to, map, exact, widens});
   }
 
   void tie(size_t a, size_t b) {
@@ -181,7 +197,7 @@ class Layouts::Solver {
     } else if (ir::is_rearrangement(op.kind)) {
       const BitMap map = source_bits(kernel_, op);
       for (const Value operand : op.operands) {
-        lead(op.result(), operand, map);
+        lead(op.result(), operand, map, false, op.kind == OpKind::slice && nodes_[operand].rounds > 0);
         if (op.kind != OpKind::broadcast) lead(operand, op.result(), invert(map, self_.bits(operand)), true);
       }
     } else if (op.kind == OpKind::reduce) {
@@ -231,6 +247,7 @@ class Layouts::Solver {
       const Layout& layout = *self_.homes_[frontier_.front()];
       for (const Edge& edge : nodes_[frontier_.front()].edges) {
         const Layout moved = layout.through(edge.map, nodes_[edge.to].bits);
+        if (edge.widens && moved.copy_mask() != 0 && moved.register_count() > kMostWithCopies) continue;
         if (!edge.exact || moved.copy_mask() == layout.copy_mask()) offer(edge.to, moved);
       }
     }
@@ -281,8 +298,9 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
   if (const auto map = operand_bits(*kernel_, op, i)) return layout.through(*map, bits(value));
   if (op.kind == OpKind::lookup && i == 0) return blocked_layout(shape[0], warps_, 1);
   if (op.kind != OpKind::dot || i == 2) return layout;
-  const bool in_registers = i == 0 && product_unit(*kernel_, op, warps_, *target_) != ProductUnit::fma;
-  return in_registers ? left_operand_layout(shape[0], shape[1], warps_) : any_layout(value);
+  const MatrixInstruction& instruction = matrix_instruction(*kernel_, op, warps_, *target_);
+  const bool in_registers = i == 0 && instruction.unit != MatrixUnit::fma;
+  return in_registers ? left_operand_layout(shape[0], shape[1], warps_, instruction.run) : any_layout(value);
 }
 
 void Layouts::want(Value value, const Layout& layout) {

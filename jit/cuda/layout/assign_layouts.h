@@ -7,14 +7,11 @@
 
 #include "weft/dsl/ir.h"
 #include "weft/jit/cuda/layout/layout.h"
+#include "weft/jit/cuda/layout/matrix_instruction.h"
 #include "weft/jit/cuda/passes/pipeline.h"
 #include "weft/jit/passes/facts.h"
 
 namespace weft::jit::cuda {
-
-enum class ProductUnit : uint8_t { wgmma, mma, fma };
-
-ProductUnit product_unit(const ir::Kernel& kernel, const ir::Op& dot, int warps, const Target& target);
 
 /// The layouts in which a kernel's tiles are computed and used.
 ///

@@ -137,8 +137,9 @@ Layout accumulator_layout(int64_t rows, int64_t columns, int warps) {
   return layout;
 }
 
-Layout left_operand_layout(int64_t rows, int64_t depth, int warps) {
+Layout left_operand_layout(int64_t rows, int64_t depth, int warps, int run) {
   Layout layout = accumulator_layout(rows, depth, warps);
+  std::iota(layout.threads.begin(), layout.threads.begin() + 2, log2_of(run));
   for (int& bit : std::span(layout.threads).subspan(kLaneBits)) bit = bit < log2_of(depth) ? kNoBit : bit;
   return layout;
 }

@@ -71,8 +71,9 @@ Layout blocked_layout(int64_t elements, int warps, int vector);
 /// The tensor cores' accumulator [rows, columns], both at least 16. Warps take 16 rows each, and
 /// share the columns only when the rows run out.
 Layout accumulator_layout(int64_t rows, int64_t columns, int warps);
-/// Their register operands, for an accumulator [rows, columns] and `depth` terms.
-Layout left_operand_layout(int64_t rows, int64_t depth, int warps);
+/// Their register operands, for an accumulator [rows, columns] and `depth` terms. A lane holds `run`
+/// neighbouring terms of the left one.
+Layout left_operand_layout(int64_t rows, int64_t depth, int warps, int run = 2);
 Layout right_operand_layout(int64_t rows, int64_t depth, int64_t columns, int warps);
 
 }  // namespace weft::jit::cuda

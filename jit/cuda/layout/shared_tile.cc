@@ -19,13 +19,17 @@ SharedTile SharedTile::panels(const Shape& shape, int element_bytes) {
   return tile;
 }
 
+SharedTile SharedTile::column_panels(const Shape& matrix, int element_bytes) {
+  BitMap transposition = identity_bits(log2_of(element_count(matrix)));
+  std::ranges::rotate(transposition, transposition.begin() + log2_of(matrix[0]));
+  return panels({matrix[1], matrix[0]}, element_bytes).seen_through(transposition);
+}
+
 int SharedTile::bytes() const { return static_cast<int>(move_bits(-1, offsets)) + element_bytes; }
 
 std::optional<int> SharedTile::contiguous_axis(const Shape& matrix) const {
   if (*this == panels(matrix, element_bytes)) return 1;
-  BitMap transposition = identity_bits(log2_of(element_count(matrix)));
-  std::ranges::rotate(transposition, transposition.begin() + log2_of(matrix[0]));
-  if (*this == panels({matrix[1], matrix[0]}, element_bytes).seen_through(transposition)) return 0;
+  if (*this == column_panels(matrix, element_bytes)) return 0;
   return std::nullopt;
 }
 

@@ -25,6 +25,8 @@ struct SharedTile {
   /// The form that TMA writes and wgmma reads: the last axis is cut into panels of at most
   /// kPanelBytes, and each panel holds all rows.
   static SharedTile panels(const Shape& shape, int element_bytes);
+  /// The same for a matrix's transpose, so that its columns are contiguous.
+  static SharedTile column_panels(const Shape& matrix, int element_bytes);
 
   [[nodiscard]] int bytes() const;
   /// The same memory as the result of a reshape or a transpose.

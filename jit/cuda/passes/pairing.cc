@@ -90,7 +90,8 @@ template <u32 kMailbox, int kWarps, int kMeeting> struct Pair {
       UNROLL for (int i = 0; i < 8; ++i)
         asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" :: "r"(to + 4 * i), "r"(w[i]), "r"(signal) : "memory");
     }
-    await(barrier, messages++ / 2 % 2);
+    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], %1; @!p bra again;}"
+        :: "r"(shared_address(barrier)), "r"(messages++ / 2 % 2) : "memory");
     bool equal = true;
     UNROLL for (int i = 0; i < sizeof...(words); ++i) equal &= w[i] == shared_array<volatile i32>(box)[i];
     same = __all_sync(~0u, equal);

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "weft/jit/cuda/layout/matrix_instruction.h"
 #include "weft/jit/cuda/layout/tensor_map.h"
 #include "weft/jit/cuda/passes/access.h"
 #include "weft/jit/cuda/passes/pairing.h"
@@ -40,7 +41,7 @@ class Splitter {
     pipeline_.consumer = remove_dead_code(std::move(pipeline_.consumer));
     lodge_epilogue_tiles();
     if (!staged_.empty()) pipeline_.producer = producer();
-    pipeline_.multicasts = find_multicasts(pipeline_);
+    if (target_.features.clusters) pipeline_.multicasts = find_multicasts(pipeline_);
     return std::move(pipeline_);
   }
 
@@ -61,7 +62,7 @@ class Splitter {
     const int run =
         blocked_layout(type.elements(), kProducerWarps, vector_length(kernel_, facts_, load)).run_length();
     const bool can_copy = run * size_of(type.dtype) >= 4 && facts_[load.operands[0]].constant == 0;
-    if (target_.hopper && fits_box && !(is_flat && can_copy) && suits_tma(kernel_, facts_, load))
+    if (target_.features.tma && fits_box && !(is_flat && can_copy) && suits_tma(kernel_, facts_, load))
       return Transport::tma;
     return can_copy ? Transport::async_copy : Transport::registers;
   }
@@ -142,10 +143,18 @@ class Splitter {
                                             &ir::Access::Dimension::kind) > 0;
     channel.stage_bytes = offset + tile.bytes();
     channel.slots.push_back(staged.slot = static_cast<int>(pipeline_.slots.size()));
-    pipeline_.slots.push_back(
-        {open, offset, tile, transport(load), gathers, product_operands_.contains(load.result())});
+    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers});
     pipeline_.shared[load.result()] = {staged.slot, tile};
     return {.kind = OpKind::receive, .results = load.results, .attributes = {staged.slot}};
+  }
+
+  /// Whether `op` is a `dot` that can take operand `i` straight from its slot.
+  [[nodiscard]] bool reads_in_place(const Op& op, size_t i) const {
+    const auto shared = pipeline_.shared.find(op.operands[i]);
+    if (op.kind != OpKind::dot || i == 2 || shared == pipeline_.shared.end()) return false;
+    const ir::Kernel& kernel = pipeline_.consumer;
+    const std::optional<int> axis = shared->second.tile.contiguous_axis(kernel.type(op.operands[i]).shape);
+    return axis && matrix_instruction(kernel, op, kernel.schedule.warps, target_).reads_in_place(i, *axis);
   }
 
   void rewrite_consumer(ir::Region& region, bool nested) {
@@ -172,9 +181,7 @@ class Splitter {
       } else {
         for (size_t i = 0; i < op.operands.size(); ++i) {
           Value& operand = op.operands[i];
-          const bool read_in_place = op.kind == OpKind::dot && i < 2 && shared.contains(operand) &&
-                                     shared[operand].tile.contiguous_axis(kernel.type(operand).shape);
-          if (!read_in_place) fetch(operand);
+          if (!reads_in_place(op, i)) fetch(operand);
         }
         for (ir::Region& inner : op.regions) rewrite_consumer(inner, op.kind != OpKind::parallel);
         if (op.kind == OpKind::dot || !op.regions.empty() || ir::writes_memory(op.kind)) open = -1;

@@ -29,7 +29,6 @@ struct Slot {
   SharedTile tile;
   Transport transport = Transport::registers;
   bool gathers = false;
-  bool feeds_product = false;
 };
 
 /// A ring of stages for loads that stand together in the source. A stage is full when all have

@@ -17,13 +17,11 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
-bool is_arithmetic(const Op& op) { return op.kind <= OpKind::concat; }
-
 /// The loads of `body` that can be read early and are worth it.
 std::set<Value> early_indices(const ir::Kernel& kernel, const ir::Region& body) {
   std::set<Value> addresses;
   for (const Op& op : std::views::reverse(body.ops)) {
-    if (op.kind == OpKind::load || (is_arithmetic(op) && addresses.contains(op.result())))
+    if (op.kind == OpKind::load || (ir::is_pointwise(op.kind) && addresses.contains(op.result())))
       addresses.insert(op.operands.begin(), op.operands.end());
   }
   std::set<Value> indices;
@@ -34,7 +32,7 @@ std::set<Value> early_indices(const ir::Kernel& kernel, const ir::Region& body) 
     if (known && op.kind == OpKind::load && kernel.parameter(op).kind == ir::Parameter::Kind::in &&
         addresses.contains(op.result()))
       indices.insert(op.result());
-    if (!known || !is_arithmetic(op)) unknown.insert(op.results.begin(), op.results.end());
+    if (!known || !ir::is_pointwise(op.kind)) unknown.insert(op.results.begin(), op.results.end());
   }
   return indices;
 }

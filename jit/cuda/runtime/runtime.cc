@@ -35,15 +35,13 @@ class CudaRuntime final : public Runtime {
       throw DeviceError(absl::StrCat(name.data(), " is sm_", capability, ", and sm_80 or newer is needed"));
     require_nvrtc(capability);
 
-    target_.hopper = capability == 90 && !portable;
-    target_.architecture = absl::StrCat("sm_", capability, target_.hopper ? "a" : "");
-    target_.shared_memory = attribute(kSharedMemoryPerBlock);
+    target_ = Target::of(capability, attribute(kSharedMemoryPerBlock), portable);
     info_ = {.kind = DeviceKind::cuda,
              .id = absl::StrCat("cuda:", ordinal),
              .name = name.data(),
              .target = target_.architecture,
              .processors = attribute(kMultiprocessors),
-             .cuda_generation = target_.hopper ? 90 : 80};
+             .cuda_generation = target_.features.wgmma ? 90 : 80};
     driver().total_memory(&info_.memory_bytes, device);
     driver().retain_context(&context_, device);
     default_queue_ = &queues_.emplace_back(context_);
@@ -76,6 +74,13 @@ class CudaRuntime final : public Runtime {
     return queues_.emplace_back(context_, stream);
   }
 
+  void synchronize_all() override {
+    const std::scoped_lock lock(mutex_);
+    for (CudaQueue& queue : queues_) queue.flush();
+    driver().set_context(context_);
+    driver().synchronize_context();
+  }
+
   std::unique_ptr<Executable> compile(const ir::Kernel& kernel) override {
     return load_executable(kernel, target_, context_, info_.processors);
   }
@@ -91,10 +96,7 @@ class CudaRuntime final : public Runtime {
   }
 
   void release(void* block) {
-    const std::scoped_lock lock(mutex_);
-    for (CudaQueue& queue : queues_) queue.flush();
-    driver().set_context(context_);
-    driver().synchronize_context();
+    synchronize_all();
     driver().free(block);
   }
 

@@ -132,6 +132,26 @@ TEST(CudaCode, UsesHoppersUnitsOnlyOnHopper) {
   EXPECT_THAT(hopper.source, Not(HasSubstr("#include")));
 }
 
+TEST(CudaCode, FencesAReleaseOnlyWhereTmaFollowsOrdinaryReads) {
+  const auto fences = [](int generation, DType dtype, int64_t rows) {
+    const auto body = [&] {
+      for (Scalar m : tiles(In(0).size(0), rows)) {
+        Tile acc = zeros({rows, 64});
+        for (Scalar k : range(0, In(0).size(1), 64).pipelined(3))
+          acc = dot(In(0).load({m, k}, {rows, 64}).to(bf16), In(0).load({k, 0}, {64, 64}).to(bf16), acc);
+        Out(1).store({m, 0}, acc);
+      }
+    };
+    const ir::Kernel kernel = trace({matrix(Kind::in, dtype), matrix(Kind::out, f32)}, i32, body);
+    return kernel_text(generate(kernel, cuda_target(generation)))
+               .find("fence_async_proxy(), arrive_as_warp") != std::string::npos;
+  };
+  EXPECT_TRUE(fences(90, i8, 64)) << "the tiles are converted in registers";
+  EXPECT_TRUE(fences(90, bf16, 32)) << "mma.sync takes its operands through ldmatrix";
+  EXPECT_FALSE(fences(90, bf16, 64)) << "wgmma reads through the async proxy";
+  EXPECT_FALSE(fences(80, i8, 64)) << "cp.async writes through the generic proxy";
+}
+
 TEST(CudaCode, PairsBlocksOnlyOnHopperAndWhenAsked) {
   const Program paired = product_program(90, 64, 4, true);
   EXPECT_EQ(paired.cluster_blocks, 2);

@@ -34,8 +34,7 @@ class OfflineRuntime final : public jit::HostRuntime {
 }  // namespace
 
 jit::cuda::Target cuda_target(int generation) {
-  if (generation == 90) return {"sm_90a", true, 227 * 1024};
-  return {"sm_80", false, 163 * 1024};
+  return jit::cuda::Target::of(generation, (generation == 90 ? 227 : 163) * 1024);
 }
 
 Device offline_cuda_device(int generation) {

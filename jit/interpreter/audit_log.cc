@@ -1,4 +1,4 @@
-#include "weft/jit/interpreter/access_log.h"
+#include "weft/jit/interpreter/audit_log.h"
 
 #include <absl/strings/str_cat.h>
 
@@ -6,7 +6,7 @@ namespace weft::jit {
 
 using Kind = Audit::Kind;
 
-void AccessLog::add(const ir::Op& op, int64_t instance, const void* element) {
+void AuditLog::add(const ir::Op& op, int64_t instance, const void* element) {
   if (element == nullptr) ++counts_[{&op, Kind::outside}];
   if (element == nullptr || op.kind == ir::OpKind::load) return;
 
@@ -22,13 +22,18 @@ void AccessLog::add(const ir::Op& op, int64_t instance, const void* element) {
   earlier.atomic = false;
 }
 
-void AccessLog::report() const {
+void AuditLog::add_assigned(const ir::Op& op, int64_t elements) {
+  if (elements > 0)
+    counts_[{&op, op.kind == ir::OpKind::cast ? Kind::lossy_assignment : Kind::broadcast_assignment}] +=
+        elements;
+}
+
+void AuditLog::report() const {
   ir::walk(kernel_->body, [&](const ir::Op& op) {
-    for (const Kind kind : {Kind::outside, Kind::shared_write, Kind::repeated_write}) {
-      const auto count = counts_.find({&op, kind});
-      if (count == counts_.end()) continue;
-      audit_->add({kind, kernel_->name, absl::StrCat(op.location.file_name(), ":", op.location.line()),
-                   count->second});
+    for (auto count = counts_.lower_bound({&op, Kind{}}); count != counts_.end() && count->first.first == &op;
+         ++count) {
+      audit_->add({count->first.second, kernel_->name,
+                   absl::StrCat(op.location.file_name(), ":", op.location.line()), count->second});
     }
   });
 }

@@ -10,15 +10,17 @@
 
 namespace weft::jit {
 
-/// One launch's accesses, for this thread's Audit.
-class AccessLog {
+/// One launch's accesses and assignments, for this thread's Audit.
+class AuditLog {
  public:
-  explicit AccessLog(const ir::Kernel& kernel) : kernel_(&kernel) {}
+  explicit AuditLog(const ir::Kernel& kernel) : kernel_(&kernel) {}
 
   /// Whether there is an audit. If not, add nothing.
   [[nodiscard]] bool wanted() const { return audit_ != nullptr; }
   /// `element` is null if it lies outside the view.
   void add(const ir::Op& op, int64_t instance, const void* element);
+  /// For an implicit cast or broadcast, the elements that it changed or made.
+  void add_assigned(const ir::Op& op, int64_t elements);
   void report() const;
 
  private:
