@@ -72,5 +72,9 @@ int main() {
   const Tensor v = randn(shape, bf16);
   check_close("attention", attention(q, k, v), plain_attention(q, k, v));
   check_against_interpreter(attention, {q, k, v});
+  if (q.device().is_cuda()) {
+    const Tensor large = large_randn({64, 4096, 64}, bf16);
+    check_repeatable("attention", [&] { return std::vector{attention(large, large, large)}; });
+  }
   std::printf("attention is right on %s\n", q.device().info().id.c_str());
 }

@@ -6,6 +6,7 @@
 
 #include "weft/jit/compare.h"
 #include "weft/jit/launch.h"
+#include "weft/ops/elementwise/fill.h"
 
 /// The first GPU, or else the CPU.
 inline weft::Device best_device() {
@@ -24,6 +25,14 @@ inline weft::Tensor randn(const weft::Shape& shape, weft::DType dtype = weft::f3
   std::vector<float> values(weft::element_count(shape));
   for (float& value : values) value = normal(random);
   return tensor_of(values, shape, dtype);
+}
+
+/// Normal values that the device makes itself, for sizes that fill a GPU many times over.
+inline weft::Tensor large_randn(const weft::Shape& shape, weft::DType dtype = weft::f32) {
+  static uint64_t seed = 0;
+  weft::Tensor x = weft::Tensor::empty(shape, dtype, best_device());
+  weft::ops::fill_normal(x, {.seed = ++seed});
+  return x;
 }
 
 inline weft::Tensor empty_like(const weft::Tensor& x) {

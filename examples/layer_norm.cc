@@ -79,5 +79,10 @@ int main() {
   const Tensor bias = randn({100});
   nn::check_gradients(layer_norm, {x, weight, bias});
   check_against_interpreter(backward, {randn(x.shape()), x, weight, bias});
+  if (x.device().is_cuda()) {
+    const Tensor large = large_randn({1 << 18, 100});
+    check_repeatable("layer_norm",
+                     [&] { return backward(forward(large, weight, bias), large, weight, bias); });
+  }
   std::printf("layer_norm and its gradients are right on %s\n", x.device().info().id.c_str());
 }

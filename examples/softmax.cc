@@ -41,6 +41,10 @@ int main() {
   }
   check_close("softmax", softmax(x), tensor_of(expected, x.shape()));
   check_against_interpreter(softmax, {x.transposed()});
+  // A race shows only on a full GPU, and not at every launch.
+  if (x.device().is_cuda())
+    check_repeatable("softmax",
+                     [large = large_randn({65536, kColumns})] { return std::vector{softmax(large)}; });
 
   // Work on a GPU is asynchronous, so the stream times it. The kernel is compiled by now.
   const double seconds = Stream::current(x.device()).time([&] { softmax(x); });

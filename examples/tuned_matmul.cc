@@ -75,5 +75,9 @@ int main() {
                              }
                            }});
   check_close("linear_relu", linear_relu(x, w, bias), tensor_of(expected, {kRows, kOut}, bf16));
+  if (x.device().is_cuda()) {
+    const Tensor large = large_randn({1 << 18, kIn}, bf16);
+    check_repeatable("linear_relu", [&] { return std::vector{linear_relu(large, w, bias)}; });
+  }
   std::printf("linear_relu is right on %s\n", x.device().info().id.c_str());
 }

@@ -36,5 +36,7 @@ int main() {
   // The same source serves other dtypes and strides. The interpreter defines what it must give.
   const Tensor pairs = randn({5000, 2}, bf16);
   check_against_interpreter(add, {pairs.select(1, 0), pairs.select(1, 1)});
+  if (x.device().is_cuda())
+    check_repeatable("x + x", [large = large_randn({1 << 25})] { return std::vector{add(large, large)}; });
   std::printf("vector addition is right on %s\n", x.device().info().id.c_str());
 }
