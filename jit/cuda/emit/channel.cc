@@ -109,10 +109,11 @@ void emit_receive(Emitter& e, const ir::Op& op) {
   const Channel& channel = pipeline.channels[number];
   if (op.attribute(0) != channel.slots.front()) return;
 
-  // The producer may be waiting for the only stage of a ring.
+  // The producer may be waiting for the only stage of a ring. And a guest's release moves its ring on.
   wait_for(e, [&](const ProductInFlight& product) {
-    return std::ranges::any_of(product.releases,
-                               [&](int held) { return e.block.shared.rings[held].depth == 1; });
+    return std::ranges::any_of(product.releases, [&](int held) {
+      return e.block.shared.rings[held].depth == 1 || pipeline.is_guest(held);
+    });
   });
   const SharedPlan::Ring& ring = e.block.shared.rings[number];
   e.out.line("await(", barrier_at(ring.full_barriers, ring.full_count, step_of(e, number)), ", ",
@@ -129,6 +130,11 @@ std::string release_statement(const Emitter& e, int channel, const std::string& 
   const SharedPlan::Ring& ring = e.block.shared.rings[channel];
   return StrCat(needs_fence_before_release(e, channel) ? "fence_async_proxy(), " : "", "arrive_as_warp(",
                 barrier_at(ring.empty_barriers, ring.depth, step), ");");
+}
+
+void emit_release(Emitter& e, int channel) {
+  e.out.line(release_statement(e, channel, step_of(e, channel)));
+  if (e.block.pipeline.is_guest(channel)) e.out.line("++", step_of(e, channel), ";");
 }
 
 void emit_pair_comparison(Emitter& e, const ir::Region& body) {

@@ -298,8 +298,7 @@ void release(Emitter& e, int channel) {
       std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
                    [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
   if (reader == e.in_flight.rend()) {
-    e.out.line(release_statement(e, channel, step_of(e, channel)));
-    if (e.block.pipeline.is_guest(channel)) e.out.line("++", step_of(e, channel), ";");
+    emit_release(e, channel);
   } else {
     reader->releases.push_back(channel);
   }

@@ -181,15 +181,19 @@ class Dot {
   Registers emit_wgmma() {
     const int count = layout_.register_count();
     const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
-    Registers acc = from_zero ? e_.declare(sum_type_, count)
-                              : e_.define(sum_type_, count, e_.operand(op_, 2, layout_)["i"]);
+    // A sum that is still in flight has no other reader, and a copy of it would serialize the instructions.
+    const auto running = std::ranges::find(e_.in_flight, op_.operands[2], &ProductInFlight::result);
+    const bool continues = running != e_.in_flight.end() && running->earlier_iteration.empty();
+    Registers acc = continues   ? running->accumulator
+                    : from_zero ? e_.declare(sum_type_, count)
+                                : e_.define(sum_type_, count, e_.operand(op_, 2, layout_)["i"]);
     const Registers words = places_[0] ? Registers{} : left_words();
     const std::string left = places_[0] ? descriptor(0) : "";
     const std::string right = descriptor(1);
     const int width = std::min(kMaxWgmmaColumns, static_cast<int>(blocks(1, 8).size()) * 8);
     const std::string function = wgmma_function(width);
 
-    if (!from_zero) e_.out.line("pin(", acc.name, ");");
+    if (!from_zero && !continues) e_.out.line("pin(", acc.name, ");");
     e_.out.line("begin_products();");
     for (int64_t k = 0; k < depth_; k += instruction_.depth) {
       for (const int64_t row : blocks(0, 16)) {
@@ -294,7 +298,7 @@ void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& nee
     if (done.result >= 0) e.out.line("pin(", done.accumulator.name, ");");
     for (const int channel : done.releases) {
       if (done.earlier_iteration.empty()) {
-        e.out.line(release_statement(e, channel, step_of(e, channel)));
+        emit_release(e, channel);
       } else {
         e.out.line("if (", done.earlier_iteration, ") ",
                    release_statement(e, channel, StrCat("(", step_of(e, channel), " - 1)")));

@@ -162,6 +162,8 @@ void emit_receive(Emitter& e, const ir::Op& op);
 SharedPlace received_place(const Emitter& e, ir::Value value);
 /// `step` is an expression for the stage's position in the channel.
 std::string release_statement(const Emitter& e, int channel, const std::string& step);
+/// Releases the channel's current stage.
+void emit_release(Emitter& e, int channel);
 /// The variable that counts a channel's stages.
 std::string step_of(const Emitter& e, int channel);
 /// Before a loop of the producer, finds out whether the other block of a pair will load the same tiles.

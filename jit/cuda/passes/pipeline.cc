@@ -191,7 +191,9 @@ class Splitter {
     for (Value& value : region.yields) fetch(value);
   }
 
-  /// Makes prefetched tiles guests of the last loop's ring, as long as they fit and are used one at a time.
+  /// Makes tiles that are loaded after a loop guests of its ring, as long as they fit and are used one at a
+  /// time: those that are prefetched, and the operands of a further `dot`. So they cost the loop none of its
+  /// stages.
   void lodge_epilogue_tiles() {
     if (kernel_.schedule.ping_pong) return;
     const ir::Region& body = pipeline_.consumer.parallel_loop().regions[0];
@@ -207,7 +209,10 @@ class Splitter {
       if (op.kind != OpKind::receive || host == nullptr || &op <= busy_until) continue;
       const int number = pipeline_.slots[op.attribute(0)].channel;
       Channel& channel = pipeline_.channels[number];
-      if (!channel.prefetch || channel.stage_bytes > host->stage_bytes) continue;
+      const auto by_tma = [&](int slot) { return pipeline_.slots[slot].transport == Transport::tma; };
+      const bool is_further_step =
+          readers.at(number)->kind == OpKind::dot && std::ranges::all_of(channel.slots, by_tma);
+      if (!(channel.prefetch || is_further_step) || channel.stage_bytes > host->stage_bytes) continue;
       channel.ring = host->ring;
       busy_until = readers.at(number);
     }
