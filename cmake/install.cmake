@@ -20,8 +20,8 @@ weft_install_headers(ops/elementwise arithmetic copy fill sum)
 weft_install_headers(ops/embedding embedding)
 weft_install_headers(ops/loss cross_entropy)
 weft_install_headers(ops/matmul grouped matmul row_groups)
-weft_install_headers(ops/moe balance dispatch dispatch_plan expert_rows fused_experts projection route router_score
-                     router_weights swiglu swiglu_experts)
+weft_install_headers(ops/moe activation balance dispatch dispatch_plan expert_rows fused_experts projection route
+                     router_score router_weights swiglu swiglu_experts)
 weft_install_headers(ops/norm rms_norm)
 weft_install_headers(ops/optimizer gradient_norm operands)
 weft_install_headers(ops/quant codec packed_experts packed_matmul packed_weights)

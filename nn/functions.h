@@ -9,6 +9,7 @@
 #include "weft/nn/autograd/variable.h"
 #include "weft/nn/routing.h"
 #include "weft/ops/loss/cross_entropy.h"
+#include "weft/ops/moe/activation.h"
 #include "weft/ops/moe/dispatch_plan.h"
 #include "weft/ops/moe/swiglu.h"
 
@@ -35,6 +36,9 @@ Variable experts(const Variable& x, const Routed& routed, const Variable& gate_u
 /// The same, for choices that are already sorted, and their `routing` weights.
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const Variable& gate_up, const Variable& down, float swiglu_limit = ops::kNoSwigluLimit);
+/// Experts with another activation. If it takes one tile, they have no gate, and `gate_up` is [E,I,H].
+Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down,
+                 const ops::Activation& activation);
 
 /// f32 []: the summed cross entropy of the logits hidden · headᵀ. Under a tape, `scale` (f32, of one
 /// element) times that sum is a loss; without one, `scale` may be absent.

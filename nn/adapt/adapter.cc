@@ -7,9 +7,7 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions.h"
-#include "weft/nn/functions/experts.h"
 #include "weft/ops/check.h"
-#include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/dropout.h"
 
@@ -24,18 +22,11 @@ Variable cast(const Variable& x, DType dtype) {
 }
 
 Variable dropout(const Variable& x, float rate, const Tensor& seed) {
-  if (rate == 0 || !(Tape::recording() || current_pass() == Pass::first)) return x;
+  if (rate == 0) return x;
   const Tensor out = ops::dropout(x.value(), rate, seed);
-  if (Tape::recording()) Tape::record([seed] { ops::advance_seed(seed); });
   if (!Tape::tracks(x)) return Variable(out);
   return Tape::record(
       out, [rate, seed, dx = x.gradient()](const Tensor& dout) { dx.add(ops::dropout(dout, rate, seed)); });
-}
-
-/// In the weights' dtype.
-Variable project(const Variable& x, const Variable& weights, const ops::RowGroups* groups) {
-  const Variable input = cast(x, weights.value().dtype());
-  return groups == nullptr ? linear(input, weights) : grouped_linear(input, weights, *groups);
 }
 
 Shape with_size(Shape shape, size_t from_last, int64_t size) {
@@ -63,28 +54,32 @@ void Adapter::members(const Visitor& visit) {
   if (noise.value().defined()) visit("noise", noise);
 }
 
-Variable Adapter::reduce(const Variable& x, const ops::RowGroups* groups) const {
-  const Variable input = dropout(x, static_cast<float>(options_.dropout), noise.value());
-  return scale(project(input, a, groups), static_cast<float>(options_.factor()));
+float Adapter::start_dropout() const {
+  if (options_.dropout == 0 || !(Tape::recording() || current_pass() == Pass::first)) return 0;
+  // Recorded before the steps that draw the mask again, so it runs after them.
+  if (Tape::recording()) Tape::record([seed = noise.value()] { ops::advance_seed(seed); });
+  return static_cast<float>(options_.dropout);
 }
 
-Variable Adapter::add_to(const Variable& y, const Variable& x, const ops::RowGroups* groups) const {
-  const Variable update = cast(project(reduce(x, groups), b, groups), y.value().dtype());
-  const int64_t begin = y.value().size(1) * start_.before / start_.of;
-  const int64_t end = begin + update.value().size(1);
-  ops::add_into(update.value(), {y.value().slice(1, begin, end), /*accumulate=*/true});
-  if (!Tape::tracks(y, update)) return y;
-  return Tape::record(y.value(),
-                      [begin, end, dy = y.gradient(), dupdate = update.gradient()](const Tensor& dout) {
-                        dupdate.add_shared(dout.slice(1, begin, end));
-                        dy.add_shared(dout);
-                      });
+void Adapter::join(Loras& adapters, int64_t outputs) const {
+  adapters.add({.a = a.value(),
+                .b = b.value(),
+                .first_output = outputs * start_.before / start_.of,
+                .scale = static_cast<float>(options_.factor()),
+                .dropout = start_dropout(),
+                .seed = noise.value()},
+               a.gradient(), b.gradient());
 }
 
-Variable with_updates(const std::vector<Adapter>& adapters, Variable y, const Variable& x,
-                      const ops::RowGroups* groups) {
-  for (const Adapter& adapter : adapters) y = adapter.add_to(y, x, groups);
-  return y;
+Variable Adapter::reduce(const Variable& x) const {
+  const Variable input = cast(dropout(x, start_dropout(), noise.value()), a.value().dtype());
+  return scale(linear(input, a), static_cast<float>(options_.factor()));
+}
+
+Loras for_pass(const std::vector<Adapter>& adapters, int64_t outputs) {
+  Loras all;
+  for (const Adapter& adapter : adapters) adapter.join(all, outputs);
+  return all;
 }
 
 void visit_adapters(const Visitor& visit, std::vector<Adapter>& adapters) {

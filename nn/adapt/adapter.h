@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "weft/nn/adaptation.h"
+#include "weft/nn/functions/lora.h"
 #include "weft/nn/module.h"
 #include "weft/nn/placement.h"
-#include "weft/ops/matmul/row_groups.h"
 
 namespace weft::nn {
 
@@ -27,11 +27,10 @@ class Adapter : public Module {
           const Placement& placement);
   void members(const Visitor& visit) override;
 
-  /// Adds the update to y, the projection of x, in y's own memory. Experts need the rows' `groups`.
-  [[nodiscard]] Variable add_to(const Variable& y, const Variable& x,
-                                const ops::RowGroups* groups = nullptr) const;
-  /// The update's first half, factor·A·dropout(x), in the adapter's dtype.
-  [[nodiscard]] Variable reduce(const Variable& x, const ops::RowGroups* groups = nullptr) const;
+  /// Adds it to the adapters of one pass through a projection that has `outputs` outputs.
+  void join(Loras& adapters, int64_t outputs) const;
+  /// The first half of a dense update, factor·A·dropout(x), in the adapter's dtype.
+  [[nodiscard]] Variable reduce(const Variable& x) const;
 
   /// Such as "q" or "down".
   std::string name;
@@ -41,13 +40,15 @@ class Adapter : public Module {
   Parameter noise;
 
  private:
+  /// The rate for the pass that is starting, which is 0 outside training.
+  [[nodiscard]] float start_dropout() const;
+
   Start start_;
   LoraOptions options_;
 };
 
-/// `add_to` of each in turn.
-Variable with_updates(const std::vector<Adapter>& adapters, Variable y, const Variable& x,
-                      const ops::RowGroups* groups = nullptr);
+/// `join` of each in turn.
+Loras for_pass(const std::vector<Adapter>& adapters, int64_t outputs);
 
 /// Visits each under a name such as "q_adapter".
 void visit_adapters(const Visitor& visit, std::vector<Adapter>& adapters);

@@ -3,11 +3,20 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
 #include "weft/ops/check.h"
-#include "weft/ops/matmul/grouped.h"
 #include "weft/ops/moe/dispatch.h"
-#include "weft/ops/moe/fused_experts.h"
 
 namespace weft::nn {
+namespace {
+
+bool is_trained(const ExpertProjection& projection) {
+  return projection.dweights.wanted() || projection.adapters.wanted();
+}
+
+ops::ProjectionDestinations destinations_of(const ExpertProjection& projection) {
+  return {{projection.dweights.destination()}, projection.adapters.destinations()};
+}
+
+}  // namespace
 
 Variable dispatch(const Variable& x, const ops::DispatchPlan& plan) {
   const Tensor rows = ops::dispatch(x.value(), plan);
@@ -28,56 +37,44 @@ Variable combine(const Variable& rows, const ops::DispatchPlan& plan, const Vari
   });
 }
 
-Variable grouped_linear(const Variable& rows, const Variable& weights, const ops::RowGroups& groups) {
-  const Tensor out = ops::grouped_matmul(rows.value(), weights.value().transposed(), groups);
-  if (!Tape::tracks(rows, weights)) return Variable(out);
-  const Tensor input = weights.gradient().wanted() ? rows.value() : Tensor();
-  return Tape::record(out, [input, weights, groups, drows = rows.gradient()](const Tensor& dout) {
-    if (drows.wanted()) drows.add(ops::grouped_matmul(dout, weights.value(), groups));
-    if (input.defined()) ops::grouped_outer_product(dout, input, groups, weights.gradient().destination());
-  });
-}
-
-Variable grouped_linear(const Variable& rows, const ops::PackedWeights& weights,
-                        const ops::RowGroups& groups) {
-  const Tensor out = ops::packed_matmul(rows.value(), weights, groups);
-  if (!Tape::tracks(rows)) return Variable(out);
-  return Tape::record(out, [weights, groups, drows = rows.gradient()](const Tensor& dout) {
-    drows.add(ops::packed_matmul_backward(dout, weights, groups));
-  });
-}
-
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
-                 const ops::PackedExperts& weights) {
-  const ops::PackedExpertsResult result = ops::packed_experts(x.value(), weights, plan, routing.value());
-  if (!Tape::tracks(x, routing)) return Variable(result.out);
-  return Tape::record(result.out, [weights, cache = result.cache, dx = x.gradient(),
-                                   drouting = routing.gradient()](const Tensor& dout) {
-    const ops::FusedExpertsGradients gradients = ops::packed_experts_backward(dout, weights, cache);
+                 const ExpertProjection& gate_up, const ExpertProjection& down,
+                 const ops::Activation& activation) {
+  const ops::Experts layer{
+      {gate_up.weights, gate_up.adapters.values()}, {down.weights, down.adapters.values()}, activation};
+  ops::Check check("experts");
+  check_experts(check, layer, x.value(), plan, routing.value());
+  const ops::ExpertsResult result = run_experts(layer, x.value(), plan, routing.value());
+  if (!Tape::tracks(x, routing) && !(Tape::recording() && (is_trained(gate_up) || is_trained(down))))
+    return Variable(result.out);
+
+  const Tensor input = is_trained(gate_up) ? x.value() : Tensor();
+  return Tape::record(result.out, [layer, input, plan, routing, gate_up, down, saved = result.saved,
+                                   dx = x.gradient()](const Tensor& dout) {
+    const ops::FusedExpertsGradients gradients =
+        run_experts_backward(layer, dout, input, plan, routing.value(), saved,
+                             {destinations_of(gate_up), destinations_of(down), dx.wanted()});
     dx.add(gradients.x);
-    drouting.add(gradients.routing);
+    routing.gradient().add(gradients.routing);
   });
+}
+
+Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down,
+                 const ops::Activation& activation) {
+  ops::Check("experts").floats("down", down.value(), {ops::Check::kAny, ops::Check::kAny, ops::Check::kAny});
+  return experts(x, ops::plan_dispatch(routed.ids, down.value().size(0)), routed.weights,
+                 {{gate_up.value()}, gate_up.gradient()}, {{down.value()}, down.gradient()}, activation);
 }
 
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down) {
-  ops::Check("experts").floats("down", down.value(), {ops::Check::kAny, ops::Check::kAny, ops::Check::kAny});
-  return experts(x, ops::plan_dispatch(routed.ids, down.value().size(0)), routed.weights, gate_up, down);
+  return experts(x, routed, gate_up, down, ops::Swiglu());
 }
 
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const Variable& gate_up, const Variable& down, float swiglu_limit) {
-  const ops::ExpertWeights weights{gate_up.value(), down.value(), swiglu_limit};
-  const ops::FusedExpertsResult result = ops::fused_experts(x.value(), weights, plan, routing.value());
-  if (!Tape::tracks(x, routing, gate_up, down)) return Variable(result.out);
-
-  return Tape::record(result.out, [x, weights, plan, routing, saved = result.preactivations,
-                                   dgate_up = gate_up.gradient(),
-                                   ddown = down.gradient()](const Tensor& dout) {
-    const ops::FusedExpertsGradients gradients = ops::fused_experts_backward(
-        dout, x.value(), weights, plan, routing.value(), saved, dgate_up.destination(), ddown.destination());
-    x.gradient().add(gradients.x);
-    routing.gradient().add(gradients.routing);
-  });
+  ops::Check("experts").positive("swiglu_limit", swiglu_limit);
+  return experts(x, plan, routing, {{gate_up.value()}, gate_up.gradient()}, {{down.value()}, down.gradient()},
+                 ops::Swiglu{swiglu_limit});
 }
 
 }  // namespace weft::nn

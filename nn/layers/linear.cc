@@ -15,7 +15,9 @@ void Linear::members(const Visitor& visit) {
   visit_adapters(visit, adapters);
 }
 
-Variable Linear::product(const Variable& x) const { return with_updates(adapters, linear(x, weight), x); }
+Variable Linear::product(const Variable& x) const {
+  return adapted_linear(x, weight, for_pass(adapters, weight.value().size(0)));
+}
 
 Variable Linear::biased(const Variable& y) const { return bias.value().defined() ? add_bias(y, bias) : y; }
 

@@ -1,10 +1,6 @@
 #include "weft/nn/layers/routed_experts.h"
 
-#include <optional>
-
 #include "weft/dsl/error.h"
-#include "weft/nn/elementwise.h"
-#include "weft/nn/functions.h"
 #include "weft/nn/functions/experts.h"
 
 namespace weft::nn {
@@ -47,31 +43,21 @@ Variable RoutedExperts::forward(const Variable& x, const Routed& routed) const {
 
 Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan,
                                 const Variable& weights) const {
-  const ops::RowGroups& groups = plan.groups;
-  std::optional<ops::PackedExperts> packed;
-  if (packed_) packed = packed_->weights(groups.count(), x.value().size(1), swiglu_limit);
-  if (gate_up_adapters.empty() && down_adapters.empty())
-    return packed ? experts(x, plan, weights, *packed)
-                  : experts(x, plan, weights, gate_up, down, swiglu_limit);
-
-  const Variable rows = dispatch(x, plan);
-  Variable h =
-      packed ? grouped_linear(rows, packed->gate.weights, groups) : grouped_linear(rows, gate_up, groups);
-  if (packed && packed->up) h = join_columns({h, grouped_linear(rows, packed->up->weights, groups)});
-  const Variable active = swiglu(with_updates(gate_up_adapters, h, rows, &groups), swiglu_limit);
-  const Variable y =
-      packed ? grouped_linear(active, packed->down.weights, groups) : grouped_linear(active, down, groups);
-  return combine(with_updates(down_adapters, y, active, &groups), plan, weights);
-}
-
-ops::PackedExperts RoutedExperts::Packed::weights(int64_t experts, int64_t hidden, float swiglu_limit) const {
-  const int64_t width = down.capacity() / (experts * hidden);
-  const Shape first{experts, up ? width : 2 * width, hidden};
-  ops::PackedExperts all{.gate = {gate.weights(first)},
-                         .down = {down.weights({experts, hidden, width})},
-                         .swiglu_limit = swiglu_limit};
-  if (up) all.up = {up->weights(first)};
-  return all;
+  const int64_t count = plan.groups.count();
+  const int64_t hidden = x.value().size(1);
+  // The parameters may have been cut, so the width is read from them.
+  const int64_t width = packed_ ? packed_->down.capacity() / (count * hidden) : down.value().size(2);
+  const ops::Activation activation = ops::Swiglu{swiglu_limit};
+  const int64_t outputs = activation.inputs() * width;
+  ExpertProjection first{{gate_up.value()}, gate_up.gradient(), for_pass(gate_up_adapters, outputs)};
+  ExpertProjection second{{down.value()}, down.gradient(), for_pass(down_adapters, hidden)};
+  if (packed_) {
+    const Shape shape{count, packed_->up ? width : outputs, hidden};
+    first.weights = {ops::PackedProjection{packed_->gate.weights(shape)}};
+    if (packed_->up) first.weights.emplace_back(ops::PackedProjection{packed_->up->weights(shape)});
+    second.weights = {ops::PackedProjection{packed_->down.weights({count, hidden, width})}};
+  }
+  return experts(x, plan, weights, first, second, activation);
 }
 
 }  // namespace weft::nn

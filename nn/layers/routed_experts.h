@@ -9,7 +9,7 @@
 #include "weft/nn/adapt/packed_parameters.h"
 #include "weft/nn/routing.h"
 #include "weft/ops/moe/dispatch_plan.h"
-#include "weft/ops/quant/packed_experts.h"
+#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 
@@ -41,9 +41,6 @@ class RoutedExperts : public Module {
 
  private:
   struct Packed {
-    /// With the sizes that the parameters have now, since they may have been cut.
-    [[nodiscard]] ops::PackedExperts weights(int64_t experts, int64_t hidden, float swiglu_limit) const;
-
     /// Without `up`, it has the up rows too.
     PackedParameters gate;
     std::optional<PackedParameters> up;

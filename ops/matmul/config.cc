@@ -30,7 +30,7 @@ bool gains_from_pairs(const GemmProblem& problem) {
 }
 
 GemmConfig hopper_config(const GemmProblem& problem) {
-  if (problem.kind == GemmKind::swiglu_backward) {
+  if (problem.kind == GemmKind::activation_backward) {
     // Without TMA, which needs rows of whole vectors, the epilogue's addresses take many more registers.
     if (problem.n % 8 != 0 || problem.k % 8 != 0)
       return {.m = 128, .n = 32, .k = 64, .slice = 16, .schedule = {.warps = 8}};
@@ -52,7 +52,7 @@ GemmConfig hopper_config(const GemmProblem& problem) {
 }
 
 GemmConfig ampere_config(const GemmProblem& problem) {
-  const int64_t widest = problem.kind == GemmKind::swiglu_backward ? 64 : 128;
+  const int64_t widest = problem.kind == GemmKind::activation_backward ? 64 : 128;
   return {.m = 128,
           .n = fit(problem.n, 64, widest),
           .k = 32,
@@ -63,7 +63,7 @@ GemmConfig ampere_config(const GemmProblem& problem) {
 /// True f32 has no tensor cores.
 GemmConfig fma_config(const GemmProblem& problem) {
   return {.m = 64,
-          .n = problem.kind == GemmKind::swiglu_backward ? 32 : 64,
+          .n = problem.kind == GemmKind::activation_backward ? 32 : 64,
           .k = 16,
           .stages = 3,
           .slice = 32,

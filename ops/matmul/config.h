@@ -28,10 +28,10 @@ struct GemmConfig {
 
 enum class GemmKind : uint8_t {
   dense,
-  grouped,          ///< Each group of rows has its own matrix.
-  outer_product,    ///< Each group of rows is a sum's range.
-  swiglu,           ///< Grouped, with gate and up in the two halves of the tile.
-  swiglu_backward,  ///< Grouped, with an epilogue that reads and writes several tiles.
+  grouped,              ///< Each group of rows has its own matrix.
+  outer_product,        ///< Each group of rows is a sum's range.
+  activation,           ///< Grouped, with all inputs of an activation side by side in the tile.
+  activation_backward,  ///< Grouped, with an epilogue that reads and writes several tiles.
 };
 
 /// The sizes of one product, or of a typical group's.

@@ -4,6 +4,7 @@
 #include "weft/jit/launch.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
+#include "weft/ops/matmul/low_rank.h"
 #include "weft/ops/matmul/tiling.h"
 #include "weft/ops/streaming.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 using namespace dsl;
 
-void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, DType factors, const GemmConfig& c) {
+void grouped_gemm(In x, std::optional<In> sources, In w, const std::vector<TermIn>& terms, In list, Out y,
+                  DType factors, const GemmConfig& c) {
   for (auto [group, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
     const GroupRows left(x, sources, rows);
     const Tile at = left.index(m, c.m);
@@ -21,6 +23,7 @@ void grouped_gemm(In x, std::optional<In> sources, In w, In list, Out y, DType f
       acc =
           dot(left.load({at, k}, {c.m, c.k}).to(factors), w[group].load({k, n}, {c.k, c.n}).to(factors), acc);
     }
+    add_terms(acc, terms, c, group, rows.begin + m, n);
     y.slice(rows).store({m, n}, acc);
   }
 }
@@ -65,6 +68,12 @@ DType factor_dtype(const Check& check, const Tensor& operand, GroupedStrategy st
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups, const Tensor& sources,
                       GroupedStrategy strategy) {
+  return grouped_matmul({x, groups, sources}, w, {}, strategy);
+}
+
+Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms& terms,
+                      GroupedStrategy strategy) {
+  const auto& [x, groups, sources] = left;
   Check check("grouped_matmul");
   check_rows(check, "x", x, groups, sources);
   check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());
@@ -81,7 +90,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups,
             gemm_configs(x.device().info(), {GemmKind::grouped, factors, rows / groups.count(), w.size(2),
                                              w.size(1), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_gemm, x, sources, w, GroupLists::tiles(groups, c.m), to[0], factors, c);
+              launch(grouped_gemm, x, sources, w, terms, GroupLists::tiles(groups, c.m), to[0], factors, c);
             });
   return y;
 }

@@ -31,6 +31,16 @@ Grid<GroupTile> group_tiles(const In& list, const Scalar& columns, int64_t width
   return Grid<GroupTile>(down * across, (list.size(0) - 1) * across, decode, location).scheduled(c.schedule);
 }
 
+Grid<GroupTile> dense_tiles(const Scalar& rows, const Scalar& columns, const GemmConfig& c,
+                            Location location) {
+  const Scalar across = ceil_div(columns, c.n);
+  const Scalar count = ceil_div(rows, c.m) * across;
+  const auto decode = [=](const Scalar& i) {
+    return GroupTile{0, {0, rows}, i / across * c.m, i % across * c.n};
+  };
+  return Grid<GroupTile>(count, count, decode, location).scheduled(c.schedule);
+}
+
 GroupRows::GroupRows(const In& matrix, const std::optional<In>& sources, const Segment& rows)
     : view_(sources ? matrix : matrix.slice(rows)) {
   if (sources) sources_ = sources->slice(rows);

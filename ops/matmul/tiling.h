@@ -38,6 +38,10 @@ struct GroupTile {
 dsl::Grid<GroupTile> group_tiles(const dsl::In& list, const dsl::Scalar& columns, int64_t width,
                                  const GemmConfig& c, dsl::Location location = dsl::Location::current());
 
+/// The c.m × c.n tiles of a matrix, as those of one group.
+dsl::Grid<GroupTile> dense_tiles(const dsl::Scalar& rows, const dsl::Scalar& columns, const GemmConfig& c,
+                                 dsl::Location location = dsl::Location::current());
+
 /// A group's rows of a matrix, which lie together or else are picked by `sources`.
 class GroupRows {
  public:

@@ -4,39 +4,36 @@
 
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/blocks.h"
-#include "weft/ops/moe/swiglu_math.h"
+#include "weft/ops/moe/activation_kernels.h"
 
 namespace weft::ops {
 namespace {
 
 using namespace dsl;
 
-void swiglu_kernel(const Out& out, const In& gate, const In& up, float limit, const Shape& tile) {
-  for (const Indices at : element_tiles(out, tile))
-    out.store(at, swiglu(gate.load(at, tile), up.load(at, tile), limit));
-}
-
 void swiglu_backward_kernel(const In& dy, const In& gate, const In& up, const std::optional<Out>& dgate,
                             const std::optional<Out>& dup, float limit, const Shape& tile) {
   for (const Indices at : element_tiles(dy, tile)) {
-    const Pair gradients = swiglu_gradient(gate.load(at, tile), up.load(at, tile), dy.load(at, tile), limit);
-    if (dgate) dgate->store(at, gradients.first);
-    if (dup) dup->store(at, gradients.second);
+    const auto gradients = vjp(Swiglu{limit}, dy.load(at, tile), gate.load(at, tile), up.load(at, tile));
+    if (dgate) dgate->store(at, gradients[0]);
+    if (dup) dup->store(at, gradients[1]);
   }
 }
 
 }  // namespace
+
+Tile Swiglu::operator()(const Tile& gate, const Tile& up) const {
+  if (limit == kNoSwigluLimit) return gate * sigmoid(gate) * up;
+  // Unlike `clamp`, these keep a NaN.
+  return Swiglu()(where(gate > limit, limit, gate), where(up > limit, limit, where(up < -limit, -limit, up)));
+}
 
 Tensor swiglu(const Tensor& gate, const Tensor& up, float limit) {
   Check check("swiglu");
   check.floats("gate", gate, gate.shape());
   check.tensor("up", up, gate.shape(), gate.dtype());
   check.positive("limit", limit);
-  Tensor out = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
-  for (const auto& [views, tile] : element_blocks({out, gate, up})) {
-    launch(swiglu_kernel, views[0], views[1], views[2], limit, tile);
-  }
-  return out;
+  return activate(Swiglu{limit}, {gate, up});
 }
 
 SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tensor& up, SwigluWanted wanted,

@@ -4,10 +4,19 @@
 
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
-#include "weft/ops/elementwise/arithmetic.h"
-#include "weft/ops/moe/swiglu.h"
+#include "weft/ops/moe/expert_pipeline.h"
 
 namespace weft::ops {
+namespace {
+
+Check check_expert_rows(const ExpertRows& x, const Tensor& gate) {
+  Check check("SwiGluExperts");
+  check.present("x", x.values());
+  check.tensor("gate", gate, {x.experts(), Check::kAny, x.values().size(1)}, x.values().dtype());
+  return check;
+}
+
+}  // namespace
 
 SwiGluExperts::SwiGluExperts(Tensor gate, Tensor up, Tensor down)
     : gate_(std::move(gate)), up_(std::move(up)), down_(std::move(down)) {
@@ -33,34 +42,32 @@ Tensor SwiGluExperts::forward_sigmoid_grouped(const Tensor& x, const Tensor& log
 
 SwiGluExperts::TrainingResult SwiGluExperts::forward_training(const ExpertRows& x,
                                                               GroupedStrategy strategy) const {
-  Cache cache{x, expert_projection(x, gate_, strategy).values(),
-              expert_projection(x, up_, strategy).values()};
-  Tensor y = expert_projection(x.with_values(swiglu(cache.gate, cache.up)), down_, strategy).values();
-  return {std::move(y), std::move(cache)};
+  check_expert_rows(x, gate_);
+  const auto [y, saved] =
+      run_expert_rows({{{gate_, up_}}, {{down_}}, Swiglu(), strategy}, {x.values(), x.groups()});
+  return {y, {x, saved.preactivations[0], saved.preactivations[1]}};
 }
 
 ExpertsGradients SwiGluExperts::backward(const Tensor& dy, const Cache& cache, ExpertsWanted wanted,
                                          GroupedStrategy strategy) const {
-  Check check("SwiGluExperts::backward");
-  check.tensor("the cache's gate", cache.gate, {Check::kAny, gate_.size(1)}, gate_.dtype());
-  check.tensor("dy", dy, {cache.gate.size(0), gate_.size(2)}, gate_.dtype());
+  Check check = check_expert_rows(cache.x, gate_);
+  const Tensor& x = cache.x.values();
+  check.tensor("the cache's gate", cache.gate, {x.size(0), gate_.size(1)}, x.dtype());
+  check.tensor("the cache's up", cache.up, cache.gate.shape(), x.dtype());
+  check.tensor("dy", dy, x.shape(), x.dtype());
 
-  const SwigluWanted branches{.gate = wanted.input || wanted.gate, .up = wanted.input || wanted.up};
-  const ProjectionWanted of_down{.input = branches.gate || branches.up, .weights = wanted.down};
-  // Only the weights' gradient reads the activations. Without it, any rows of their shape serve.
-  const ExpertRows activations = cache.x.with_values(wanted.down ? swiglu(cache.gate, cache.up) : cache.gate);
-  const ProjectionGradients down = expert_projection_backward(dy, activations, down_, of_down, strategy);
-  if (!of_down.input) return {.down = down.weights};
-
-  const SwigluGradients dh = swiglu_backward(down.input, cache.gate, cache.up, branches);
-  const auto branch = [&](const Tensor& gradient, const Tensor& weights, bool wants_weights) {
-    if (!gradient.defined()) return ProjectionGradients{};
-    return expert_projection_backward(gradient, cache.x, weights, {wanted.input, wants_weights}, strategy);
+  const auto gradient = [](bool is_wanted, const Tensor& weights) {
+    return Destination{is_wanted ? Tensor::empty(weights.shape(), f32, weights.device()) : Tensor()};
   };
-  const ProjectionGradients gate = branch(dh.gate, gate_, wanted.gate);
-  const ProjectionGradients up = branch(dh.up, up_, wanted.up);
-  if (wanted.input) add_into(up.input, {gate.input, /*accumulate=*/true});
-  return {gate.input, gate.weights, up.weights, down.weights};
+  const Destination gate = gradient(wanted.gate, gate_);
+  const Destination up = gradient(wanted.up, up_);
+  const Destination down = gradient(wanted.down, down_);
+  const RowGroups& groups = cache.x.groups();
+  const FusedExpertsGradients rows = run_expert_rows_backward(
+      {{{gate_, up_}}, {{down_}}, Swiglu(), strategy}, {dy, groups}, {x, groups}, {},
+      {.preactivations = {cache.gate, cache.up}},
+      {.gate_up = {.weights = {gate, up}}, .down = {.weights = {down}}, .wants_input = wanted.input});
+  return {rows.x, gate.tensor, up.tensor, down.tensor};
 }
 
 void SwiGluExperts::check_inputs(const Tensor& x, const Tensor& logits) const {

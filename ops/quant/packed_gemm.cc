@@ -20,11 +20,12 @@ Tile dealt(const Tile& matrix, int64_t runs) {
 
 /// Computes yᵀ, so that the decoded weights are the operand that tensor cores take from registers, and a
 /// few rows of x are a narrow tile and not a padded one.
-void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In list, Out y, Pass pass,
-                        const GemmConfig& c) {
+void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, const std::vector<TermIn>& terms,
+                        In list, Out y, Pass pass, const GemmConfig& c) {
   // Tensor cores give a thread rows i and i + 8, so pairs are moved there, and moved back in the result.
   const bool reorders = pass == Pass::forward && w.decodes_rows_in_pairs();
-  for (auto [expert, rows, m, n] : group_tiles(list, y.size(1), c.n, c)) {
+  for (const GroupTile tile : group_tiles(list, y.size(1), c.n, c)) {
+    const auto& [expert, rows, m, n] = tile;
     const GroupRows right(x, sources, rows);
     const Tile at = right.index(m, c.m);
     Tile acc = zeros({c.n, c.m});
@@ -34,6 +35,12 @@ void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, In l
                                                  : w.load({expert, k, n}, {c.k, c.n}, x.dtype()).transposed();
       acc = dot(reorders ? dealt(weights, 8) : weights, tokens.transposed(), acc);
     }
+    add_terms(acc, terms, c, [&](const TermIn& term, int64_t start, int64_t depth) {
+      const Tile factor =
+          term.factor[tile.group].load({start, tile.n - term.first}, {depth, c.n}).transposed();
+      return Pair{reorders ? dealt(factor, 8) : factor,
+                  term.thin.load({tile.rows.begin + tile.m, start}, {c.m, depth}).transposed()};
+    });
     y.slice(rows).store({m, n}, (reorders ? dealt(acc, 2) : acc.to(y.dtype())).transposed());
   }
 }
@@ -68,8 +75,9 @@ std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWei
 
 }  // namespace
 
-void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const PackedWeights& weights,
-                 const RowGroups& groups, const Tensor& y) {
+void packed_gemm(Pass pass, const GemmRows& left, const PackedWeights& weights, const LowRankTerms& terms,
+                 const Tensor& y) {
+  const auto& [x, groups, sources] = left;
   const int64_t rows = groups.rows();
   const PackedArgument argument(weights);
   tune::run({scheme_name(weights.scheme) + (pass == Pass::forward ? "_matmul" : "_matmul_backward"),
@@ -80,8 +88,8 @@ void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const Packed
              product_operations(rows, weights.outputs(), weights.inputs())},
             packed_configs(x.device().info(), weights, pass, rows / groups.count()),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(packed_gemm_kernel, x, sources, argument, GroupLists::tiles(groups, c.m), to[0], pass,
-                     c);
+              launch(packed_gemm_kernel, x, sources, argument, terms, GroupLists::tiles(groups, c.m), to[0],
+                     pass, c);
             });
 }
 

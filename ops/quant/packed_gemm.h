@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "weft/ops/matmul/row_groups.h"
-#include "weft/ops/quant/packed_weights.h"
+#include "weft/ops/matmul/low_rank.h"
+#include "weft/ops/quant/packed_matmul.h"
 
 namespace weft::ops {
 
@@ -12,7 +12,11 @@ namespace weft::ops {
 enum class Pass : uint8_t { forward, backward };
 
 /// Takes checked arguments, of a half dtype. It adds no bias.
-void packed_gemm(Pass pass, const Tensor& x, const Tensor& sources, const PackedWeights& weights,
-                 const RowGroups& groups, const Tensor& y);
+void packed_gemm(Pass pass, const GemmRows& x, const PackedWeights& weights, const LowRankTerms& terms,
+                 const Tensor& y);
+
+/// Either GEMM of packed_matmul.h, on either path, with terms that the caller has checked.
+Tensor packed_matmul(Pass pass, const GemmRows& x, const PackedWeights& weights, const LowRankTerms& terms,
+                     const Decoding& decoding);
 
 }  // namespace weft::ops

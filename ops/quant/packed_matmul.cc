@@ -23,21 +23,25 @@ void add_bias_kernel(In bias, In list, InOut y, const GemmConfig& c) {
 }
 
 /// Each piece is a whole sum, so the result is rounded once.
-void decode_and_multiply(Pass pass, const Tensor& x, const Tensor& sources, const PackedWeights& weights,
-                         const RowGroups& groups, const Tensor& y, int64_t tile_rows) {
+void decode_and_multiply(Pass pass, const GemmRows& rows, const PackedWeights& weights,
+                         const LowRankTerms& terms, const Tensor& y, int64_t tile_rows) {
+  const Tensor& x = rows.matrix;
   const bool forward = pass == Pass::forward;
   for (int64_t first = 0; first < y.size(1); first += tile_rows) {
     const int64_t count = std::min(tile_rows, y.size(1) - first);
     const Tensor piece = Tensor::empty(
         {weights.experts(), forward ? count : x.size(1), forward ? x.size(1) : count}, x.dtype(), x.device());
-    decode_into(weights, forward ? first : 0, forward ? 0 : first, piece, groups.offsets());
-    copy(grouped_matmul(x, forward ? piece.transposed() : piece, groups, sources),
+    decode_into(weights, forward ? first : 0, forward ? 0 : first, piece, rows.groups.offsets());
+    copy(grouped_matmul(rows, forward ? piece.transposed() : piece, from_column(terms, first)),
          y.slice(1, first, first + count));
   }
 }
 
-Tensor multiply(Pass pass, const Tensor& x, const PackedWeights& weights, const RowGroups& groups,
-                const Tensor& sources, const Decoding& decoding) {
+}  // namespace
+
+Tensor packed_matmul(Pass pass, const GemmRows& rows, const PackedWeights& weights, const LowRankTerms& terms,
+                     const Decoding& decoding) {
+  const auto& [x, groups, sources] = rows;
   const bool forward = pass == Pass::forward;
   Check check(forward ? "packed_matmul" : "packed_matmul_backward");
   check_packed(check, "weights", weights);
@@ -54,9 +58,9 @@ Tensor multiply(Pass pass, const Tensor& x, const PackedWeights& weights, const 
   if (groups.rows() == 0) return y;
 
   if (decoding.path != Decoding::Path::rows && is_half(x.dtype())) {
-    packed_gemm(pass, x, sources, weights, groups, y);
+    packed_gemm(pass, rows, weights, terms, y);
   } else {
-    decode_and_multiply(pass, x, sources, weights, groups, y, decoding.tile_rows);
+    decode_and_multiply(pass, rows, weights, terms, y, decoding.tile_rows);
   }
   if (forward && weights.bias.defined()) {
     const GemmConfig c{.m = 16, .n = 128};
@@ -65,16 +69,14 @@ Tensor multiply(Pass pass, const Tensor& x, const PackedWeights& weights, const 
   return y;
 }
 
-}  // namespace
-
 Tensor packed_matmul(const Tensor& x, const PackedWeights& weights, const RowGroups& groups,
                      const Tensor& sources, const Decoding& decoding) {
-  return multiply(Pass::forward, x, weights, groups, sources, decoding);
+  return packed_matmul(Pass::forward, {x, groups, sources}, weights, {}, decoding);
 }
 
 Tensor packed_matmul_backward(const Tensor& dy, const PackedWeights& weights, const RowGroups& groups,
                               const Tensor& sources, const Decoding& decoding) {
-  return multiply(Pass::backward, dy, weights, groups, sources, decoding);
+  return packed_matmul(Pass::backward, {dy, groups, sources}, weights, {}, decoding);
 }
 
 }  // namespace weft::ops

@@ -192,16 +192,17 @@ TEST(Adapters, MayHaveTheirOwnDtypeAndDropOutOnlyInTraining) {
   });
   const Array ones = Array::filled({30, 2}, 1);
   const nn::Variable x = nn::Variable::tracked(ones.to(cpu, bf16));
-  EXPECT_THAT(adapter.add_to(nn::Variable(ones.to(cpu, bf16)), x).value(), IsExactly(3 * ones));
+  const nn::Variable weight(Array::filled({2, 2}, 0.5).to(cpu, bf16));
+  EXPECT_THAT(nn::adapted_linear(x, weight, nn::for_pass({adapter}, 2)).value(), IsExactly(3 * ones));
 
   nn::Tape tape;
   const Array mask = ops::dropout(ones.to(cpu), 0.5F, adapter.noise.value());
-  const nn::Variable y = adapter.add_to(nn::Variable(ones.to(cpu, bf16)), x);
+  const nn::Variable y = nn::adapted_linear(x, weight, nn::for_pass({adapter}, 2));
   EXPECT_EQ(y.value().dtype(), bf16);
   EXPECT_THAT(y.value(), IsExactly(ones + 2 * mask));
   y.gradient().add(ones.to(cpu, bf16));
   tape.backward();
-  EXPECT_THAT(x.gradient().value(), IsExactly(2 * mask));
+  EXPECT_THAT(x.gradient().value(), IsExactly(ones + 2 * mask));
 }
 
 TEST_P(EveryBackend, DropoutKeepsItsShareAndTheMean) {

@@ -1,0 +1,197 @@
+#include "weft/ops/moe/activation_kernels.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "weft/jit/tune/tuner.h"
+#include "weft/ops/elementwise/blocks.h"
+#include "weft/ops/elementwise/sum.h"
+#include "weft/ops/matmul/tiling.h"
+#include "weft/ops/streaming.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+Tensor second_input(const std::vector<Tensor>& inputs) { return inputs.size() > 1 ? inputs[1] : Tensor(); }
+
+Tiles load_inputs(const In& first, const std::optional<In>& second, const Indices& origin,
+                  const Shape& shape) {
+  Tiles inputs{first.load(origin, shape)};
+  if (second) inputs.push_back(second->load(origin, shape));
+  return inputs;
+}
+
+void activate_kernel(Out out, In first, std::optional<In> second, const Activation& activation,
+                     const Shape& tile) {
+  for (const Indices at : element_tiles(out, tile))
+    out.store(at, activation(load_inputs(first, second, at, tile)));
+}
+
+/// h [R,P,I] = x[tokens] · gate_upᵀ, for gate_up [E,P,I,H] and terms whose factors are [E,parts,I,r]. A tile
+/// holds the same columns of all P parts, so its epilogue has whole inputs of the activation.
+void experts_up(In x, In tokens, In gate_up, const std::vector<TermIn>& terms, In list, Out h,
+                Out activations, const Activation& activation, const GemmConfig& c) {
+  const int64_t parts = activation.inputs();
+  const int64_t columns = c.n / parts;
+  const int64_t width = std::min(c.slice, columns);
+  for (const GroupTile tile : group_tiles(list, h.size(2), columns, c)) {
+    const auto& [expert, rows, m, n] = tile;
+    const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
+    Tile acc = zeros({c.m, c.n});
+    for (Scalar k : range(0, x.size(1), c.k).pipelined(c.stages)) {
+      const Tile weights = gate_up[expert].load({0, n, k}, {parts, columns, c.k}).reshape({c.n, c.k});
+      acc = dot(x.load({at, k}, {c.m, c.k}), weights.transposed(), acc);
+    }
+    add_terms(acc, terms, c, [&](const TermIn& term, int64_t start, int64_t depth) {
+      const Tile factor = term.factor[tile.group].load({-term.first, tile.n, start}, {parts, columns, depth});
+      return Pair{term.thin.load({tile.rows.begin + tile.m, start}, {c.m, depth}),
+                  factor.reshape({c.n, depth}).transposed()};
+    });
+    for (int64_t j = 0; j < columns; j += width) {
+      Tiles inputs;
+      for (int64_t part = 0; part < parts; ++part) inputs.push_back(acc.slice(1, part * columns + j, width));
+      for (int64_t part = 0; part < parts; ++part)
+        h.slice(rows).select(1, part).store({m, n + j}, inputs[part]);
+      activations.slice(rows).store({m, n + j}, activation(inputs));
+    }
+  }
+}
+
+/// Stores one tile of dh [R,P,I] and of the weighted activations. Gives the terms of the routing weights'
+/// gradient to `add_to_drouting`, as soon as they are known.
+void backward_epilogue(const Activation& activation, const Tiles& inputs, const Tile& dactivations,
+                       const Tile& weight, const Indices& origin, const Out& dh,
+                       const std::optional<Out>& weighted,
+                       const std::function<void(const Tile&)>& add_to_drouting) {
+  const Tile activations = activation(inputs);
+  add_to_drouting(dactivations * activations);
+  const Tiles gradients = vjp(activation, weight * dactivations, inputs);
+  // Rounding all results before the first store halves the registers that wait.
+  const Tile product = (weight * activations).to(dh.dtype());
+  Tiles rounded;
+  for (const Tile& gradient : gradients) rounded.push_back(gradient.to(dh.dtype()));
+  if (weighted) weighted->store(origin, product);
+  for (size_t part = 0; part < rounded.size(); ++part) dh.select(1, part).store(origin, rounded[part]);
+}
+
+/// Each column tile gives its own part of the routing weights' gradient.
+void experts_down_backward(In dout, In tokens, In choices, In routing, In down,
+                           const std::vector<TermIn>& terms, In h, In list, Out dh, Out weighted,
+                           Out drouting_parts, const Activation& activation, const GemmConfig& c) {
+  const int64_t width = std::min(c.slice, c.n);
+  for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), c.n, c)) {
+    const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
+    const Tile choice = choices.slice(rows).load({m}, {c.m}, -1);
+    Tile acc = zeros({c.m, c.n});
+    for (Scalar k : range(0, dout.size(1), c.k).pipelined(c.stages)) {
+      acc = dot(dout.load({at, k}, {c.m, c.k}), down[expert].load({k, n}, {c.k, c.n}), acc);
+    }
+    add_terms(acc, terms, c, expert, rows.begin + m, n);
+    const Tile weight = routing.at({choice}).column();
+    Tile dweight = zeros({c.m, 1});
+    for (int64_t j = 0; j < c.n; j += width) {
+      const Indices origin{m, n + j};
+      Tiles inputs;
+      for (int part = 0; part < activation.inputs(); ++part)
+        inputs.push_back(h.slice(rows).select(1, part).load(origin, {c.m, width}));
+      backward_epilogue(activation, inputs, acc.slice(1, j, width), weight, origin, dh.slice(rows),
+                        weighted.slice(rows), [&](const Tile& products) { dweight += sum(products, 1); });
+    }
+    drouting_parts[n / c.n].store_at({choice}, dweight.reshape({c.m}));
+  }
+}
+
+void activation_backward_kernel(In dactivations, In first, std::optional<In> second,
+                                std::optional<In> choices, std::optional<In> routing, Out dh,
+                                std::optional<Out> weighted, std::optional<Out> drouting,
+                                const Activation& activation, const RowTile& tile) {
+  for (Scalar row : tiles(dh.size(0), tile.rows)) {
+    const Tile choice = choices ? choices->load({row}, {tile.rows}, -1) : Tile(0);
+    const Tile weight = routing ? routing->at({choice}).column() : Tile(1.0F);
+    Tile total = zeros(tile.shape());
+    for (Scalar column : range(0, dh.size(2), tile.columns)) {
+      const Indices origin{row, column};
+      const Tiles inputs = load_inputs(first, second, origin, tile.shape());
+      backward_epilogue(activation, inputs, dactivations.load(origin, tile.shape()), weight, origin, dh,
+                        weighted, [&](const Tile& products) { total += products; });
+    }
+    if (drouting) drouting->store_at({choice}, sum(total, 1).reshape({tile.rows}));
+  }
+}
+
+}  // namespace
+
+Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs) {
+  const Tensor& first = inputs.front();
+  Tensor out = Tensor::empty(first.shape(), first.dtype(), first.device());
+  for (const auto& [views, tile] : element_blocks({out, first, second_input(inputs)}))
+    launch(activate_kernel, views[0], views[1], views[2], activation, tile);
+  return out;
+}
+
+Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
+                            const Activation& activation) {
+  const int64_t experts = gate_up.size(0);
+  const int64_t outputs = gate_up.size(1);
+  const int64_t hidden = gate_up.size(2);
+  const int64_t parts = activation.inputs();
+  const int64_t inner = outputs / parts;
+  const int64_t rows = x.count();
+  const Tensor weights = gate_up.reshape({experts, parts, inner, hidden});
+  LowRankTerms by_part;
+  for (const LowRankTerm& term : terms) {
+    by_part.push_back({term.thin, term.factor.transposed().reshape({experts, -1, inner, term.factor.size(1)}),
+                       term.first / inner});
+  }
+
+  const Tensor h = Tensor::empty({rows, parts, inner}, gate_up.dtype(), gate_up.device());
+  const Tensor activations = Tensor::empty({rows, inner}, h.dtype(), h.device());
+  tune::run({"experts_up",
+             weights.shape(),
+             {rows},
+             {x.matrix, weights},
+             {h, activations},
+             product_operations(rows, outputs, hidden)},
+            gemm_configs(h.device().info(),
+                         {GemmKind::activation, h.dtype(), rows / experts, outputs, hidden, true}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(experts_up, x.matrix, x.sources, weights, by_part, GroupLists::tiles(x.groups, c.m),
+                     to[0], to[1], activation, c);
+            });
+  return {h.reshape({rows, outputs}), activations};
+}
+
+void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& preactivations,
+                         const RowWeights& routing, const Activation& activation,
+                         const ActivationGradients& out) {
+  launch(activation_backward_kernel, dactivations, preactivations.front(), second_input(preactivations),
+         routing.choices, routing.weights, out.preactivations, out.weighted, out.routing, activation,
+         row_tile(dactivations.device(), std::min<int64_t>(dactivations.size(1), 256), /*per_thread=*/8));
+}
+
+void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, const LowRankTerms& terms,
+                                  const Tensor& preactivations, const RowWeights& routing,
+                                  const Activation& activation, const ActivationGradients& out) {
+  const int64_t rows = dout.count();
+  const int64_t hidden = down.size(1);
+  const int64_t inner = down.size(2);
+  tune::run({"experts_down_backward",
+             down.shape(),
+             {rows},
+             {dout.matrix, down, preactivations},
+             {out.preactivations, out.weighted, out.routing},
+             product_operations(rows, inner, hidden)},
+            gemm_configs(down.device().info(),
+                         {GemmKind::activation_backward, down.dtype(), rows / down.size(0), inner, hidden}),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, down.device());
+              launch(experts_down_backward, dout.matrix, dout.sources, routing.choices, routing.weights, down,
+                     terms, preactivations, GroupLists::tiles(dout.groups, c.m), to[0], to[1], parts,
+                     activation, c);
+              sum_leading(parts, {to[2]});
+            });
+}
+
+}  // namespace weft::ops

@@ -1,0 +1,51 @@
+// The expert pipeline's kernels that contain the activation. With float weights it is the epilogue of a GEMM.
+// Otherwise it is a pass of its own over the GEMM's result. P is the number of the activation's inputs.
+#pragma once
+
+#include <vector>
+
+#include "weft/ops/matmul/low_rank.h"
+#include "weft/ops/moe/activation.h"
+
+namespace weft::ops {
+
+/// The activation of P float tensors of one shape and dtype.
+Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs);
+
+struct Activated {
+  Tensor preactivations;  ///< [R,P·I]
+  Tensor activations;     ///< [R,I]
+};
+
+/// x·gate_upᵀ and its activation, for gathered rows and `gate_up` [E,P·I,H]. Each term covers whole inputs of
+/// the activation.
+Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
+                            const Activation& activation);
+
+/// Each row's routing weight is weights[choices[row]]. Both are [R]; if absent, all weights are 1.
+struct RowWeights {
+  Tensor choices;
+  Tensor weights;
+};
+
+/// The tensors that the activation's backward writes.
+struct ActivationGradients {
+  Tensor preactivations;  ///< [R,P,I]
+  /// [R,I]: the activations times their routing weights, for the gradients of the down projection.
+  Tensor weighted;
+  Tensor routing;  ///< f32 [R], in the order of RowWeights::weights.
+};
+
+/// From `dactivations` [R,I], the gradient before the routing weights, and P `preactivations` [R,I].
+/// `out.weighted` may be absent, and `out.routing` is if the weights are.
+void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& preactivations,
+                         const RowWeights& routing, const Activation& activation,
+                         const ActivationGradients& out);
+
+/// The same from dout·down, for gathered rows, `down` [E,H,I] and `preactivations` [R,P,I]. Nothing is
+/// absent.
+void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, const LowRankTerms& terms,
+                                  const Tensor& preactivations, const RowWeights& routing,
+                                  const Activation& activation, const ActivationGradients& out);
+
+}  // namespace weft::ops

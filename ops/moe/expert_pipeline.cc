@@ -1,0 +1,225 @@
+#include "weft/ops/moe/expert_pipeline.h"
+
+#include <string_view>
+#include <utility>
+
+#include "weft/dsl/error.h"
+#include "weft/ops/elementwise/arithmetic.h"
+#include "weft/ops/elementwise/copy.h"
+#include "weft/ops/embedding/embedding.h"
+#include "weft/ops/moe/dispatch.h"
+#include "weft/ops/quant/check_packed.h"
+#include "weft/ops/quant/packed_gemm.h"
+
+namespace weft::ops {
+namespace {
+
+const Shape& shape_of(const ExpertMatrix& matrix) {
+  const auto* floats = std::get_if<Tensor>(&matrix);
+  return floats != nullptr ? floats->shape() : std::get<PackedProjection>(matrix).weights.shape;
+}
+
+void check_matrix(Check& check, std::string_view name, const ExpertMatrix& matrix, const Shape& shape,
+                  DType dtype) {
+  if (const auto* floats = std::get_if<Tensor>(&matrix)) return check.tensor(name, *floats, shape, dtype);
+  const PackedWeights& packed = std::get<PackedProjection>(matrix).weights;
+  check_packed(check, name, packed);
+  check.shape(name, Tensor::unbacked(packed.shape, dtype, packed.codes.device()), shape);
+}
+
+/// rows·matrixᵀ in the forward pass and rows·matrix in the backward pass, with the terms.
+Tensor expert_gemm(Pass pass, const GemmRows& rows, const ExpertMatrix& matrix, const LowRankTerms& terms,
+                   GroupedStrategy strategy) {
+  if (const auto* packed = std::get_if<PackedProjection>(&matrix))
+    return packed_matmul(pass, rows, packed->weights, terms, packed->decoding);
+  const auto& floats = std::get<Tensor>(matrix);
+  return grouped_matmul(rows, pass == Pass::forward ? floats.transposed() : floats, terms, strategy);
+}
+
+/// The projection's weights, if they are one float tensor.
+const Tensor* float_weights(const ExpertProjection& projection) {
+  return projection.weights.size() == 1 ? std::get_if<Tensor>(&projection.weights.front()) : nullptr;
+}
+
+/// Part `index` of `count` equal parts of a matrix's columns.
+Tensor column_part(const Tensor& matrix, int64_t index, int64_t count) {
+  const int64_t width = matrix.size(1) / count;
+  return matrix.slice(1, index * width, (index + 1) * width);
+}
+
+std::vector<Tensor> activation_inputs(const Activation& activation,
+                                      const std::vector<Tensor>& preactivations) {
+  if (std::ssize(preactivations) == activation.inputs()) return preactivations;
+  return {column_part(preactivations.front(), 0, 2), column_part(preactivations.front(), 1, 2)};
+}
+
+void weigh_rows_kernel(dsl::In rows, dsl::In choices, dsl::In weights, dsl::Out out) {
+  constexpr int64_t kRows = 128;
+  constexpr int64_t kColumns = 16;
+  for (auto [m, n] : dsl::tiles(rows.size(0), kRows, rows.size(1), kColumns)) {
+    const dsl::Tile weight = weights.at({choices.load({m}, {kRows}, -1)}).column();
+    out.store({m, n}, rows.load({m, n}, {kRows, kColumns}) * weight);
+  }
+}
+
+/// A row's gradient is its token's times its routing weight. That weight goes into the other operand of each
+/// weight gradient, which for an adapter's B is the thin one.
+LowRankTerms weighted_terms(LowRankTerms terms, const RowWeights& routing) {
+  if (!routing.weights.defined()) return terms;
+  for (LowRankTerm& term : terms) {
+    const Tensor thin =
+        std::exchange(term.thin, Tensor::empty(term.thin.shape(), term.thin.dtype(), term.thin.device()));
+    launch(weigh_rows_kernel, thin, routing.choices, routing.weights, term.thin);
+  }
+  return terms;
+}
+
+/// The gradients of the pre-activations and the routing weights. Writes those of `down` and its adapters.
+ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, const RowWeights& routing,
+                                  const SavedByExperts& saved, const ProjectionDestinations& to) {
+  const ExpertMatrix& down = experts.down.weights.front();
+  const Shape shape{dout.count(), experts.activation.inputs(), shape_of(down)[2]};
+  const auto allocate = [&](const Shape& sizes, DType dtype) {
+    return Tensor::empty(sizes, dtype, dout.matrix.device());
+  };
+  const LoraBackward lora(dout, experts.down.adapters);
+  const bool routed = routing.weights.defined();
+  const bool fused = float_weights(experts.down) != nullptr && saved.preactivations.size() == 1 && routed &&
+                     !lora.has_dropout();
+  const bool wants_weights = !to.weights.empty() && to.weights.front().wanted();
+
+  ActivationGradients gradients{allocate(shape, dout.matrix.dtype())};
+  if (fused || wants_weights || !to.adapters.empty())
+    gradients.weighted = allocate({shape[0], shape[2]}, dout.matrix.dtype());
+  if (routed) gradients.routing = allocate({shape[0]}, f32);
+  if (fused) {
+    gemm_and_activation_backward(dout, std::get<Tensor>(down), lora.terms(),
+                                 saved.preactivations.front().reshape(shape), routing, experts.activation,
+                                 gradients);
+  } else {
+    const Tensor dactivations = expert_gemm(Pass::backward, dout, down, lora.terms(), experts.strategy);
+    lora.add_masked_terms(dactivations);
+    activation_backward(dactivations, activation_inputs(experts.activation, saved.preactivations), routing,
+                        experts.activation, gradients);
+  }
+
+  const Tensor weighted = std::exchange(gradients.weighted, {});
+  if (!to.adapters.empty())
+    lora.weight_gradients({weighted, dout.groups}, weighted_terms(saved.down_terms, routing), to.adapters);
+  if (wants_weights)
+    grouped_outer_product(dout.matrix, weighted, dout.groups, to.weights.front(), dout.sources,
+                          experts.strategy);
+  return gradients;
+}
+
+/// The rows' gradient, if it is wanted, from `dh` [R,P·I]. Writes those of `gate_up` and its adapters.
+Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows& x,
+                        const SavedByExperts& saved, const ExpertsDestinations& to) {
+  const std::vector<ExpertMatrix>& weights = experts.gate_up.weights;
+  const auto part = [&](int64_t i) { return column_part(dh, i, std::ssize(weights)); };
+  const LoraBackward lora({dh, x.groups}, experts.gate_up.adapters);
+  if (!to.gate_up.adapters.empty()) lora.weight_gradients(x, saved.gate_up_terms, to.gate_up.adapters);
+  for (int64_t i = 0; i < std::ssize(to.gate_up.weights); ++i) {
+    const auto& [gradient, accumulate] = to.gate_up.weights[i];
+    if (!gradient.defined()) continue;
+    grouped_outer_product(x.matrix, part(i), x.groups, {gradient.transposed(), accumulate}, x.sources,
+                          experts.strategy);
+  }
+  if (!to.wants_input) return {};
+
+  Tensor drows = expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts.strategy);
+  if (weights.size() > 1) {
+    add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts.strategy),
+             {drows, /*accumulate=*/true});
+  }
+  lora.add_masked_terms(drows);
+  return drows;
+}
+
+}  // namespace
+
+void check_experts(Check& check, const Experts& experts, const Tensor& x, const DispatchPlan& plan,
+                   const Tensor& routing) {
+  check.floats("x", x, {Check::kAny, Check::kAny});
+  check.tensor("the plan's token_rows", plan.token_rows, {x.size(0), Check::kAny}, i32);
+  check.tensor("routing", routing, plan.token_rows.shape(), f32);
+  const int64_t count = plan.groups.count();
+  const ExpertMatrix& down = experts.down.weights.front();
+  check_matrix(check, "down", down, {count, x.size(1), Check::kAny}, x.dtype());
+  check_adapters(check, experts.down.adapters, shape_of(down));
+
+  const int64_t inner = shape_of(down)[2];
+  const Shape whole{count, experts.activation.inputs() * inner, x.size(1)};
+  const std::vector<ExpertMatrix>& gate_up = experts.gate_up.weights;
+  if (gate_up.size() == 1) {
+    check_matrix(check, "gate_up", gate_up[0], whole, x.dtype());
+  } else {
+    if (experts.activation.inputs() == 1)
+      throw ValueError(check.message("there is a gate, but the activation takes none"));
+    check_matrix(check, "gate", gate_up[0], {count, inner, x.size(1)}, x.dtype());
+    check_matrix(check, "up", gate_up[1], {count, inner, x.size(1)}, x.dtype());
+  }
+  check_adapters(check, experts.gate_up.adapters, whole);
+  for (const Lora& adapter : experts.gate_up.adapters) {
+    if (inner == 0 || adapter.first_output % inner != 0 || adapter.b.size(1) % inner != 0)
+      throw ShapeError(
+          check.message("an adapter of gate_up needs to cover all of the gate, of up, or of both"));
+  }
+}
+
+ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
+  SavedByExperts saved{.gate_up_terms = lora_forward(x, experts.gate_up.adapters)};
+  GemmRows activations{.groups = x.groups};
+  if (const Tensor* gate_up = float_weights(experts.gate_up); gate_up != nullptr && x.sources.defined()) {
+    const Activated result = gemm_and_activate(x, *gate_up, saved.gate_up_terms, experts.activation);
+    saved.preactivations = {result.preactivations};
+    activations.matrix = result.activations;
+  } else {
+    for (const ExpertMatrix& matrix : experts.gate_up.weights) {
+      const int64_t first = std::ssize(saved.preactivations) * shape_of(matrix)[1];
+      saved.preactivations.push_back(
+          expert_gemm(Pass::forward, x, matrix, from_column(saved.gate_up_terms, first), experts.strategy));
+    }
+    activations.matrix =
+        activate(experts.activation, activation_inputs(experts.activation, saved.preactivations));
+  }
+  saved.down_terms = lora_forward(activations, experts.down.adapters);
+  return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms,
+                      experts.strategy),
+          saved};
+}
+
+FusedExpertsGradients run_expert_rows_backward(const Experts& experts, const GemmRows& dout,
+                                               const GemmRows& x, const RowWeights& routing,
+                                               const SavedByExperts& saved, const ExpertsDestinations& to) {
+  const ActivationGradients gradients = down_backward(experts, dout, routing, saved, to.down);
+  const Tensor& dh = gradients.preactivations;
+  return {gate_up_backward(experts, dh.reshape({dh.size(0), dh.size(1) * dh.size(2)}), x, saved, to),
+          gradients.routing};
+}
+
+ExpertsResult run_experts(const Experts& experts, const Tensor& x, const DispatchPlan& plan,
+                          const Tensor& routing) {
+  ExpertsResult result = run_expert_rows(experts, {x, plan.groups, plan.row_tokens});
+  result.out = combine(result.out, plan, routing);
+  return result;
+}
+
+FusedExpertsGradients run_experts_backward(const Experts& experts, const Tensor& dout, const Tensor& x,
+                                           const DispatchPlan& plan, const Tensor& routing,
+                                           const SavedByExperts& saved, const ExpertsDestinations& to) {
+  const auto [drows, dweights] = run_expert_rows_backward(
+      experts, {dout, plan.groups, plan.row_tokens}, {x, plan.groups, plan.row_tokens},
+      {plan.row_choices, contiguous(routing).reshape({plan.groups.rows()})}, saved, to);
+  const Tensor drouting = dweights.reshape(routing.shape());
+  // A bias of `down` is in the experts' output too, which the routing weights multiply.
+  const auto* packed = std::get_if<PackedProjection>(&experts.down.weights.front());
+  if (packed != nullptr && packed->weights.bias.defined()) {
+    const Tensor biases = embedding(cast(packed->weights.bias, dout.dtype()), plan.row_experts);
+    add_into(combine_backward(dout, biases, plan, routing, {.y = false}, CombineStrategy::plane).weights,
+             {drouting, /*accumulate=*/true});
+  }
+  return {to.wants_input ? dispatch_backward(drows, plan) : Tensor(), drouting};
+}
+
+}  // namespace weft::ops
