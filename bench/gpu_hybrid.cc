@@ -3,7 +3,7 @@
 
 #include "weft/bench/gpu_timing.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/models/hybrid_config.h"
+#include "weft/nn/models/decoder_config.h"
 #include "weft/ops/elementwise/fill.h"
 
 namespace weft::bench {
@@ -17,24 +17,25 @@ void attention_layer(benchmark::State& state, const char* type) {
       absl::StrCat(R"({"model_type": "deepseek_v4", "num_hidden_layers": 1, "layer_types": [")", type,
                    R"("]})"),
       "the benchmark"));
-  const nn::HybridConfig::Layer& shape = dynamic_cast<const nn::HybridConfig&>(*config).each_layer[0];
-  nn::CompressedAttention layer(shape.attention, {*device, bf16});
-  layer.map_parameters([&](const std::string& name, const nn::Parameter& parameter) {
+  const auto& shape = std::get<nn::CompressedAttentionShape>(
+      dynamic_cast<const nn::DecoderConfig&>(*config).each_layer[0].mixer);
+  nn::CompressedAttention layer(shape, {.placement = {*device, bf16}});
+  layer.map_parameters([&](const std::string& /*name*/, const nn::Parameter& parameter) {
     const Tensor value = random_tensor(parameter.value().shape(), bf16, *device, 0.02F);
-    if (name.ends_with("norm")) ops::fill(value, 1);
+    if (parameter.role() == nn::Role::norm) ops::fill(value, 1);
     return parameter.with_value(value);
   });
 
   const int64_t length = state.range(0);
   const Tensor x = random_tensor({length, config->hidden}, bf16, *device);
   const Tensor dout = random_tensor(x.shape(), bf16, *device);
-  const ops::Tokens tokens{ops::PackedLayout({0, length}, *device)};
-  const Tensor table = shape.rope.table(length, *device);
+  nn::RopeTables rope_tables;
+  nn::LayerContext context{
+      .input = {.ids = Tensor::zeros({length}, i32, *device), .layout = {{0, length}, *device}},
+      .rope_tables = &rope_tables};
   const auto work = [&] {
     nn::Tape tape;
-    const nn::AttentionContext context{tokens, ops::find_entries(tokens, *shape.attention.compression), table,
-                                       table};
-    layer.forward(nn::Variable::tracked(x), context).out.gradient().add_shared(dout);
+    layer.forward(nn::Variable::tracked(x), context).gradient().add_shared(dout);
     tape.backward();
     for (const nn::Parameter& parameter : layer.trainable_parameters()) parameter.gradient().clear();
   };

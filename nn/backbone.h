@@ -72,6 +72,8 @@ class Backbone : public Module {
   /// The weight that the model's makers give its balance loss.
   [[nodiscard]] virtual double balance_weight() const { return 0; }
   [[nodiscard]] virtual bool has_indexer_loss() const { return false; }
+  /// Whether its embedding and head can be divided by tensor parallelism, as only Weft's own can.
+  [[nodiscard]] virtual bool has_parallel_head() const { return false; }
 
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;

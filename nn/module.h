@@ -10,6 +10,8 @@
 namespace weft::nn {
 
 class Module;
+struct Adaptation;
+struct ParallelHooks;
 
 /// Calls a function on parameters, with dotted names such as "blocks.0.attention.qkv".
 class Visitor {
@@ -39,6 +41,11 @@ class Module {
 
   /// Hands each parameter and each inner module to `visit`, always in one order.
   virtual void members(const Visitor& visit) = 0;
+
+  /// Weft's own layers override these two, for themselves and not for their inner modules. The first adds
+  /// adapters and quantizes experts, and the second says how to communicate once the parameters are divided.
+  virtual void apply_adaptation(const Adaptation& /*adaptation*/) {}
+  virtual void set_parallel_hooks(const ParallelHooks& /*hooks*/) {}
 
   /// Visits every holder of a parameter, so a tied one more than once.
   void for_each_parameter(const Visitor::Function& function) { members(Visitor(std::cref(function))); }

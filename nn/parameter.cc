@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/layers/parameter_spec.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
@@ -38,6 +39,25 @@ Parameter Parameter::buffer(const Tensor& value) {
   return made;
 }
 
+Role Parameter::role() const { return spec().role; }
+
+const ParameterSpec& Parameter::spec() const {
+  static const ParameterSpec undeclared;
+  return spec_ ? *spec_ : undeclared;
+}
+
+Parameter Parameter::with_role(Role role) const {
+  ParameterSpec changed = spec();
+  changed.role = role;
+  return with_spec(std::move(changed));
+}
+
+Parameter Parameter::with_spec(ParameterSpec spec) const {
+  Parameter copy = *this;
+  copy.spec_ = std::make_shared<const ParameterSpec>(std::move(spec));
+  return copy;
+}
+
 Parameter Parameter::frozen_alias() const {
   // Optimizers update in place, so the alias needs memory of its own.
   const Tensor kept = Tensor::empty(value().shape(), value().dtype(), value().device());
@@ -58,6 +78,7 @@ Parameter Parameter::leaf(const Tensor& value, bool trainable) const {
   Parameter made(id_, value, trainable);
   made.quantization_ = quantization_;
   made.is_buffer_ = is_buffer_;
+  made.spec_ = spec_;
   return made;
 }
 

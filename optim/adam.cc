@@ -23,7 +23,8 @@ Rule make_rule(const AdamOptions& options, ops::Decay decay, float usual_decay) 
       throw ValueError("adam: a state was made with another setting of amsgrad");
     }
     ops::AdamRule rule = given;
-    if (update.whole.shape.size() < 2 && !options.decay_vectors) rule.weight_decay = 0;
+    if (nn::is_vector(update.role, update.whole.shape.size()) && !options.decay_vectors)
+      rule.weight_decay = 0;
     ops::adam_update(update.weights, update.gradient, {moments.first, moments.second, moments.largest_second},
                      update.upload(ops::adam_coefficients(update.learning_rate, moments.steps + 1, rule)),
                      rule);

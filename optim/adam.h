@@ -13,7 +13,7 @@ struct AdamOptions {
   float epsilon = 1e-8F;
   /// By default 0 for Adam, and 1e-4 for AdamW.
   std::optional<float> weight_decay;
-  /// Whether parameters of fewer than two dimensions, such as a norm's weight, decay too.
+  /// Whether norms' weights and biases decay too: see `nn::is_vector`.
   bool decay_vectors = true;
   /// Divides by the largest second moment so far, rather than by the present one.
   bool amsgrad = false;

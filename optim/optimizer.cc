@@ -35,7 +35,8 @@ void Optimizer::step(std::span<const nn::Parameter> parameters, double learning_
            .gradient = {.values = gradient, .factor = clip.factor, .skip = clip.skip},
            .learning_rate = learning_rate,
            .whole = wholes_ ? wholes_(parameter.id()) : Whole{.shape = gradient.shape()},
-           .upload = upload},
+           .upload = upload,
+           .role = parameter.role()},
           states_[parameter.id()]);
     last_updated_.push_back(parameter.id());
   }

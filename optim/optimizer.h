@@ -34,6 +34,7 @@ struct Update {
   Whole whole;
   /// Puts a few numbers on the parameter's device. Parameters that ask for the same ones share the upload.
   std::function<Tensor(std::span<const float>)> upload;
+  nn::Role role = nn::Role::undeclared;
 };
 
 /// Changes `update.weights` and `state` in place, without waiting for the device.

@@ -115,12 +115,14 @@ ModelSource open_folder(const nn::Path& path) {
 
 }  // namespace
 
-ModelSource ModelSource::open(const std::string& name) {
+ModelSource ModelSource::open(const std::string& name) { return open(name, nn::Purpose::training); }
+
+ModelSource ModelSource::open(const std::string& name, nn::Purpose purpose) {
   std::string presets;
   for (const Preset& preset : kPresets) {
     if (name == preset.name) {
       const std::string text = absl::StrCat("{", preset.family, ",", preset.sizes, "}");
-      return {nn::read_config(nn::Json::parse(text, name)), preset.recipe};
+      return {nn::read_config(nn::Json::parse(text, name), purpose), preset.recipe};
     }
     absl::StrAppend(&presets, presets.empty() ? "" : ", ", preset.name);
   }
@@ -140,7 +142,8 @@ ModelSource ModelSource::open(const std::string& name) {
   }
   source.config = nn::read_config(
       source.checkpoint ? config_of(*source.checkpoint)
-                        : nn::Json::read(source.folder.empty() ? path : source.folder / "config.json"));
+                        : nn::Json::read(source.folder.empty() ? path : source.folder / "config.json"),
+      purpose);
   const nn::Json seq = source.config->source[kSeqField];
   source.recipe.seq = nn::read_size(seq, std::min(source.recipe.seq, source.config->max_positions));
   if (!source.folder.empty() && nn::has_peft_adapters(source.folder)) source.load_adapters(source.folder);
@@ -170,7 +173,7 @@ void ModelSource::load_adapters(const nn::Path& peft_folder) {
 }
 
 void ModelSource::set_field(const std::string& name, const std::string& value) {
-  config = nn::read_config(config->source.with(name, value));
+  config = nn::read_config(config->source.with(name, value), config->purpose);
 }
 
 void ModelSource::set_seq(int64_t seq) {

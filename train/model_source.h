@@ -27,6 +27,7 @@ struct ModelSource {
   /// `name` is a preset ("moe-tiny", "moe-1.3b" or "hybrid-tiny"), a config.json, a Hugging Face folder,
   /// a checkpoint of `weft train`, or a run's folder, of which it takes the latest weights.
   static ModelSource open(const std::string& name);
+  static ModelSource open(const std::string& name, nn::Purpose purpose);
 
   /// The folder's weights, or else random ones from `seed`.
   [[nodiscard]] nn::WeightSource weights(uint64_t seed = 0) const;

@@ -20,7 +20,9 @@ constexpr const char* kEscaped = "escaped:";
 constexpr const char* kBestStep = "best_step";
 constexpr const char* kBestLoss = "best_loss";
 /// Fields of a config that saving a model rewrites, and that change no result.
-constexpr std::array kIncidental{"architectures", "dtype", "torch_dtype", "transformers_version"};
+constexpr std::array kIncidental{
+    "architectures", "dtype", "torch_dtype", "transformers_version", "num_nextn_predict_layers",
+    "num_mtp_layers"};
 
 }  // namespace
 

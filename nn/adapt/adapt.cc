@@ -5,17 +5,14 @@
 #include <absl/strings/strip.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
-#include <span>
+#include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/adapt/adaptable_model.h"
 #include "weft/nn/adapt/adaptation_json.h"
-#include "weft/nn/layers/feed_forward.h"
+#include "weft/nn/adapt/adapter.h"
 #include "weft/nn/layers/routed_experts.h"
-#include "weft/nn/layers/self_attention.h"
 
 namespace weft::nn {
 namespace {
@@ -25,89 +22,48 @@ struct Site {
   std::string group;
   std::string part;
   Origin origin;
-  std::vector<Adapter>* holder;
+  Parameter weight;
 
-  [[nodiscard]] std::string target() const { return group.empty() ? part : group + "." + part; }
+  [[nodiscard]] std::string target() const { return lora_target(group, part); }
 };
 
-using Parts = std::vector<std::pair<std::string, int64_t>>;
-
-/// `parts` are the names and the rows of what lies side by side in one weight.
-void add_sites(std::vector<Site>& sites, const std::string& group, const std::string& owner,
-               const std::string& weight, const Shape& whole, const Parts& parts,
-               std::vector<Adapter>& holder) {
-  int64_t first = 0;
-  for (const auto& [part, rows] : parts) {
-    sites.push_back({group, part, {owner + part + "_adapter", owner + weight, whole, first, rows}, &holder});
-    first += rows;
-  }
-}
-
 /// In a model without adaptation.
-std::vector<Site> find_sites(LanguageModel& model) {
+std::vector<Site> find_sites(Module& model) {
   std::vector<Site> sites;
-  const auto add_linear = [&](const std::string& group, const std::string& owner, Linear& linear,
-                              const Parts& parts) {
-    add_sites(sites, group, owner, "weight", linear.weight.value().shape(), parts, linear.adapters);
-  };
-  const auto is_known = [&](const Linear& linear) {
-    return std::ranges::count(sites, &linear.adapters, &Site::holder) > 0;
-  };
-  model.for_each_module([&](const std::string& name, Module& module) {
-    if (auto* attention = dynamic_cast<SelfAttention*>(&module)) {
-      const AttentionOptions& options = attention->options;
-      const int64_t shared = options.kv_heads * options.head_size;
-      add_linear("attention", name + ".qkv.", attention->qkv,
-                 {{"q", options.heads * options.head_size}, {"k", shared}, {"v", shared}});
-      add_linear("attention", name + ".output.", attention->output,
-                 {{"o", attention->output.weight.value().size(0)}});
-    } else if (auto* dense = dynamic_cast<FeedForward*>(&module)) {
-      const Shape& down = dense->down.weight.value().shape();
-      add_linear("mlp", name + ".gate_up.", dense->gate_up, {{"gate", down[1]}, {"up", down[1]}});
-      add_linear("mlp", name + ".down.", dense->down, {{"down", down[0]}});
-    } else if (auto* experts = dynamic_cast<RoutedExperts*>(&module)) {
-      const Shape& down = experts->down.value().shape();
-      add_sites(sites, "experts", name + ".", "gate_up", experts->gate_up.value().shape(),
-                {{"gate", down[2]}, {"up", down[2]}}, experts->gate_up_adapters);
-      add_sites(sites, "experts", name + ".", "down", down, {{"down", down[1]}}, experts->down_adapters);
-    } else if (auto* linear = dynamic_cast<Linear*>(&module); linear != nullptr && !is_known(*linear)) {
-      // A projection of another kind of attention.
-      const size_t dot = name.rfind('.');
-      if (name.substr(0, dot).ends_with(".attention"))
-        add_linear("attention", name + ".", *linear,
-                   {{name.substr(dot + 1), linear->weight.value().size(0)}});
+  model.for_each_parameter([&](const std::string& name, const Parameter& weight) {
+    const std::optional<std::string>& group = weight.spec().adapter_group;
+    if (!group) return;
+    const std::string owner = name.substr(0, name.rfind('.') + 1);
+    int64_t first = 0;
+    for (const auto& [part, rows] : weight.spec().parts) {
+      sites.push_back(
+          {*group, part, {owner + part + "_adapter", name, weight.value().shape(), first, rows}, weight});
+      first += rows;
     }
   });
-  if (auto* adaptable = dynamic_cast<AdaptableModel*>(&model)) {
-    const Shape& head = adaptable->head.value().shape();
-    add_sites(sites, "", "", "head", head, {{"head", head[0]}}, adaptable->head_adapters);
-  }
   return sites;
 }
 
 std::vector<Site> sites_of(const ModelConfig& config) {
-  std::vector<Site> sites = find_sites(*config.construct({Device::interpreter()}));
-  for (Site& site : sites) site.holder = nullptr;
-  return sites;
+  return find_sites(*config.construct({Device::interpreter()}));
+}
+
+Origin spelled_origin(const ModelConfig& config, const Site& site) {
+  Origin origin = site.origin;
+  Weight base{origin.weight, origin.whole};
+  config.describe_parameter(base, site.weight);
+  origin.spellings = std::move(base.spellings);
+  return origin;
 }
 
 bool is_targeted(const Site& site, const Adaptation& adaptation) {
   return adaptation.lora && std::ranges::count(adaptation.targets, site.target()) > 0;
 }
 
-Initializer random_seed() {
-  return [](const Tensor& out, int64_t /*offset*/, uint64_t seed) {
-    out.upload(std::as_bytes(std::span(&seed, out.elements())));
-  };
-}
-
 /// AutoAWQ's names for one of a projection's tensors, if the family has a tensor for each expert.
-std::optional<Spelling> spell_awq(const ModelConfig& config, const Origin& origin, const std::string& suffix,
-                                  const Shape& shape) {
-  Weight base{origin.weight, origin.whole};
-  config.describe(base);
+std::optional<Spelling> spell_awq(const Origin& origin, const std::string& suffix, const Shape& shape) {
   const int64_t parts = origin.whole[1] / origin.rows;
-  for (const Spelling& each : base.spellings) {
+  for (const Spelling& each : origin.spellings) {
     if (each[0].shape != Shape{origin.rows, origin.whole[2]}) continue;
     Spelling pieces;
     for (int64_t i = origin.first_row / origin.rows; i < std::ssize(each); i += parts)
@@ -128,27 +84,18 @@ Shape Origin::shape() const {
 
 void adapt(LanguageModel& model, const Adaptation& adaptation) {
   if (adaptation.empty()) return;
-  const std::vector<Site> sites = find_sites(model);
-  if (adaptation.experts) {
-    model.for_each_module([&](const std::string& /*name*/, Module& module) {
-      if (auto* experts = dynamic_cast<RoutedExperts*>(&module)) experts->quantize(*adaptation.experts);
-    });
-  }
+  std::set<std::string> unused(adaptation.targets.begin(), adaptation.targets.end());
+  for (const Site& site : find_sites(model)) unused.erase(site.target());
+  if (adaptation.lora && !unused.empty())
+    throw ValueError("the model has nothing for the LoRA target '" + *unused.begin() + "'");
+
+  model.apply_adaptation(adaptation);
+  model.for_each_module(
+      [&](const std::string& /*name*/, Module& module) { module.apply_adaptation(adaptation); });
   if (!adaptation.lora) return;
   model.map_parameters([](const std::string& /*name*/, const Parameter& parameter) {
-    return parameter.trainable() ? Parameter(parameter.value(), /*trainable=*/false) : parameter;
+    return parameter.role() == Role::adapter ? parameter : parameter.with_trainable(false);
   });
-  std::set<std::string> unused(adaptation.targets.begin(), adaptation.targets.end());
-  for (const Site& site : sites) {
-    if (!is_targeted(site, adaptation)) continue;
-    const Origin& origin = site.origin;
-    site.holder->emplace_back(site.part, origin.shape(),
-                              Adapter::Start{origin.first_row, origin.whole[origin.whole.size() - 2]},
-                              *adaptation.lora, Placement{model.device(), model.dtype()});
-    unused.erase(site.target());
-  }
-  if (!unused.empty())
-    throw ValueError("the model has nothing for the LoRA target '" + *unused.begin() + "'");
 }
 
 std::vector<std::string> lora_targets(const ModelConfig& config, const std::vector<std::string>& words) {
@@ -180,19 +127,22 @@ std::vector<std::string> lora_targets(const ModelConfig& config, const std::vect
 }
 
 std::shared_ptr<const ModelConfig> readapted(const ModelConfig& config, const Adaptation& adaptation) {
-  return read_config(with_adaptation(config.source, adaptation));
+  return read_config(with_adaptation(config.source, adaptation), config.purpose);
 }
 
 Origins origins(const ModelConfig& config) {
   const Adaptation& adaptation = config.adaptation;
   Origins found;
-  for (const Site& site : adaptation.empty() ? std::vector<Site>() : sites_of(config)) {
+  for (Site& site : adaptation.empty() ? std::vector<Site>() : sites_of(config)) {
+    const bool is_packed = adaptation.experts && site.weight.spec().expert_split;
+    if (!is_packed && !is_targeted(site, adaptation)) continue;
+    site.origin = spelled_origin(config, site);
     if (is_targeted(site, adaptation)) found.adapters.push_back(site.origin);
-    if (!adaptation.experts || site.group != "experts") continue;
+    if (!is_packed) continue;
     Origin packed = site.origin;
     packed.module = std::string(absl::StripSuffix(packed.module, "_adapter"));
     if (RoutedExperts::packs_gate_and_up_together(adaptation.experts->scheme)) {
-      if (site.part == "up") continue;
+      if (packed.first_row > 0) continue;
       packed.module = packed.weight;
       packed.rows = packed.whole[1];
     }
@@ -203,38 +153,19 @@ Origins origins(const ModelConfig& config) {
 
 std::vector<std::pair<std::string, Origin>> adapter_origins(const ModelConfig& config) {
   std::vector<std::pair<std::string, Origin>> found;
-  for (const Site& site : sites_of(config)) found.emplace_back(site.target(), site.origin);
+  for (const Site& site : sites_of(config)) found.emplace_back(site.target(), spelled_origin(config, site));
   return found;
 }
 
-void describe_adapted(const ModelConfig& config, std::vector<Weight>& weights) {
+void spell_awq_experts(const ModelConfig& config, std::vector<Weight>& weights) {
+  if (!config.adaptation.experts || config.adaptation.experts->scheme != ops::Scheme::awq) return;
   std::map<std::string, Weight*> by_name;
   for (Weight& weight : weights) by_name[weight.name] = &weight;
-  // Only Weft reads these, so they keep its names.
-  const auto describe = [&](const std::string& name, const Initializer& initializer) {
-    const auto found = by_name.find(name);
-    if (found == by_name.end()) return;
-    found->second->initializer = initializer;
-    found->second->spellings = {{{name, found->second->shape}}};
-  };
-  const Origins added = origins(config);
-  for (const Origin& origin : added.adapters) {
-    describe(origin.module + ".a",
-             uniformly_distributed(1 / std::sqrt(static_cast<double>(origin.whole.back()))));
-    describe(origin.module + ".b", all_equal_to(0));
-    describe(origin.module + ".noise", random_seed());
-  }
-  for (const Origin& origin : added.packed) {
+  for (const Origin& origin : origins(config).packed) {
     for (const auto& [part, suffix] :
          {std::pair(".codes", "qweight"), {".scales", "scales"}, {".zeros", "qzeros"}}) {
-      const std::string name = origin.module + part;
-      describe(name, [name](const Tensor& /*out*/, int64_t /*offset*/, uint64_t /*seed*/) {
-        throw ValueError(name + " is made from float weights: use model_weights");
-      });
-      if (!by_name.contains(origin.module + ".zeros")) continue;
-      Weight& weight = *by_name.at(name);
-      if (const auto spelling = spell_awq(config, origin, suffix, weight.shape))
-        weight.spellings = {*spelling};
+      Weight& weight = *by_name.at(origin.module + part);
+      if (const auto spelling = spell_awq(origin, suffix, weight.shape)) weight.spellings = {*spelling};
     }
   }
 }

@@ -27,6 +27,8 @@ struct Origin {
   Shape whole;         ///< That weight's shape.
   int64_t first_row = 0;
   int64_t rows = 0;
+  /// That weight's.
+  std::vector<Spelling> spellings;
 
   [[nodiscard]] Shape shape() const;
 };
@@ -41,7 +43,7 @@ Origins origins(const ModelConfig& config);
 /// Of every adapter that the model could have, each with its target.
 std::vector<std::pair<std::string, Origin>> adapter_origins(const ModelConfig& config);
 
-/// Sets the initializers and the spellings of the weights that adaptation adds, and of no others.
-void describe_adapted(const ModelConfig& config, std::vector<Weight>& weights);
+/// Gives experts that AWQ has quantized AutoAWQ's names, if the family has a tensor for each expert.
+void spell_awq_experts(const ModelConfig& config, std::vector<Weight>& weights);
 
 }  // namespace weft::nn

@@ -1,12 +1,15 @@
 #include "weft/nn/adapt/adapter.h"
 
+#include <algorithm>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/layers/parameter_spec.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/dropout.h"
@@ -34,6 +37,23 @@ Shape with_size(Shape shape, size_t from_last, int64_t size) {
   return shape;
 }
 
+void draw_seed(const Tensor& out, int64_t /*offset*/, uint64_t seed) {
+  out.upload(std::as_bytes(std::span(&seed, out.elements())));
+}
+
+/// Of A [...,r,K] and B [...,N,r], one has the weight's tensor-parallel dimension. Each rank uses all of the
+/// other.
+Parameter split_like(const ParameterSpec& weight, const Parameter& factor, int own_dimension) {
+  ParameterSpec spec = factor.spec();
+  spec.expert_split = weight.expert_split;
+  if (const std::optional<Split>& split = weight.tensor_split) {
+    spec.partial_gradient = split->dimension != own_dimension;
+    if (!spec.partial_gradient)
+      spec.tensor_split = {own_dimension, {factor.value().size(own_dimension)}, split->units};
+  }
+  return factor.with_spec(std::move(spec));
+}
+
 }  // namespace
 
 Adapter::Adapter(std::string name, const Shape& shape, Start start, const LoraOptions& options,
@@ -43,9 +63,12 @@ Adapter::Adapter(std::string name, const Shape& shape, Start start, const LoraOp
   check.positive("the rank", static_cast<double>(options.rank));
   check.within("the dropout", options.dropout, 0, std::nextafter(1.0F, 0.0F));
   check.within("the weights' rank", static_cast<double>(shape.size()), 2, 3);
-  a = placement.declare(with_size(shape, 2, options.rank));
-  b = placement.declare(with_size(shape, 1, options.rank));
-  if (options.dropout > 0) noise = Parameter::buffer(Tensor::unbacked({1}, i64, placement.device));
+  a = placement.declare(with_size(shape, 2, options.rank))
+          .with_spec({Role::adapter, ParameterFactory::fan_in_uniform(shape.back())});
+  b = placement.declare(with_size(shape, 1, options.rank)).with_spec({Role::adapter, all_equal_to(0)});
+  if (options.dropout > 0)
+    noise =
+        Parameter::buffer(Tensor::unbacked({1}, i64, placement.device)).with_spec({Role::adapter, draw_seed});
 }
 
 void Adapter::members(const Visitor& visit) {
@@ -80,6 +103,28 @@ Loras for_pass(const std::vector<Adapter>& adapters, int64_t outputs) {
   Loras all;
   for (const Adapter& adapter : adapters) adapter.join(all, outputs);
   return all;
+}
+
+std::vector<Adapter> adapters_for(const Parameter& weight, const Adaptation& adaptation) {
+  const ParameterSpec& spec = weight.spec();
+  if (!adaptation.lora || !spec.adapter_group) return {};
+  const Tensor& value = weight.value();
+  const int outputs = value.rank() - 2;
+  std::vector<Adapter> adapters;
+  int64_t first = 0;
+  for (const auto& [part, rows] : spec.parts) {
+    const Adapter::Start start{std::exchange(first, first + rows), value.size(outputs)};
+    if (std::ranges::count(adaptation.targets, lora_target(*spec.adapter_group, part)) == 0) continue;
+    Adapter& adapter = adapters.emplace_back(part, with_size(value.shape(), 2, rows), start, *adaptation.lora,
+                                             Placement{value.device(), value.dtype()});
+    adapter.a = split_like(spec, adapter.a, outputs + 1);
+    adapter.b = split_like(spec, adapter.b, outputs);
+  }
+  return adapters;
+}
+
+std::string lora_target(const std::string& group, const std::string& part) {
+  return group.empty() ? part : group + "." + part;
 }
 
 void visit_adapters(const Visitor& visit, std::vector<Adapter>& adapters) {

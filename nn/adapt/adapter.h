@@ -50,6 +50,12 @@ class Adapter : public Module {
 /// `join` of each in turn.
 Loras for_pass(const std::vector<Adapter>& adapters, int64_t outputs);
 
+/// One for each of the weight's parts that the adaptation targets. They are divided among ranks as it is.
+std::vector<Adapter> adapters_for(const Parameter& weight, const Adaptation& adaptation);
+
+/// As "attention.q", or the part alone if the group is empty.
+std::string lora_target(const std::string& group, const std::string& part);
+
 /// Visits each under a name such as "q_adapter".
 void visit_adapters(const Visitor& visit, std::vector<Adapter>& adapters);
 

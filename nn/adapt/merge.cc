@@ -48,7 +48,7 @@ void save_merged(const ModelConfig& config, const WeightSource& source, Device d
   Json json = with_adaptation(config.source, {});
   if (std::ranges::count(added.adapters, "head", &Origin::weight) > 0)
     json = json.with("tie_word_embeddings", "false");
-  const std::shared_ptr<const ModelConfig> plain = read_config(json);
+  const std::shared_ptr<const ModelConfig> plain = read_config(json, config.purpose);
 
   const Provenance provenance = read_provenance(config.source);
   std::vector<Weight> weights = plain->weights(options.dtype);

@@ -181,7 +181,7 @@ std::shared_ptr<const ModelConfig> adapted_config(const ModelConfig& config, con
     both.lora = wanted.lora;
     both.targets = wanted.targets;
   }
-  return read_config(with_adaptation(config.source, both, provenance));
+  return read_config(with_adaptation(config.source, both, provenance), config.purpose);
 }
 
 }  // namespace weft::nn

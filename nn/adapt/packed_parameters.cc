@@ -1,13 +1,55 @@
 #include "weft/nn/adapt/packed_parameters.h"
 
-namespace weft::nn {
+#include <absl/strings/str_cat.h>
 
-PackedParameters::PackedParameters(const Quantization& quantization, const Shape& shape, Device device)
+#include "weft/dsl/error.h"
+#include "weft/nn/layers/parameter_spec.h"
+
+namespace weft::nn {
+namespace {
+
+/// `packed` is [E, K or its groups, N or its words].
+Split split_awq(const Split& floats, const Tensor& packed) {
+  const bool by_outputs = floats.dimension == 1;
+  const int dimension = by_outputs ? 2 : 1;
+  const int64_t width = floats.sections.front();
+  const int64_t units = packed.size(dimension);
+  return {dimension,
+          {units},
+          {units,
+           absl::StrCat("the experts' ", width, by_outputs ? " outputs" : " inputs",
+                        " without cutting an AWQ ", by_outputs ? "word" : "group", " of ", width / units)}};
+}
+
+/// `packed` is [E, an expert's bytes or blocks] in row-major order, unless blocks run across experts.
+Split split_nf4(const Split& floats, const Tensor& packed, int64_t rows) {
+  const int64_t sections = floats.dimension == 1 ? std::ssize(floats.sections) : rows;
+  const int64_t each = packed.rank() == 2 && packed.size(1) % sections == 0 ? packed.size(1) / sections : 1;
+  return {1, {each}, {each, floats.units.description + " without cutting an NF4 block"}};
+}
+
+void refuse_to_draw(const Tensor& /*out*/, int64_t /*offset*/, uint64_t /*seed*/) {
+  throw ValueError("quantized experts are made from float weights: use model_weights");
+}
+
+}  // namespace
+
+PackedParameters::PackedParameters(const Quantization& quantization, const Parameter& floats, int64_t rows)
     : quantization(quantization) {
+  const Tensor& whole = floats.value();
   const ops::PackedWeights declared =
-      ops::empty_packed(quantization.scheme, shape, quantization.block, f16, device, Tensor::unbacked);
+      ops::empty_packed(quantization.scheme, {whole.size(0), rows, whole.size(2)}, quantization.block, f16,
+                        whole.device(), Tensor::unbacked);
+  const Split& split = floats.spec().tensor_split.value();
   const auto frozen = [&](const Tensor& part) {
-    return Parameter::quantized(part, scheme_name(quantization.scheme));
+    ParameterSpec spec{.role = Role::matrix,
+                       .initializer = refuse_to_draw,
+                       .tensor_split = quantization.scheme == ops::Scheme::awq ? split_awq(split, part)
+                                                                               : split_nf4(split, part, rows),
+                       .expert_split = floats.spec().expert_split};
+    if (part.rank() == 1)
+      spec.expert_split = {.units = {1, "experts whose blocks run from one expert into the next"}};
+    return Parameter::quantized(part, scheme_name(quantization.scheme)).with_spec(spec);
   };
   codes = frozen(declared.codes);
   scales = frozen(declared.scales);

@@ -10,8 +10,8 @@ namespace weft::nn {
 
 /// The tensors of ops::PackedWeights, as frozen parameters.
 struct PackedParameters : Module {
-  /// For weights [E,N,K]. They have no memory yet.
-  PackedParameters(const Quantization& quantization, const Shape& shape, Device device);
+  /// They stand for `rows` of each expert's matrix in `floats` [E,N,K], and have no memory yet.
+  PackedParameters(const Quantization& quantization, const Parameter& floats, int64_t rows);
   void members(const Visitor& visit) override;
 
   /// E·N·K, as the parameters are now; one more if that is odd.

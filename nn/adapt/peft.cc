@@ -3,7 +3,6 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/strip.h>
 
-#include <algorithm>
 #include <map>
 #include <numbers>
 
@@ -17,18 +16,15 @@
 namespace weft::nn {
 namespace {
 
+/// PEFT goes by the names of transformers' modules, which are the last of a weight's spellings.
 class PeftFolder {
  public:
   PeftFolder(const ModelConfig& config, const WeightSource& source)
-      : config_(&config), source_(&source), lora_(config.adaptation.lora.value()) {}
+      : source_(&source), lora_(config.adaptation.lora.value()) {}
 
   /// transformers has a module for each piece of a fused matrix.
   void add_linear(const Origin& origin) {
-    const std::vector<Spelling> spellings = spellings_of(origin);
-    // Some checkpoints are saved under other names than the modules have.
-    auto piece = std::ranges::find_if(spellings, [](const Spelling& one) {
-                   return one[0].name.ends_with("_proj.weight") || one[0].name == "lm_head.weight";
-                 })->begin();
+    auto piece = origin.spellings.back().begin();
     for (int64_t row = 0; row < origin.first_row; ++piece) row += piece->shape[0];
     const std::string module(absl::StripSuffix(piece->name, ".weight"));
     modules_.push_back(module);
@@ -53,10 +49,7 @@ class PeftFolder {
                     .transposed(1, 2));
       first += lora_.rank;
     }
-    const std::vector<Spelling> spellings = spellings_of(parts[0]);
-    const auto fused =
-        std::ranges::find_if(spellings, [](const Spelling& one) { return one[0].name.ends_with("_proj"); });
-    const std::string& parameter = fused->front().name;
+    const std::string& parameter = parts[0].spellings.back().front().name;
     parameters_.push_back(parameter);
     doubles_rank_ = doubles_rank_ || parts.size() > 1;
     add(parameter.substr(0, parameter.rfind('.')) + (is_wrapped ? ".base_layer" : ""),
@@ -82,12 +75,6 @@ class PeftFolder {
   }
 
  private:
-  [[nodiscard]] std::vector<Spelling> spellings_of(const Origin& origin) const {
-    Weight weight{origin.weight, origin.whole};
-    config_->describe(weight);
-    return weight.spellings;
-  }
-
   [[nodiscard]] Tensor read(const Origin& origin, const std::string& factor, const Shape& shape) const {
     Tensor values = Tensor::empty(shape, f32, Device::cpu());
     (*source_)(origin.module + factor, values, 0);
@@ -99,7 +86,6 @@ class PeftFolder {
     tensors_.push_back({"base_model.model." + module + ".lora_B.weight", b});
   }
 
-  const ModelConfig* config_;
   const WeightSource* source_;
   LoraOptions lora_;
   std::vector<NamedTensor> tensors_;

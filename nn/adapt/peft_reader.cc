@@ -73,7 +73,7 @@ class PeftAdapters::Index {
     lora.rank = 0;
     for (const auto& [target, origin] : adapter_origins(config)) {
       Adapter& adapter = adapters_[origin.module] = {origin};
-      find_factors(config, adapter);
+      find_factors(adapter);
       for (const StoredFactors& stored : adapter.stored) lora.rank = std::max(lora.rank, stored.rank);
       if (!adapter.stored.empty() && std::ranges::count(adaptation.targets, target) == 0)
         adaptation.targets.push_back(target);
@@ -167,10 +167,8 @@ class PeftAdapters::Index {
         .factor();
   }
 
-  void find_factors(const ModelConfig& config, Adapter& adapter) {
-    Weight weight{adapter.origin.weight, adapter.origin.whole};
-    config.describe(weight);
-    for (const Spelling& spelling : weight.spellings) {
+  void find_factors(Adapter& adapter) {
+    for (const Spelling& spelling : adapter.origin.spellings) {
       if (spelling[0].shape.size() == 3) {
         find_fused(spelling[0].name, adapter);
       } else {

@@ -7,6 +7,7 @@
 
 #include "weft/nn/functions/compressed_attention.h"
 #include "weft/nn/layers/linear.h"
+#include "weft/nn/layers/sublayer.h"
 
 namespace weft::nn {
 
@@ -17,6 +18,8 @@ struct IndexerShape {
 };
 
 struct CompressedAttentionShape {
+  using Layer = class CompressedAttention;
+
   int64_t hidden = 0;
   int64_t heads = 0;
   int64_t head_size = 0;
@@ -30,12 +33,14 @@ struct CompressedAttentionShape {
   std::optional<ops::Compression> compression;
   /// Without it a query attends to all the entries that it can see.
   std::optional<IndexerShape> indexer;
+  RopeConfig rope;
+  RopeConfig indexer_rope;
 };
 
 /// What each projection that keys are made of gave for a text so far.
 using ProjectionCache = std::map<const Linear*, Tensor>;
 
-/// What a layer reads beside its input.
+/// What the parts of one layer read beside their input.
 struct AttentionContext {
   ops::Tokens tokens;
   /// From `ops::find_entries`, for the layer's compression.
@@ -43,15 +48,13 @@ struct AttentionContext {
   /// As for `ops::rotate_pairs`.
   Tensor rope_table;
   Tensor indexer_rope_table;
-  /// Whether to attend to all visible entries, whatever the indexer would pick.
-  bool warmup = false;
   bool wants_indexer_loss = false;
   /// With one, the input has only the last of `tokens`, and gets no gradient.
   ProjectionCache* cache = nullptr;
 };
 
 struct Compressor : Module {
-  Compressor(const CompressedAttentionShape& shape, int64_t width, const Placement& placement);
+  Compressor(const CompressedAttentionShape& shape, int64_t width, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
 
   /// [entries,width], normalized and rotated.
@@ -66,7 +69,7 @@ struct Compressor : Module {
 };
 
 struct Indexer : Module {
-  Indexer(const CompressedAttentionShape& shape, const Placement& placement);
+  Indexer(const CompressedAttentionShape& shape, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
 
   /// It reads both inputs detached, so only its own loss trains it, and that trains nothing else.
@@ -78,18 +81,13 @@ struct Indexer : Module {
   Linear head_weights;
 };
 
-class CompressedAttention : public Module {
+class CompressedAttention : public Sublayer {
  public:
-  struct Output {
-    Variable out;
-    /// f32 [documents], if the layer has an indexer and the context asks for it.
-    Variable indexer_loss;
-  };
-
-  CompressedAttention(const CompressedAttentionShape& shape, const Placement& placement);
+  CompressedAttention(const CompressedAttentionShape& shape, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
-
-  [[nodiscard]] Output forward(const Variable& x, const AttentionContext& context) const;
+  void visit_in_layer(const Visitor& visit) override { visit("attention", *this); }
+  [[nodiscard]] bool takes_mask() const override { return true; }
+  Variable forward(const Variable& x, LayerContext& layer_context) const override;
 
   Linear latent;
   Parameter latent_norm;
@@ -103,6 +101,8 @@ class CompressedAttention : public Module {
   Linear output;
 
  private:
+  [[nodiscard]] AttentionContext context_of(const LayerContext& layer) const;
+
   CompressedAttentionShape shape_;
 };
 

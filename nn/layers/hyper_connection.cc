@@ -23,8 +23,7 @@ Tensor take_or_zeros(const Variable& x) {
   return taken.defined() ? taken : Tensor::zeros(x.value().shape(), x.value().dtype(), x.value().device());
 }
 
-}  // namespace
-
+/// n copies of x [T,D].
 Variable spread_streams(const Variable& x, int64_t n) {
   const Tensor out = repeated(x.value(), n);
   if (!Tape::tracks(x)) return Variable(out);
@@ -41,13 +40,39 @@ Variable mean_of_streams(const Variable& streams) {
   });
 }
 
-HyperConnection::HyperConnection(Use use, int64_t streams, int64_t hidden, const ops::HyperOptions& options,
-                                 const Placement& placement)
-    : projection(
-          placement.declare({use == Use::around ? streams * (2 + streams) : streams, streams * hidden})),
-      bias(placement.declare({projection.value().size(0)})),
-      gains(placement.declare({use == Use::around ? 3 : 1})),
-      options_(options) {}
+class NormedHyperConnection : public ResidualConnection {
+ public:
+  NormedHyperConnection(const HyperResidualShape& shape, const ParameterFactory& factory)
+      : connection_(HyperConnection::Use::around, shape, factory),
+        norm_(factory.norm(shape.hidden)),
+        epsilon_(shape.options.norm_epsilon) {}
+
+  void members(const Visitor& visit, const std::string& prefix) override {
+    visit(prefix + "connection", connection_);
+    visit(prefix + "norm", norm_);
+  }
+
+  [[nodiscard]] ResidualState around(const ResidualState& state, const Branch& branch) const override {
+    return {connection_.around(
+        state[0], [&](const Variable& x) { return branch(rms_norm(x, {}, norm_, epsilon_).out); })};
+  }
+
+ private:
+  HyperConnection connection_;
+  Parameter norm_;
+  float epsilon_;
+};
+
+}  // namespace
+
+HyperConnection::HyperConnection(Use use, const HyperResidualShape& shape, const ParameterFactory& factory)
+    : options_(shape.options) {
+  const int64_t n = shape.streams;
+  const int64_t outputs = use == Use::around ? n * (2 + n) : n;
+  projection = factory.declare({outputs, n * shape.hidden}, {Role::matrix, shape.projection_initializer});
+  bias = factory.declare({outputs}, {Role::bias, shape.bias_initializer});
+  gains = factory.declare({use == Use::around ? 3 : 1}, {Role::bias, all_equal_to(shape.initial_gain)});
+}
 
 void HyperConnection::members(const Visitor& visit) {
   visit("projection", projection);
@@ -76,8 +101,7 @@ HyperConnection::Connection HyperConnection::connect(const Variable& streams) co
   return connection;
 }
 
-Variable HyperConnection::around(const Variable& streams,
-                                 const std::function<Variable(const Variable&)>& branch) const {
+Variable HyperConnection::around(const Variable& streams, const Branch& branch) const {
   const Connection connection = connect(streams);
   const Variable y = branch(connection.merged);
   const ops::StreamWeights weights{connection.post.value(), connection.mix.value()};
@@ -91,6 +115,29 @@ Variable HyperConnection::around(const Variable& streams,
     dpost.add(gradients.weights.post);
     dmix.add(gradients.weights.mix);
   });
+}
+
+HyperResidual::HyperResidual(const HyperResidualShape& shape, const ParameterFactory& factory)
+    : shape_(shape), final_norm_(factory.norm(shape.hidden)) {
+  if (shape.learns_merge) merge_.emplace(HyperConnection::Use::merge, shape, factory);
+}
+
+void HyperResidual::members(const Visitor& visit) {
+  if (merge_) visit("merge", *merge_);
+  visit("final_norm", final_norm_);
+}
+
+std::unique_ptr<ResidualConnection> HyperResidual::connection(const ParameterFactory& factory) const {
+  return std::make_unique<NormedHyperConnection>(shape_, factory);
+}
+
+ResidualState HyperResidual::start(const Variable& embedded) const {
+  return {spread_streams(embedded, shape_.streams)};
+}
+
+Variable HyperResidual::finish(const ResidualState& state) const {
+  const Variable merged = merge_ ? merge_->merge(state[0]) : mean_of_streams(state[0]);
+  return rms_norm(merged, {}, final_norm_, shape_.options.norm_epsilon).out;
 }
 
 }  // namespace weft::nn

@@ -5,9 +5,8 @@
 
 namespace weft::nn {
 
-Linear::Linear(int64_t inputs, int64_t outputs, const Placement& placement, bool has_bias)
-    : weight(placement.declare({outputs, inputs})),
-      bias(has_bias ? placement.declare({outputs}) : Parameter()) {}
+Linear::Linear(const Projection& projection, const ParameterFactory& factory, bool has_bias)
+    : weight(factory.weight_of(projection)), bias(has_bias ? factory.bias_of(projection) : Parameter()) {}
 
 void Linear::members(const Visitor& visit) {
   visit("weight", weight);

@@ -1,21 +1,23 @@
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "weft/nn/adapt/adapter.h"
+#include "weft/nn/layers/parameter_spec.h"
 #include "weft/nn/module.h"
-#include "weft/nn/placement.h"
 
 namespace weft::nn {
 
 struct Linear : Module {
-  Linear(int64_t inputs, int64_t outputs, const Placement& placement, bool has_bias = false);
+  Linear(const Projection& projection, const ParameterFactory& factory, bool has_bias = false);
   void members(const Visitor& visit) override;
+  void apply_adaptation(const Adaptation& adaptation) override {
+    adapters = adapters_for(weight, adaptation);
+  }
 
   /// x · weightᵀ + bias
   [[nodiscard]] Variable forward(const Variable& x) const { return biased(product(x)); }
-  /// Its two steps. Where the inputs are cut into parts, the products are summed between them.
+  /// Its two steps. A row-parallel layer has its all-reduce between them.
   [[nodiscard]] Variable product(const Variable& x) const;
   [[nodiscard]] Variable biased(const Variable& y) const;
 

@@ -2,44 +2,66 @@
 
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions.h"
+#include "weft/ops/hybrid/hashed_experts.h"
 
 namespace weft::nn {
 
-Mixture::Mixture(const MixtureShape& shape, const Placement& placement)
-    : routing(shape.routing),
-      has_f32_logits(shape.has_f32_logits),
-      router(placement.declare({shape.experts, shape.hidden})),
-      experts(shape.experts, shape.hidden, shape.expert_width, placement) {
-  if (shape.has_selection_bias)
-    selection_bias = Parameter::buffer(Tensor::unbacked({shape.experts}, f32, placement.device));
-  if (shape.shared_width > 0) shared.emplace(shape.hidden, shape.shared_width, placement);
+Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
+    : shape(shape),
+      router(factory.matrix({shape.experts, shape.hidden}, Role::router)),
+      experts(shape.experts, shape.hidden, shape.expert_width, factory) {
+  experts.swiglu_limit = shape.swiglu_limit;
+  const Device device = factory.placement.device;
+  if (shape.has_selection_bias) {
+    selection_bias = Parameter::buffer(Tensor::unbacked({shape.experts}, f32, device))
+                         .with_spec({Role::bias, all_equal_to(0)});
+  }
+  if (shape.hashed_vocabulary > 0) {
+    const Tensor table = Tensor::unbacked({shape.hashed_vocabulary, shape.routing.top_k}, i64, device);
+    const auto round_robin = [experts = shape.experts](int64_t i) {
+      return static_cast<double>(i % experts);
+    };
+    expert_table = Parameter(table, /*trainable=*/false).with_spec({Role::table, computed(round_robin)});
+  }
+  if (shape.shared_width > 0)
+    shared.emplace(
+        MlpShape{.hidden = shape.hidden, .width = shape.shared_width, .swiglu_limit = shape.swiglu_limit},
+        factory);
 }
 
 void Mixture::members(const Visitor& visit) {
   visit("router", router);
-  if (selection_bias.value().defined()) visit("selection_bias", selection_bias);
+  if (shape.has_selection_bias) visit("selection_bias", selection_bias);
   visit("experts", experts);
   if (shared) visit("shared", *shared);
 }
 
-Variable Mixture::forward(const Variable& x, const RouterStatistics& statistics) const {
-  return mix(x, route(logits(x), routing, statistics, selection_bias.value()));
+void Mixture::visit_in_layer(const Visitor& visit) {
+  visit("mixture", *this);
+  // Checkpoints name the table as a member of the layer.
+  if (shape.hashed_vocabulary > 0) visit("expert_table", expert_table);
 }
 
-Variable Mixture::forward_to(const Tensor& ids, const Variable& x, RouterStatistics statistics) const {
-  // No gradient can balance choices that the router did not make.
-  statistics.balance = {};
-  return mix(x, route_to(ids, logits(x), routing.weighting(), statistics));
+std::optional<RouterInfo> Mixture::router_info() {
+  return RouterInfo{shape.experts, shape.has_selection_bias ? &selection_bias : nullptr};
 }
 
-Variable Mixture::logits(const Variable& x) const {
-  return has_f32_logits ? linear_in_f32(x, router) : linear(x, router);
-}
-
-Variable Mixture::mix(const Variable& x, const Routed& routed) const {
+Variable Mixture::forward(const Variable& x, LayerContext& context) const {
+  const Routed routed = choose(x, context.input);
   const Routed inside{routed.ids, region.enter(routed.weights)};
   const Variable out = region.leave(experts.forward(region.enter(x), inside));
-  return shared ? add(out, shared->forward(x)) : out;
+  return shared ? add(out, shared->forward(x, context)) : out;
+}
+
+Routed Mixture::choose(const Variable& x, const BackboneInput& input) const {
+  const Variable logits = shape.has_f32_logits ? linear_in_f32(x, router) : linear(x, router);
+  if (shape.hashed_vocabulary == 0)
+    return route(logits, shape.routing, input.routers, selection_bias.value());
+  // No gradient can balance choices that the router did not make.
+  RouterStatistics statistics = input.routers;
+  statistics.balance = {};
+  return route_to(ops::hashed_experts(expert_table.value(), input.ids), logits, shape.routing.weighting(),
+                  statistics);
 }
 
 }  // namespace weft::nn

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <optional>
 
-#include "weft/nn/layers/feed_forward.h"
+#include "weft/nn/layers/mlp.h"
 #include "weft/nn/layers/routed_experts.h"
 
 namespace weft::nn {
 
 struct MixtureShape {
+  using Layer = struct Mixture;
+
   int64_t hidden = 0;
   int64_t experts = 0;
   int64_t expert_width = 0;
@@ -18,30 +20,32 @@ struct MixtureShape {
   /// Whether the router's logits stay in f32, whatever the model's dtype.
   bool has_f32_logits = false;
   ops::RouteOptions routing;
+  float swiglu_limit = ops::kNoSwigluLimit;
+  /// Above 0, a table of this many token ids chooses the experts (hash routing). The router still weighs
+  /// them.
+  int64_t hashed_vocabulary = 0;
 };
 
 /// A router, its experts, and perhaps one more that all tokens share.
-struct Mixture : Module {
-  Mixture(const MixtureShape& shape, const Placement& placement);
+struct Mixture : Sublayer {
+  Mixture(const MixtureShape& shape, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
+  void visit_in_layer(const Visitor& visit) override;
+  void set_parallel_hooks(const ParallelHooks& hooks) override { region = hooks.region; }
+  std::optional<RouterInfo> router_info() override;
+  Variable forward(const Variable& x, LayerContext& context) const override;
 
-  [[nodiscard]] Variable forward(const Variable& x, const RouterStatistics& statistics) const;
-  /// With the experts `ids` [T,k] in place of the router's choice. It still weighs them.
-  [[nodiscard]] Variable forward_to(const Tensor& ids, const Variable& x, RouterStatistics statistics) const;
-
-  ops::RouteOptions routing;
-  bool has_f32_logits;
+  MixtureShape shape;
   Parameter router;          ///< [E,H]
   Parameter selection_bias;  ///< An f32 buffer [E], or absent.
+  Parameter expert_table;    ///< i64 [V,k], or absent.
   RoutedExperts experts;
-  std::optional<FeedForward> shared;
-
-  /// Around the routed experts. A part has some of each one's inner width.
+  std::optional<Mlp> shared;
+  /// Around the routed experts.
   Region region;
 
  private:
-  [[nodiscard]] Variable logits(const Variable& x) const;
-  [[nodiscard]] Variable mix(const Variable& x, const Routed& routed) const;
+  [[nodiscard]] Routed choose(const Variable& x, const BackboneInput& input) const;
 };
 
 }  // namespace weft::nn

@@ -1,14 +1,18 @@
 #include "weft/nn/layers/routed_experts.h"
 
-#include "weft/dsl/error.h"
+#include <absl/strings/str_cat.h>
+
 #include "weft/nn/functions/experts.h"
 
 namespace weft::nn {
 
-RoutedExperts::RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const Placement& placement)
-    : gate_up(placement.declare({experts, 2 * width, hidden})),
-      down(placement.declare({experts, hidden, width})),
-      count_(experts) {}
+RoutedExperts::RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const ParameterFactory& factory)
+    : count_(experts) {
+  const Units units{width, absl::StrCat("the experts' width of ", width)};
+  gate_up = factory.weight_of(
+      {hidden, {{"gate", width}, {"up", width}}, "experts", TensorParallel::column, units, experts});
+  down = factory.weight_of({width, {{"down", hidden}}, "experts", TensorParallel::row, units, experts});
+}
 
 void RoutedExperts::members(const Visitor& visit) {
   if (packed_) {
@@ -23,21 +27,20 @@ void RoutedExperts::members(const Visitor& visit) {
   visit_adapters(visit, down_adapters);
 }
 
-void RoutedExperts::quantize(const Quantization& quantization) {
-  if (packed_) throw ValueError("RoutedExperts: they are quantized already");
-  const auto declare = [&](const Shape& shape) {
-    return PackedParameters(quantization, shape, down.value().device());
-  };
-  const Shape& both = gate_up.value().shape();
-  const Shape half{both[0], both[1] / 2, both[2]};
-  packed_ = packs_gate_and_up_together(quantization.scheme)
-                ? Packed{declare(both), {}, declare(down.value().shape())}
-                : Packed{declare(half), declare(half), declare(down.value().shape())};
+void RoutedExperts::apply_adaptation(const Adaptation& adaptation) {
+  gate_up_adapters = adapters_for(gate_up, adaptation);
+  down_adapters = adapters_for(down, adaptation);
+  if (!adaptation.experts) return;
+  const Quantization& quantization = *adaptation.experts;
+  const bool is_fused = packs_gate_and_up_together(quantization.scheme);
+  const int64_t rows = gate_up.value().size(1) / (is_fused ? 1 : 2);
+  packed_ = Packed{{quantization, gate_up, rows}, {}, {quantization, down, down.value().size(1)}};
+  if (!is_fused) packed_->up.emplace(quantization, gate_up, rows);
   gate_up = down = Parameter();
 }
 
 Variable RoutedExperts::forward(const Variable& x, const Routed& routed) const {
-  if (exchange) return exchange(x, routed, std::bind_front(&RoutedExperts::compute, this));
+  if (exchange_) return exchange_(x, routed, count_, std::bind_front(&RoutedExperts::compute, this));
   return compute(x, ops::plan_dispatch(routed.ids, count_), routed.weights);
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "weft/nn/adapt/adapter.h"
 #include "weft/nn/adapt/packed_parameters.h"
-#include "weft/nn/routing.h"
+#include "weft/nn/layers/parallel_hooks.h"
+#include "weft/nn/layers/parameter_spec.h"
 #include "weft/ops/moe/dispatch_plan.h"
 #include "weft/ops/moe/swiglu.h"
 
@@ -16,15 +16,12 @@ namespace weft::nn {
 /// E SwiGLU experts of inner width I, on tokens of width H.
 class RoutedExperts : public Module {
  public:
-  /// Runs the experts that this module holds, on tokens whose choices `plan` has sorted.
-  using Local =
-      std::function<Variable(const Variable& x, const ops::DispatchPlan& plan, const Variable& weights)>;
-
-  RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const Placement& placement);
+  RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
+  /// Quantization replaces `gate_up` and `down` by packed parameters that have no memory yet.
+  void apply_adaptation(const Adaptation& adaptation) override;
+  void set_parallel_hooks(const ParallelHooks& hooks) override { exchange_ = hooks.exchange; }
 
-  /// Replaces `gate_up` and `down` by packed parameters that have no memory yet.
-  void quantize(const Quantization& quantization);
   /// NF4's blocks run on through both, as in the fused tensor. AWQ's checkpoints hold them apart.
   static bool packs_gate_and_up_together(ops::Scheme scheme) { return scheme == ops::Scheme::nf4; }
 
@@ -36,8 +33,6 @@ class RoutedExperts : public Module {
   float swiglu_limit = ops::kNoSwigluLimit;
   std::vector<Adapter> gate_up_adapters;
   std::vector<Adapter> down_adapters;
-  /// If only some of the experts are here, takes the tokens to theirs and brings the sums back.
-  std::function<Variable(const Variable& x, const Routed& routed, const Local& local)> exchange;
 
  private:
   struct Packed {
@@ -51,6 +46,7 @@ class RoutedExperts : public Module {
                                  const Variable& weights) const;
 
   int64_t count_;
+  ExpertExchange exchange_;
   std::optional<Packed> packed_;
 };
 

@@ -3,9 +3,9 @@
 #include <cstdint>
 
 #include "weft/nn/attention.h"
-#include "weft/nn/layers/key_value_cache.h"
 #include "weft/nn/layers/linear.h"
-#include "weft/nn/layers/region.h"
+#include "weft/nn/layers/parallel_hooks.h"
+#include "weft/nn/layers/sublayer.h"
 
 namespace weft::nn {
 
@@ -13,30 +13,34 @@ namespace weft::nn {
 enum class QkNorm : uint8_t { none, each_head, all_heads };
 
 struct AttentionShape {
+  using Layer = class SelfAttention;
+
   int64_t hidden = 0;
   AttentionOptions options;
+  RopeConfig rope;
   QkNorm norm = QkNorm::none;
   bool has_qkv_bias = false;
   bool has_output_bias = false;
 };
 
-class SelfAttention : public Module {
+/// Grouped-query attention. It generates with a KV cache.
+class SelfAttention : public Sublayer {
  public:
-  SelfAttention(const AttentionShape& shape, const Placement& placement);
+  SelfAttention(const AttentionShape& shape, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
-
-  /// With a `cache`, x continues the one text whose keys and values are in it.
-  [[nodiscard]] Variable forward(const Variable& x, const Tensor& rope_table, const ops::PackedLayout& layout,
-                                 KeyValueCache* cache = nullptr) const;
+  void visit_in_layer(const Visitor& visit) override { visit("attention", *this); }
+  void set_parallel_hooks(const ParallelHooks& hooks) override { region = hooks.region; }
+  Variable forward(const Variable& x, LayerContext& context) const override;
 
   /// Its head counts are those of the whole layer. `forward` takes them from the weights.
   AttentionOptions options;
+  RopeConfig rope;
   QkNorm norm;
-  Linear qkv;  ///< The rows of q, then k, then v: one product gives all three.
+  Linear qkv;  ///< The rows of q, then k, then v: one matmul gives all three.
   Parameter q_norm;
   Parameter k_norm;
   Linear output;
-  /// A part has some of the key heads, with their query heads. It has all of both norms.
+  /// A rank has some of the key heads, with their query heads. It has all of both norms.
   Region region;
 
  private:

@@ -15,6 +15,9 @@ namespace weft::nn {
 
 class LanguageModel;
 
+/// What a config is read for. Fields that act only in training, such as dropout, do not matter to inference.
+enum class Purpose : uint8_t { training, inference };
+
 /// What a config.json says of a model of any architecture. Each architecture adds its own fields.
 struct ModelConfig {
   /// No size in a config may be larger.
@@ -31,6 +34,8 @@ struct ModelConfig {
   [[nodiscard]] virtual std::unique_ptr<LanguageModel> construct(const Placement& placement) const = 0;
   /// Sets the initializer and the spellings of a weight whose name and shape are given.
   virtual void describe(Weight& weight) const = 0;
+  /// The same, for a caller that has the weight's parameter at hand, and so what its layer declares of it.
+  virtual void describe_parameter(Weight& weight, const Parameter& /*declared*/) const { describe(weight); }
   /// Whether a checkpoint's tensor that is no weight can be left out, since it changes no result.
   [[nodiscard]] virtual bool ignores(const std::string& tensor) const;
 
@@ -70,9 +75,13 @@ struct ModelConfig {
   std::string architecture;
   /// The config.json that this was read from. It is saved with the model.
   Json source;
+  /// The fields of `source` that count layers which are skipped in reading. A saved model has 0 in them.
+  std::vector<std::string> skipped_layer_fields;
+  Purpose purpose = Purpose::training;
 };
 
 /// Reads a Hugging Face config.json. A field that would change the result is applied or refused by name.
 std::shared_ptr<const ModelConfig> read_config(const Json& stored);
+std::shared_ptr<const ModelConfig> read_config(const Json& stored, Purpose purpose);
 
 }  // namespace weft::nn

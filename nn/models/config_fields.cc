@@ -8,10 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "weft/dsl/ir.h"
 #include "weft/nn/adapt/adaptation_json.h"
 
 namespace weft::nn {
 namespace {
+
+static_assert(kMaxNormWidth == ir::kMaxTileElements);
 
 void read_heads(const Json& json, ModelConfig& config) {
   config.heads = read_size(json["num_attention_heads"]);
@@ -49,6 +52,10 @@ double read_positive(const Json& field) {
 
 double read_positive(const Json& field, double fallback) {
   return field.present() ? read_positive(field) : fallback;
+}
+
+float read_factor(const Json& field, double fallback) {
+  return static_cast<float>(read_positive(field, fallback));
 }
 
 double read_non_negative(const Json& field, double fallback) {
@@ -89,7 +96,7 @@ Json with_defaults(const Json& json, std::string_view defaults) {
 
 void read_common_fields(const Json& json, ModelConfig& config) {
   config.vocabulary = read_size(json["vocab_size"]);
-  config.hidden = read_size(json["hidden_size"]);
+  config.hidden = json["hidden_size"].integer(1, kMaxNormWidth);
   config.layers = json["num_hidden_layers"].integer(1, ModelConfig::kMaxLayers);
   config.tied_head = json["tie_word_embeddings"].flag_or(false);
   config.norm_epsilon = read_positive(json["rms_norm_eps"], 1e-6);
@@ -100,17 +107,13 @@ void read_common_fields(const Json& json, ModelConfig& config) {
   read_special_tokens(json, config);
   if (json["hidden_act"] != Json::parse(R"("swish")", "a default"))
     require_default(json["hidden_act"], R"("silu")");
-  require_default(json["attention_dropout"], "0");
-  require_default(json["router_jitter_noise"], "0");
+  if (config.purpose == Purpose::training) {
+    require_default(json["attention_dropout"], "0");
+    require_default(json["router_jitter_noise"], "0");
+  }
   require_default(json["is_causal"], "true");
   require_default(json["per_layer_config"], "{}");
   config.adaptation = read_adaptation(json);
-}
-
-void read_experts(const Json& json, const Json& count, const Json& width, ModelConfig& config) {
-  config.experts = count.integer(1, ModelConfig::kMaxExperts / config.layers);
-  config.expert_width = read_size(width);
-  config.top_k = json["num_experts_per_tok"].integer(1, config.experts);
 }
 
 }  // namespace weft::nn

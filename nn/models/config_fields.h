@@ -9,12 +9,16 @@
 
 namespace weft::nn {
 
+/// The norms' kernels hold a row in one tile.
+constexpr int64_t kMaxNormWidth = int64_t{1} << 20;
+
 /// A size, from 1 to `ModelConfig::kMaxSize`.
 int64_t read_size(const Json& field);
 int64_t read_size(const Json& field, int64_t fallback);
 /// A number that is above 0, and finite as an f32.
 double read_positive(const Json& field);
 double read_positive(const Json& field, double fallback);
+float read_factor(const Json& field, double fallback = 1);
 /// Such a number, or 0.
 double read_non_negative(const Json& field, double fallback);
 
@@ -33,11 +37,8 @@ void require_version(const Json& field, int known);
 /// `json`, with those members of the JSON text `defaults` that it lacks. A null member stays null.
 Json with_defaults(const Json& json, std::string_view defaults);
 
-/// The fields that all architectures name alike: all of `ModelConfig` but the experts, the feed-forward
+/// The fields that all families name alike: all of `ModelConfig` but the experts, the feed-forward
 /// widths, `architecture` and `source`.
 void read_common_fields(const Json& json, ModelConfig& config);
-
-/// Sets `experts` from the field `count`, `expert_width` from `width`, and `top_k`.
-void read_experts(const Json& json, const Json& count, const Json& width, ModelConfig& config);
 
 }  // namespace weft::nn

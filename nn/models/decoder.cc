@@ -1,148 +1,186 @@
 #include "weft/nn/models/decoder.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/nn/elementwise.h"
+#include "weft/ops/elementwise/fill.h"
 
 namespace weft::nn {
 namespace {
 
 using Variables = UnitRunner::Variables;
 
-AttentionShape attention_shape(const DecoderConfig& config, int64_t window) {
-  return {.hidden = config.hidden,
-          .options = {.heads = config.heads,
-                      .kv_heads = config.kv_heads,
-                      .head_size = config.head_size,
-                      .norm_epsilon = static_cast<float>(config.norm_epsilon),
-                      .scale = config.attention_scale,
-                      .window = window},
-          .norm = config.qk_norm,
-          .has_qkv_bias = config.has_qkv_bias,
-          .has_output_bias = config.has_output_bias};
+/// The part that a variant of shapes describes.
+template <class Part>
+std::unique_ptr<Part> build_part(const auto& shapes, const ParameterFactory& factory) {
+  return std::visit(
+      [&]<class Shape>(const Shape& shape) -> std::unique_ptr<Part> {
+        return std::make_unique<typename Shape::Layer>(shape, factory);
+      },
+      shapes);
 }
 
-MixtureShape mixture_shape(const DecoderConfig& config) {
-  return {.hidden = config.hidden,
-          .experts = config.experts,
-          .expert_width = config.expert_width,
-          .shared_width = config.shared_width,
-          .has_selection_bias = config.has_selection_bias,
-          .has_f32_logits = config.has_f32_router_logits,
-          .routing = config.routing};
+/// As in PyTorch, the padding token's row starts at zero.
+Initializer with_zero_padding(const DecoderConfig& config) {
+  if (!config.padding_token) return config.embedding_initializer;
+  return [rest = config.embedding_initializer, row = *config.padding_token, width = config.hidden](
+             const Tensor& out, int64_t offset, uint64_t seed) {
+    rest(out, offset, seed);
+    const auto inside = [&](int64_t element) {
+      return std::clamp<int64_t>(element - offset, 0, out.size(0));
+    };
+    ops::fill(out.slice(0, inside(row * width), inside((row + 1) * width)), 0);
+  };
 }
 
 }  // namespace
 
-std::unique_ptr<LanguageModel> DecoderConfig::construct(const Placement& placement) const {
-  return std::make_unique<Decoder>(*this, placement);
+void DecoderLayer::members(const Visitor& visit) {
+  mixer_connection->members(visit, "attention_");
+  mixer->visit_in_layer(visit);
+  feed_forward_connection->members(visit, "feed_forward_");
+  feed_forward->visit_in_layer(visit);
 }
 
-Block::Block(const DecoderConfig& config, const DecoderConfig::Layer& layer, const Placement& placement)
-    : attention_norm(placement.declare({config.hidden})),
-      attention(attention_shape(config, layer.window), placement),
-      feed_forward_norm(placement.declare({config.hidden})) {
-  if (layer.has_router) {
-    mixture.emplace(mixture_shape(config), placement);
-  } else {
-    dense.emplace(config.hidden, config.dense_width, placement, config.has_dense_bias);
+ResidualState DecoderLayer::forward(const ResidualState& state, LayerContext& context) const {
+  // A hidden token has no keys, so the mixer's output for it is zero already.
+  const ResidualState mixed =
+      mixer_connection->around(state, [&](const Variable& x) { return mixer->forward(x, context); });
+  return feed_forward_connection->around(mixed, [&](const Variable& x) {
+    return hide_tokens(feed_forward->forward(x, context), context.input.valid);
+  });
+}
+
+Decoder::Decoder(DecoderConfig config, const Placement& placement)
+    : LanguageModel(placement), config_(std::move(config)) {
+  const ParameterFactory factory{placement, config_.matrix_initializer};
+  const Shape table{config_.vocabulary, config_.hidden};
+  const Split by_token{.dimension = 0, .sections = {config_.vocabulary}};
+  embedding_ = factory.declare(
+      table, {.role = Role::embedding, .initializer = with_zero_padding(config_), .tensor_split = by_token});
+  head_ = (config_.tied_head ? embedding_ : placement.declare(table))
+              .with_spec({.role = Role::head,
+                          .initializer = factory.matrix_initializer(config_.hidden),
+                          .parts = {{"head", config_.vocabulary}},
+                          .adapter_group = "",
+                          .tensor_split = by_token});
+  residual_ = build_part<ResidualRule>(config_.residual, factory);
+  for (const DecoderConfig::Layer& shape : config_.each_layer) {
+    DecoderLayer& layer = layers.emplace_back();
+    layer.mixer_connection = residual_->connection(factory);
+    layer.mixer = build_part<Sublayer>(shape.mixer, factory);
+    layer.feed_forward_connection = residual_->connection(factory);
+    layer.feed_forward = build_part<Sublayer>(shape.feed_forward, factory);
   }
 }
 
-void Block::members(const Visitor& visit) {
-  visit("attention_norm", attention_norm);
-  visit("attention", attention);
-  visit("feed_forward_norm", feed_forward_norm);
-  if (mixture) visit("mixture", *mixture);
-  if (dense) visit("dense", *dense);
-}
-
-struct Decoder::Context {
-  Tensor rope_table;
-  ops::PackedLayout layout;
-  RouterStatistics statistics;
-  KeyValueCache* cache;
-};
-
-Decoder::Decoder(DecoderConfig config, const Placement& placement)
-    : AdaptableModel(config, placement),
-      final_norm(placement.declare({config.hidden})),
-      config_(std::move(config)) {
-  for (const DecoderConfig::Layer& layer : config_.each_layer) blocks.emplace_back(config_, layer, placement);
-}
-
 void Decoder::members(const Visitor& visit) {
-  visit("embedding", embedding);
-  for (size_t layer = 0; layer < blocks.size(); ++layer)
-    visit("blocks." + std::to_string(layer), blocks[layer]);
-  visit("final_norm", final_norm);
-  visit("head", head);
-  visit_adapters(visit, head_adapters);
+  visit("embedding", embedding_);
+  for (size_t layer = 0; layer < layers.size(); ++layer)
+    visit("blocks." + std::to_string(layer), layers[layer]);
+  residual_->members(visit);
+  visit("head", head_);
+  visit_adapters(visit, head_adapters_);
+}
+
+void Decoder::apply_adaptation(const Adaptation& adaptation) {
+  head_adapters_ = adapters_for(head_, adaptation);
+  for (Adapter& adapter : head_adapters_) {
+    // A acts before the hidden states enter the divided head, so each rank gets all of its gradient.
+    adapter.a = adapter.a.with_spec({Role::adapter, adapter.a.spec().initializer});
+  }
 }
 
 BackboneOutput Decoder::hidden_states(const BackboneInput& input, UnitRunner& runner) {
-  if (input.valid.defined())
+  const auto takes_mask = [](const DecoderLayer& layer) { return layer.mixer->takes_mask(); };
+  if (input.valid.defined() && !std::ranges::all_of(layers, takes_mask))
     throw ValueError("Decoder: got a mask of valid tokens, needs the padding left out of the layout instead");
-  return {forward(input, runner, {})};
+  return forward(input, runner, {}, 0);
 }
 
 std::vector<RouterInfo> Decoder::routers() {
   std::vector<RouterInfo> found;
-  for (Block& block : blocks) {
-    if (block.mixture)
-      found.push_back(
-          {config_.experts, config_.has_selection_bias ? &block.mixture->selection_bias : nullptr});
+  for (const DecoderLayer& layer : layers) {
+    if (const std::optional<RouterInfo> router = layer.feed_forward->router_info()) found.push_back(*router);
   }
   return found;
 }
 
 LanguageModel::Continuation Decoder::start_text() {
-  return [this, caches = std::vector<KeyValueCache>(blocks.size())](std::span<const int32_t> ids) mutable {
+  return [this, caches = std::vector<std::any>(layers.size()),
+          length = int64_t{0}](std::span<const int32_t> ids) mutable {
     UnitRunner runner;
-    return last_logits(forward(as_input(ids), runner, caches));
+    const Variable hidden = forward(as_input(ids), runner, caches, length).hidden;
+    length += std::ssize(ids);
+    return last_logits(hidden);
   };
 }
 
-// Between the units go two variables: a branch's output, and the residual that it joins inside the next norm.
-Variable Decoder::forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches) {
-  const int64_t earlier = caches.empty() ? 0 : caches[0].tokens();
-  const Tensor& angles =
-      config_.rope.cover(rope_table_, earlier + input.layout.longest(), input.ids.device());
+BackboneOutput Decoder::forward(const BackboneInput& input, UnitRunner& runner, std::span<std::any> caches,
+                                int64_t cached_tokens) {
+  ResidualState state =
+      runner.run(Unit(Unit::Kind::embedding, embedding_), {}, [&](const Variables& /*none*/) {
+        const Variable rows = vocabulary_.embedding(embedding_, input.ids, config_.padding_token);
+        return residual_->start(hide_tokens(scale(rows, config_.embedding_scale), input.valid));
+      });
 
-  Variables state = runner.run(Unit(Unit::Kind::embedding, embedding), {}, [&](const Variables& /*none*/) {
-    return Variables{scale(look_up(embedding, input.ids, config_.padding_token), config_.embedding_scale)};
-  });
-  state.emplace_back();
+  LayerContext context{.input = input, .rope_tables = &rope_tables_, .cached_tokens = cached_tokens};
+  if (!config_.trains_indexers) context.input.indexer_warmup = context.input.wants_indexer_loss = false;
+  BackboneOutput output;
   int64_t router = 0;
-  for (size_t layer = 0; layer < blocks.size(); ++layer) {
-    Block& block = blocks[layer];
-    const Context context{angles, input.layout,
-                          block.mixture ? input.routers.of_router(router++) : RouterStatistics(),
-                          caches.empty() ? nullptr : &caches[layer]};
-    state =
-        runner.run(Unit(Unit::Kind::layer, block), state, [this, layer, context](const Variables& inputs) {
-          return run_layer(blocks[layer], inputs, context);
-        });
+  for (size_t number = 0; number < layers.size(); ++number) {
+    DecoderLayer* layer = &layers[number];
+    if (layer->feed_forward->router_info()) context.input.routers = input.routers.of_router(router++);
+    if (!caches.empty()) context.cache = &caches[number];
+    // The indexer's loss leaves the unit as one more output, so that recomputation sees it.
+    state = runner.run(Unit(Unit::Kind::layer, *layer), state, [layer, context](const Variables& inputs) {
+      LayerContext own = context;
+      Variables outputs = layer->forward(inputs, own);
+      outputs.push_back(own.indexer_loss);
+      return outputs;
+    });
+    if (const Variable& loss = state.back(); loss.value().defined())
+      output.indexer_loss = output.indexer_loss.value().defined() ? add(output.indexer_loss, loss) : loss;
+    state.pop_back();
   }
-  return runner.run(Unit(Unit::Kind::final_norm, final_norm), state, [this](const Variables& inputs) {
-    const Normalized last =
-        rms_norm(inputs[0], inputs[1], final_norm, static_cast<float>(config_.norm_epsilon));
-    return Variables{scale(last.out, config_.logit_scale)};
-  })[0];
+
+  output.hidden =
+      runner.run(Unit(Unit::Kind::final_norm, *residual_), state, [this](const Variables& inputs) {
+        return Variables{scale(residual_->finish(inputs), config_.logit_scale)};
+      })[0];
+  return output;
 }
 
-Variables Decoder::run_layer(const Block& block, const Variables& inputs, const Context& context) const {
-  const auto epsilon = static_cast<float>(config_.norm_epsilon);
-  const Normalized first = rms_norm(inputs[0], inputs[1], block.attention_norm, epsilon);
-  const Variable attended =
-      block.attention.forward(first.out, context.rope_table, context.layout, context.cache);
-  const Normalized second =
-      rms_norm(scale(attended, config_.branch_scale), first.sum, block.feed_forward_norm, epsilon);
-  const Variable fed = block.dense ? block.dense->forward(second.out)
-                                   : block.mixture.value().forward(second.out, context.statistics);
-  return {scale(fed, config_.branch_scale), second.sum};
+Unit Decoder::head_unit() {
+  return head_adapters_.empty() ? Unit(Unit::Kind::head, head_)
+                                : Unit(Unit::Kind::head, head_, head_adapters_.front());
+}
+
+Variable Decoder::logits(const Variable& hidden) {
+  Variable out = vocabulary_.logits(hidden, head_);
+  for (const Adapter& adapter : head_adapters_)
+    out = add(out, vocabulary_.logits(adapter.reduce(hidden), adapter.b));
+  return out;
+}
+
+Tensor Decoder::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
+                                   const ops::CrossEntropyOptions& options) {
+  const auto [x, weight] = head_operands(hidden);
+  return vocabulary_.cross_entropy(x, weight, labels, scale, options);
+}
+
+Variable Decoder::head_log_probs(const Variable& hidden, const Tensor& targets) {
+  const auto [x, weight] = head_operands(hidden);
+  return vocabulary_.token_log_probs(x, weight, targets, {});
+}
+
+std::pair<Variable, Variable> Decoder::head_operands(const Variable& hidden) const {
+  if (head_adapters_.empty()) return {hidden, head_};
+  const Adapter& adapter = head_adapters_.front();
+  return {join_columns({hidden, adapter.reduce(hidden)}), join_columns({head_, adapter.b})};
 }
 
 }  // namespace weft::nn

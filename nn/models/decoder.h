@@ -1,58 +1,72 @@
-// The decoder-only language model that every family but the hybrid one maps onto.
+// The decoder-only language model that every family is. Each layer is composed of a token mixer and a
+// feed-forward (sublayer.h), and one residual rule (residual.h) connects them. The decoder knows none of
+// their kinds: it looks up the embedding, runs each layer as a unit, and owns the head.
 #pragma once
 
+#include <any>
 #include <cstdint>
-#include <functional>
-#include <optional>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "weft/nn/adapt/adaptable_model.h"
-#include "weft/nn/layers/mixture.h"
-#include "weft/nn/layers/self_attention.h"
 #include "weft/nn/models/decoder_config.h"
+#include "weft/nn/models/language_model.h"
 
 namespace weft::nn {
 
-struct Block : Module {
-  Block(const DecoderConfig& config, const DecoderConfig::Layer& layer, const Placement& placement);
+struct DecoderLayer : Module {
   void members(const Visitor& visit) override;
+  ResidualState forward(const ResidualState& state, LayerContext& context) const;
 
-  Parameter attention_norm;
-  SelfAttention attention;
-  Parameter feed_forward_norm;
-  /// It has one of these two.
-  std::optional<Mixture> mixture;
-  std::optional<FeedForward> dense;
+  std::unique_ptr<ResidualConnection> mixer_connection;
+  std::unique_ptr<Sublayer> mixer;
+  std::unique_ptr<ResidualConnection> feed_forward_connection;
+  std::unique_ptr<Sublayer> feed_forward;
 };
 
-class Decoder : public AdaptableModel {
+class Decoder : public LanguageModel {
  public:
   /// The parameters have no memory yet.
   Decoder(DecoderConfig config, const Placement& placement);
   void members(const Visitor& visit) override;
+  void apply_adaptation(const Adaptation& adaptation) override;
+  void set_parallel_hooks(const ParallelHooks& hooks) override { vocabulary_ = hooks.vocabulary; }
 
   [[nodiscard]] const DecoderConfig& config() const override { return config_; }
-  /// The logits' scale is already in the hidden states. It takes no mask of valid tokens.
+  /// The logits' scale is already in the hidden states.
   BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) override;
   std::vector<RouterInfo> routers() override;
-  /// Keeps the text's keys and values.
+  [[nodiscard]] bool has_indexer_loss() const override { return config_.trains_indexers; }
+  [[nodiscard]] bool has_parallel_head() const override { return true; }
+  /// Each token mixer keeps a cache.
   [[nodiscard]] Continuation start_text() override;
 
-  std::vector<Block> blocks;
-  Parameter final_norm;
+  Parameter& head_weight() override { return head_; }
+  Unit head_unit() override;
+  Variable logits(const Variable& hidden) override;
+  Tensor head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
+                            const ops::CrossEntropyOptions& options) override;
+  Variable head_log_probs(const Variable& hidden, const Tensor& targets) override;
+
+  std::vector<DecoderLayer> layers;
 
  private:
-  /// What a layer reads beside its weights and its inputs.
-  struct Context;
-
   /// `caches` has one for each layer, or none.
-  Variable forward(const BackboneInput& input, UnitRunner& runner, std::span<KeyValueCache> caches);
-  [[nodiscard]] UnitRunner::Variables run_layer(const Block& block, const UnitRunner::Variables& inputs,
-                                                const Context& context) const;
+  BackboneOutput forward(const BackboneInput& input, UnitRunner& runner, std::span<std::any> caches,
+                         int64_t cached_tokens);
+  /// The two operands of one matmul that gives the logits with an adapter's update, so that they still never
+  /// exist whole.
+  [[nodiscard]] std::pair<Variable, Variable> head_operands(const Variable& hidden) const;
 
   DecoderConfig config_;
-  Tensor rope_table_;
+  Parameter embedding_;
+  std::unique_ptr<ResidualRule> residual_;
+  Parameter head_;  ///< Tied to the embedding if the config says so.
+  /// One or none. It leaves a tied embedding as it is.
+  std::vector<Adapter> head_adapters_;
+  VocabularyFunctions vocabulary_;
+  RopeTables rope_tables_;
 };
 
 }  // namespace weft::nn

@@ -1,66 +1,54 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "weft/nn/layers/compressed_attention.h"
+#include "weft/nn/layers/hyper_connection.h"
+#include "weft/nn/layers/mixture.h"
+#include "weft/nn/layers/residual.h"
 #include "weft/nn/layers/self_attention.h"
+#include "weft/nn/models/checkpoint_names.h"
 #include "weft/nn/models/config.h"
-#include "weft/nn/models/rope_config.h"
-#include "weft/ops/moe/route.h"
 
 namespace weft::nn {
 
-/// What checkpoints call a layer's router and experts, after the layer's own prefix. The families name all
-/// else alike. Of several names, the first is the one that is saved.
-struct MixtureNames {
-  std::vector<std::string> router{"mlp.gate.weight"};
-  std::vector<std::string> fused_gate_up{"mlp.experts.gate_up_proj"};
-  std::vector<std::string> fused_down{"mlp.experts.down_proj"};
-  /// Unless this is empty, each expert's own three tensors are saved instead of the fused two. Their names
-  /// follow this, the expert's number and a dot.
-  std::string each = "mlp.experts.";
-  std::string gate = "gate_proj.weight";
-  std::string up = "up_proj.weight";
-  std::string down = "down_proj.weight";
-};
+/// The parts that a decoder can be made of. A new part is one more alternative here.
+using MixerShape = std::variant<AttentionShape, CompressedAttentionShape>;
+using FeedForwardShape = std::variant<MlpShape, MixtureShape>;
+using ResidualShape = std::variant<PreNormShape, HyperResidualShape>;
 
 /// Everything that shapes a decoder, in terms that no family owns.
 struct DecoderConfig : ModelConfig {
   struct Layer {
-    /// 0 if a token sees all before it.
-    int64_t window = 0;
-    bool has_router = true;
+    MixerShape mixer;
+    FeedForwardShape feed_forward;
   };
 
   [[nodiscard]] std::unique_ptr<LanguageModel> construct(const Placement& placement) const override;
   void describe(Weight& weight) const override;
+  void describe_parameter(Weight& weight, const Parameter& declared) const override;
   [[nodiscard]] bool ignores(const std::string& tensor) const override;
 
   std::vector<Layer> each_layer;
-  RopeConfig rope;
-  QkNorm qk_norm = QkNorm::none;
-  ops::RouteOptions routing;
-  bool has_qkv_bias = false;
-  bool has_output_bias = false;
-  bool has_dense_bias = false;
-  bool has_selection_bias = false;
-  bool has_f32_router_logits = false;
-
-  /// Factors on the embedding, on q·k, on each branch before it joins the residual, and on the logits.
+  ResidualShape residual;
   float embedding_scale = 1;
-  float attention_scale = 1;
-  float branch_scale = 1;
   float logit_scale = 1;
+  /// Whether the layers' indexers have a loss. Without one they get no gradient.
+  bool trains_indexers = false;
 
-  MixtureNames names;
-  /// A checkpoint may have this many more layers after the last, which only speculative decoding runs.
-  int64_t draft_layers = 0;
+  Initializer embedding_initializer;
+  std::function<Initializer(int64_t fan_in)> matrix_initializer;
+
+  /// Weights are read in any of these conventions, and saved in the first. The last is that of transformers'
+  /// modules, which PEFT goes by.
+  std::vector<CheckpointNames> names;
+  /// Tensors whose names start so are skipped, such as those of multi-token prediction.
+  std::vector<std::string> ignored_prefixes;
 };
-
-/// The families that map onto the decoder, and the reader of their configs.
-std::vector<std::string> decoder_model_types();
-std::shared_ptr<const ModelConfig> read_decoder_config(const Json& json);
 
 }  // namespace weft::nn

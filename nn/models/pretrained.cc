@@ -82,6 +82,7 @@ void write_config(const ModelConfig& config, DType dtype, const Path& folder) {
   if (json["torch_dtype"].present()) json = json.with("torch_dtype", name);
   if (!config.architecture.empty())
     json = json.with("architectures", "[" + Json::quote(config.architecture) + "]");
+  for (const std::string& field : config.skipped_layer_fields) json = json.with(field, "0");
   write_text(folder / "config.json", as_stored(json).dump());
 }
 

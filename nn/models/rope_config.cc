@@ -7,7 +7,6 @@
 #include <string>
 
 #include "weft/nn/models/config_fields.h"
-#include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/rope/rope.h"
 
 namespace weft::nn {
@@ -54,17 +53,6 @@ double yarn_magnitude(const Json& scaling, double factor) {
 }
 
 }  // namespace
-
-Tensor RopeConfig::table(int64_t positions, Device device) const {
-  const Tensor plain = ops::rope_table(frequencies, positions, device);
-  return magnitude == 1 ? plain : ops::scale(plain, magnitude);
-}
-
-const Tensor& RopeConfig::cover(Tensor& kept, int64_t positions, Device device) const {
-  if (!kept.defined() || kept.size(0) < positions || kept.device() != device)
-    kept = table(next_power_of_two(std::max<int64_t>(positions, 16)), device);
-  return kept;
-}
 
 Json rope_field(const Json& json, const char* name) {
   return either(either(json[name], json["rope_parameters"][name]), json["rope_scaling"][name]);

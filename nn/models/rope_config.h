@@ -1,25 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
-#include "weft/jit/runtime/tensor.h"
 #include "weft/nn/io/json.h"
+#include "weft/nn/layers/rope.h"
 
 namespace weft::nn {
-
-/// A rotary position embedding, with its scaling applied.
-struct RopeConfig {
-  /// One for each pair of channels that turns.
-  std::vector<float> frequencies;
-  /// Multiplies the cosines and sines. Only YaRN has one.
-  float magnitude = 1;
-
-  /// As `ops::rope_table`.
-  [[nodiscard]] Tensor table(int64_t positions, Device device) const;
-  /// Replaces `kept`, which may be absent, unless it is a table of at least `positions` on `device`.
-  const Tensor& cover(Tensor& kept, int64_t positions, Device device) const;
-};
 
 /// A field of the rotation, wherever config.json has it: transformers 5 writes all into `rope_parameters`,
 /// and transformers 4 some at the top and some into `rope_scaling`.

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "weft/dsl/error.h"
+#include "weft/ops/moe/limits.h"
 #include "weft/ops/moe/router_math.h"
 
 namespace weft::ops {
@@ -78,14 +79,12 @@ void route_kernel(const In& logits, const std::optional<In>& bias, const Out& id
 }
 
 void check_groups(const Check& check, const RouteOptions& options, int64_t experts) {
-  constexpr int64_t kMaxExperts = 1024;
-  constexpr int64_t kMaxGroups = 128;
   const auto& [count, selected, top_two] = options.groups;
   const auto within = [&](std::string_view name, int64_t value, int64_t highest) {
     check.within(name, static_cast<double>(value), 1, static_cast<double>(highest));
   };
-  within("the number of experts", experts, kMaxExperts);
-  within("groups.count", count, kMaxGroups);
+  within("the number of experts", experts, kMaxRoutedExperts);
+  within("groups.count", count, kMaxExpertGroups);
   if (experts % count != 0) {
     throw ValueError(check.message(
         absl::StrCat("groups.count is ", count, ", needs to divide the ", experts, " experts")));

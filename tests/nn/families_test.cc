@@ -243,7 +243,10 @@ TEST(Pretrained, SavesEachFamilyUnderTheNamesThatItCameWith) {
       EXPECT_EQ(saved.entry(name).shape, file->entry(name).shape) << name;
       EXPECT_TRUE(std::ranges::equal(saved.entry(name).bytes, file->entry(name).bytes)) << name;
     }
-    EXPECT_EQ(Json::read(folder / "config.json"), config_of(family));
+    // The saved model has no layers for multi-token prediction, so its config counts none.
+    const Json json = config_of(family);
+    const char* drafts = "num_nextn_predict_layers";
+    EXPECT_EQ(Json::read(folder / "config.json"), json[drafts].present() ? json.with(drafts, "0") : json);
   }
 }
 

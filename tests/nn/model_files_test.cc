@@ -26,6 +26,10 @@ nn::DecoderConfig decoder_config(const Json& json) {
   return dynamic_cast<const nn::DecoderConfig&>(*nn::read_config(json));
 }
 
+nn::RopeConfig rope_of(const nn::DecoderConfig& config) {
+  return std::get<nn::AttentionShape>(config.each_layer.front().mixer).rope;
+}
+
 TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
   const Json modern =
       config_of("qwen3_moe").with("rope_parameters", R"({"rope_theta": 1e6, "rope_type": "default"})");
@@ -35,7 +39,7 @@ TEST(Config, ReadsBothSpellingsOfRopeAndOfTheExpertCount) {
                          .with("num_experts", "8.0");
   for (const Json& json : {modern, older}) {
     const nn::DecoderConfig config = decoder_config(json);
-    EXPECT_NEAR(config.rope.frequencies[1], 0.17783, 1e-5);
+    EXPECT_NEAR(rope_of(config).frequencies[1], 0.17783, 1e-5);
     EXPECT_EQ(config.experts, 8);
   }
 }
@@ -81,6 +85,26 @@ TEST(Config, RefusesByNameWhatItCannotApply) {
   }
 }
 
+TEST(Config, RefusesByNameASizeThatAKernelCannotTake) {
+  const std::vector<std::array<std::string, 3>> cases = {{"mixtral", "hidden_size", "1048577"},
+                                                         {"mixtral", "num_experts_per_tok", "65"},
+                                                         {"mixtral", "num_local_experts", "1025"},
+                                                         {"olmoe", "num_attention_heads", "262144"},
+                                                         {"glm4_moe", "n_group", "256"},
+                                                         {"deepseek_v4", "q_lora_rank", "1048577"},
+                                                         {"deepseek_v4", "hc_eps", "2"}};
+  for (const auto& [family, field, value] : cases) {
+    const Json json = config_of(family)
+                          .without("n_routed_experts")
+                          .without("num_experts")
+                          .with("num_local_experts", "1024");
+    EXPECT_EQ(nn::read_config(json)->experts, 1024);
+    EXPECT_THAT(message_of<FileError>([&] { nn::read_config(json.with(field, value)); }),
+                HasSubstr(field + " is"))
+        << family;
+  }
+}
+
 TEST(Config, RefusesByNameWhatOneFamilyCannotApply) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"olmoe", "clip_qkv", "8"},
@@ -103,12 +127,12 @@ TEST(Config, RefusesByNameWhatOneFamilyCannotApply) {
 TEST(Config, ReadsScalingInTheOlderSpelling) {
   const Json modern = config_of("qwen3");
   const char* yarn = R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 64.0})";
-  const nn::RopeConfig expected = decoder_config(modern).rope;
+  const nn::RopeConfig expected = rope_of(decoder_config(modern));
   // A model card tells users to add this to the config that they have, in either spelling.
   for (const Json& plain :
        {modern.with("rope_parameters", "null").with("rope_theta", "100"),
         modern.with("rope_parameters", R"({"rope_type": "default", "rope_theta": 100})")}) {
-    const nn::RopeConfig rope = decoder_config(plain.with("rope_scaling", yarn)).rope;
+    const nn::RopeConfig rope = rope_of(decoder_config(plain.with("rope_scaling", yarn)));
     EXPECT_EQ(rope.frequencies, expected.frequencies);
     EXPECT_NEAR(rope.magnitude, 1.13863, 1e-5);
   }
@@ -122,8 +146,8 @@ TEST(Config, AFieldThatIsLeftOutHasItsFamilysDefault) {
         "num_experts_per_tok": 1, )" + rest + "}",
                                           "config.json"));
       };
-  EXPECT_NEAR(read(R"("model_type": "mixtral")").rope.frequencies[1], 0.17783, 1e-5);
-  EXPECT_EQ(read(R"("model_type": "glm4_moe")").rope.frequencies.size(), 4);
+  EXPECT_NEAR(rope_of(read(R"("model_type": "mixtral")")).frequencies[1], 0.17783, 1e-5);
+  EXPECT_EQ(rope_of(read(R"("model_type": "glm4_moe")")).frequencies.size(), 4);
   EXPECT_EQ(read(R"("model_type": "qwen3_moe")").kv_heads, 4);
   EXPECT_EQ(read(R"("model_type": "llama")").kv_heads, 8);
   EXPECT_EQ(read(R"("model_type": "olmoe")").padding_token, 1);
@@ -150,7 +174,7 @@ TEST(Config, AnyValueInAnyFieldIsTakenOrRefusedWithTheFilesName) {
       try {
         const nn::DecoderConfig config = decoder_config(json);
         EXPECT_GT(config.parameter_count(), 0);
-        for (const float frequency : config.rope.frequencies)
+        for (const float frequency : rope_of(config).frequencies)
           EXPECT_TRUE(std::isfinite(frequency)) << json.dump();
       } catch (const FileError& error) {
         EXPECT_THAT(error.what(), HasSubstr("config.json: "));

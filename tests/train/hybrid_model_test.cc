@@ -7,7 +7,7 @@
 #include "weft/distributed/losses.h"
 #include "weft/nn/adapt/adapt.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/models/hybrid.h"
+#include "weft/nn/models/decoder.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/hybrid_reference.h"
 #include "weft/tests/ops/reference.h"
@@ -60,11 +60,16 @@ Array part(const Array& x, int64_t begin, int64_t end) {
   return x.to(Device::interpreter()).slice(0, begin, end);
 }
 
+const nn::CompressedAttentionShape& attention_shape(const nn::ModelConfig& config, int layer) {
+  return std::get<nn::CompressedAttentionShape>(
+      dynamic_cast<const nn::DecoderConfig&>(config).each_layer[layer].mixer);
+}
+
 /// Notes the queries and keys that each indexer multiplies, as the model has rounded them.
 class IndexerWatcher : public nn::UnitRunner {
  public:
   IndexerWatcher(const nn::LanguageModel& model, const Text& text, Arrays& operands)
-      : model_(&dynamic_cast<const nn::HybridModel&>(model)),
+      : model_(&dynamic_cast<const nn::Decoder&>(model)),
         tokens_(text.on(model.device())),
         operands_(&operands) {}
 
@@ -75,26 +80,26 @@ class IndexerWatcher : public nn::UnitRunner {
 
  private:
   void note(int number, const nn::Variable& streams) const {
-    const nn::HybridBlock& block = model_->blocks[number];
-    const nn::CompressedAttention& attention = block.attention;
+    const nn::DecoderLayer& block = model_->layers[number];
+    const auto& attention = dynamic_cast<const nn::CompressedAttention&>(*block.mixer);
     if (!attention.indexer) return;
     const nn::Tape::Pause pause;
-    const auto norm = [&](const nn::Variable& x, const nn::Parameter& weight) {
-      return nn::rms_norm(x, {}, weight, block.norm_epsilon).out;
-    };
-    const nn::Variable x = norm(block.attention_connection.merge(streams), block.attention_norm);
-    const nn::HybridConfig::Layer& layer = model_->config().each_layer[number];
+    nn::Variable x;
+    static_cast<void>(block.mixer_connection->around(
+        {streams}, [&](const nn::Variable& normalized) { return x = normalized; }));
+    const nn::CompressedAttentionShape& layer = attention_shape(model_->config(), number);
     const nn::IndexerVariables index = attention.indexer->forward(
-        x.value(), norm(attention.latent.forward(x), attention.latent_norm).value(),
+        x.value(),
+        nn::rms_norm(attention.latent.forward(x), {}, attention.latent_norm, layer.norm_epsilon).out.value(),
         {.tokens = tokens_,
-         .entries = ops::find_entries(tokens_, layer.attention.compression.value()),
+         .entries = ops::find_entries(tokens_, layer.compression.value()),
          .indexer_rope_table = layer.indexer_rope.table(tokens_.layout.longest(), model_->device())});
     const std::string name = "blocks." + std::to_string(number) + ".attention.indexer.";
     operands_->emplace(name + "q", index.values().q);
     operands_->emplace(name + "keys", index.keys.value());
   }
 
-  const nn::HybridModel* model_;
+  const nn::Decoder* model_;
   ops::Tokens tokens_;
   Arrays* operands_;
   int next_layer_ = 0;
@@ -416,14 +421,15 @@ TEST(HybridModel, NewConnectionsAreNearAPlainResidual) {
     source.set_field(field, "1");
   source.set_field("q_lora_rank", "16");
   const Model model = source.load({Device::interpreter(), f32});
-  const nn::HybridBlock& block = dynamic_cast<nn::HybridModel&>(*model).blocks[0];
+  const nn::WeightProvider value_of = nn::parameters_of(*model);
   const double pre = -std::log(3);
   EXPECT_THAT(
-      block.attention_connection.bias.value(),
+      value_of({"blocks.0.attention_connection.bias"}),
       IsClose({{24}, {pre, pre, pre, pre, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2, 0, 0, 0, 0, 2}},
               tolerance(f32)));
-  EXPECT_THAT(block.attention_connection.gains.value(), IsClose(Array::filled({3}, 0.01), tolerance(f32)));
-  const Array projection = block.attention.latent.weight.value();
+  EXPECT_THAT(value_of({"blocks.0.attention_connection.gains"}),
+              IsClose(Array::filled({3}, 0.01), tolerance(f32)));
+  const Array projection = value_of({"blocks.0.attention.latent.weight"});
   EXPECT_NEAR(std::ranges::max(projection.values), 1 / std::sqrt(128), 1e-3);
 }
 
@@ -440,11 +446,16 @@ TEST(HybridModel, ReadsDeepseeksOwnConfigAsTransformersDoes) {
       R"({"model_type": "deepseek_v4", "num_hidden_layers": 3, "compress_ratios": [0, 4, 128, 0], "num_hash_layers": 1,
           "qk_rope_head_dim": 32, "rope_scaling": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 4096}})",
       "config.json"));
-  const auto& layers = dynamic_cast<const nn::HybridConfig&>(*config).each_layer;
-  EXPECT_FALSE(layers[0].attention.compression);
-  EXPECT_EQ(layers[1].attention.indexer.value().top_k, 512);
-  EXPECT_EQ(layers[2].attention.compression.value().ratio, 128);
-  EXPECT_TRUE(layers[0].hashed && !layers[1].hashed);
+  const std::array layers{attention_shape(*config, 0), attention_shape(*config, 1),
+                          attention_shape(*config, 2)};
+  const auto hashed = [&](int layer) {
+    const auto& shapes = dynamic_cast<const nn::DecoderConfig&>(*config).each_layer[layer];
+    return std::get<nn::MixtureShape>(shapes.feed_forward).hashed_vocabulary > 0;
+  };
+  EXPECT_FALSE(layers[0].compression);
+  EXPECT_EQ(layers[1].indexer.value().top_k, 512);
+  EXPECT_EQ(layers[2].compression.value().ratio, 128);
+  EXPECT_TRUE(hashed(0) && !hashed(1));
   EXPECT_EQ(layers[0].rope.frequencies, ops::rope_frequencies(32, 10000));
   EXPECT_FLOAT_EQ(layers[1].rope.frequencies.back(), ops::rope_frequencies(32, 160000).back() / 16);
   EXPECT_EQ(layers[1].rope.magnitude, 1);

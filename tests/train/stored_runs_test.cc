@@ -30,6 +30,32 @@ TEST_F(StoredRuns, OfVersionOneGoOnAsTheyDid) {
   }
 }
 
+// Version 0.1 treated the hybrid model's position_bias otherwise than new runs do.
+TEST_F(StoredRuns, KeepTheirParametersRolesThroughLaterCheckpoints) {
+  const nn::Path stored = test_data("stopped-v1/hybrid");
+  const auto resume = [&] {
+    succeed(weft({"train", "--resume", "--out", out_, "--model", stored / "config.json", "--data", corpus_}));
+    return logged("loss");
+  };
+  const auto expect_the_same_from_step_4 = [&](const std::vector<double>& unbroken) {
+    for (const char* newer : {"model", "checkpoints/step-00000006"}) EXPECT_GT(remove_all(out_ / newer), 0);
+    EXPECT_EQ(resume(), unbroken);
+  };
+  std::filesystem::copy(stored, out_, std::filesystem::copy_options::recursive);
+  const std::vector<double> of_version_one = resume();
+  expect_the_same_from_step_4(of_version_one);
+
+  out_ = folder_ / "new";
+  succeed(weft({"train", "--out", out_, "--model", stored / "config.json", "--data", corpus_, "--device=cpu",
+                "--batch=4", "--seq=16", "--seed=5", "--optimizer=muon", "--lr=0.02", "--warmup=1",
+                "--steps=6", "--save-every=2", "--keep=3"}));
+  const std::vector<double> of_a_new_run = logged("loss");
+  // The first loss shows that a seed still gives the same weights.
+  EXPECT_NEAR(of_a_new_run.front(), of_version_one.front(), 1e-5);
+  EXPECT_NE(of_a_new_run.back(), of_version_one.back());
+  expect_the_same_from_step_4(of_a_new_run);
+}
+
 // These are too large for a stored run, so the values are what version 0.1 gave.
 TEST_F(StoredRuns, StreamsAndRawIdsKeepTheirFingerprintsAndOrder) {
   const train::Tokenizer bytes(1 << 16);

@@ -24,8 +24,8 @@ nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
 
 }  // namespace
 
-ModelSource open_model(const ModelArguments& arguments) {
-  ModelSource source = ModelSource::open(arguments.name);
+ModelSource open_model(const ModelArguments& arguments, nn::Purpose purpose) {
+  ModelSource source = ModelSource::open(arguments.name, purpose);
   const nn::Path adapters = arguments.adaptation.adapters;
   // Those in the model's own folder have been read.
   if (std::error_code ignored;

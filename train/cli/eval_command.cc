@@ -20,7 +20,7 @@ constexpr int64_t kEvalTokensAtOnce = 8192;
 }  // namespace
 
 void run(const EvalArguments& arguments, const Console& console) {
-  Setup setup(arguments.model, console);
+  Setup setup(arguments.model, console, nn::Purpose::inference);
   const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
   const LoadedModel loaded = setup.load_for_inference();
   const int64_t micro_batch =

@@ -86,10 +86,11 @@ void run(const ExportArguments& arguments, const Console& console) {
     throw FileError(arguments.run +
                     " is neither a run's folder with a checkpoint or a model, nor a model's folder");
   // With the slash, a folder that has a preset's name is still a folder.
-  const ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "");
+  const ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "", nn::Purpose::inference);
   Exported exported{trained.config, trained.weights()};
   int64_t changed = 0;
-  if (!arguments.base.empty()) exported = over_base(exported, ModelSource::open(arguments.base), changed);
+  if (!arguments.base.empty())
+    exported = over_base(exported, ModelSource::open(arguments.base, nn::Purpose::inference), changed);
   const nn::WeightSource& weights = exported.weights;
   for (const std::string& warning : trained.warnings) console.notes << "warning: " << warning << '\n';
   const Device device = choose_device(arguments.device).device;

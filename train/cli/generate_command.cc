@@ -23,7 +23,7 @@ GenerationOptions options_for(const GenerateArguments& arguments, const Setup& s
 }  // namespace
 
 void run(const GenerateArguments& arguments, const Console& console) {
-  Setup setup(arguments.model, console);
+  Setup setup(arguments.model, console, nn::Purpose::inference);
   if (arguments.prompt.empty()) throw ValueError("--prompt is empty: the model needs some text to continue");
   const std::vector<int32_t> prompt = arguments.chat
                                           ? ChatTemplate(setup.tokenizer()).prompt(arguments.prompt)

@@ -12,14 +12,14 @@
 namespace weft::train {
 namespace {
 
-/// The layers' matrices and stacks of experts. The rows of an embedding or a head are not one linear map.
-std::set<nn::ParameterId> layer_matrices(const distributed::ShardedBackbone& model) {
+/// What Muon updates. The rows of an embedding or a head are not one linear map.
+std::set<nn::ParameterId> linear_maps(const distributed::ShardedBackbone& model) {
   std::set<nn::ParameterId> ids;
-  for (const auto& [name, parameter, piece] : model.shards()) {
-    const size_t rank = piece.whole_shape().size();
-    if ((rank == 2 || rank == 3) && !name.starts_with("embedding")) ids.insert(parameter.id());
+  for (const nn::Parameter& parameter : model.trainable_parameters()) {
+    const nn::Role role = parameter.role();
+    if (role == nn::Role::matrix || role == nn::Role::router || role == nn::Role::adapter)
+      ids.insert(parameter.id());
   }
-  ids.erase(model.backbone().head_weight().id());
   return ids;
 }
 
@@ -29,7 +29,7 @@ optim::Rule make_rule(const TrainArguments& arguments, const distributed::Sharde
   const optim::AdamOptions& adam = arguments.adam;
   if (arguments.optimizer == "muon") {
     const optim::MuonOptions muon{.weight_decay = adam.weight_decay.value(), .stacks = true};
-    return optim::with_masters(optim::muon_with_adamw(layer_matrices(model), muon, adam));
+    return optim::with_masters(optim::muon_with_adamw(linear_maps(model), muon, adam));
   }
   return optim::with_masters(arguments.optimizer == "adam" ? optim::adam(adam) : optim::adamw(adam));
 }

@@ -70,9 +70,9 @@ void report(const std::map<std::string, QuantizationError>& errors, const nn::Qu
 }  // namespace
 
 void run(const QuantizeArguments& arguments, const Console& console) {
-  if (ModelSource::open(arguments.model.name).config->adaptation.experts)
+  if (ModelSource::open(arguments.model.name, nn::Purpose::inference).config->adaptation.experts)
     throw ValueError("the experts of " + arguments.model.name + " are quantized already");
-  const Setup setup(arguments.model, console);
+  const Setup setup(arguments.model, console, nn::Purpose::inference);
   const ModelSource& source = setup.source();
   const nn::Quantization quantization = source.config->adaptation.experts.value();
 

@@ -22,6 +22,7 @@ namespace {
 using distributed::Checkpoint;
 using distributed::CheckpointNotes;
 
+constexpr const char* kRolesNote = "roles";
 /// Between a flag's values. No word of a command line can hold it.
 constexpr absl::string_view kSeparator("\0", 1);
 
@@ -157,6 +158,18 @@ std::optional<BestStep> Start::best_so_far(const CheckpointNotes& now) const {
     return std::nullopt;
   }
   return BestStep::read(checkpoint->notes());
+}
+
+void Start::note_roles(CheckpointNotes& notes) const {
+  if (!checkpoint || checkpoint->notes().contains(kRolesNote)) notes[kRolesNote] = "declared";
+}
+
+void Start::restore_roles(nn::Module& model) const {
+  if (!checkpoint || checkpoint->notes().contains(kRolesNote)) return;
+  model.for_each_parameter([](const std::string& /*name*/, nn::Parameter& parameter) {
+    if (parameter.role() == nn::Role::bias && parameter.value().rank() > 1)
+      parameter = parameter.with_role(nn::Role::matrix);
+  });
 }
 
 CheckpointNotes notes_of_flags(const Flags& flags) {

@@ -24,6 +24,12 @@ struct Start {
 
   /// What --keep-best goes on from.
   [[nodiscard]] std::optional<BestStep> best_so_far(const distributed::CheckpointNotes& now) const;
+
+  /// Version 0.1 took a bias of two dimensions for a matrix, so it decayed it and gave it to Muon. A run that
+  /// it began goes on like that. These mark the notes of any other run, and give the model that run's roles.
+  void note_roles(distributed::CheckpointNotes& notes) const;
+  void restore_roles(nn::Module& model) const;
+
   [[nodiscard]] int64_t steps_done() const { return checkpoint ? checkpoint->step() : 0; }
 
   TrainArguments arguments;

@@ -34,11 +34,11 @@ std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch) 
                       "a shorter --seq or more ranks would need less");
 }
 
-Setup::Setup(const ModelArguments& arguments, const Console& console)
+Setup::Setup(const ModelArguments& arguments, const Console& console, nn::Purpose purpose)
     : notes_(&console.notes),
       seed_(arguments.seed),
       mesh_(console.world, arguments.mesh),
-      source_(open_model(arguments)),
+      source_(open_model(arguments, purpose)),
       tokenizer_(open_tokenizer(arguments, &source_)),
       placement_(place(arguments, console.job)) {
   source_.set_seq(arguments.seq.value_or(seq()));
@@ -131,13 +131,14 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
 
 LoadedModel Setup::load() const { return load_with(source_.weights(seed_)); }
 
-LoadedModel Setup::load_blank() const {
-  return load_with([](const std::string& /*name*/, const Tensor& /*out*/, int64_t /*offset*/) {});
+LoadedModel Setup::load_blank(const Preparation& prepare) const {
+  return load_with([](const std::string& /*name*/, const Tensor& /*out*/, int64_t /*offset*/) {}, prepare);
 }
 
-LoadedModel Setup::load_with(const nn::WeightSource& weights) const {
+LoadedModel Setup::load_with(const nn::WeightSource& weights, const Preparation& prepare) const {
   const nn::ModelConfig& config = *source_.config;
   std::unique_ptr<nn::LanguageModel> model = config.build(placement_);
+  if (prepare) prepare(*model);
   const distributed::ShardedBackbone sharded = distributed::shard_model(*model, mesh_, weights);
   for (const std::string& warning : source_.warnings) *notes_ << "warning: " << warning << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';

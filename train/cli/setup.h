@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,7 +30,9 @@ std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch);
 /// those is the only line that the user sees.
 class Setup {
  public:
-  Setup(const ModelArguments& arguments, const Console& console);
+  using Preparation = std::function<void(nn::Module& model)>;
+
+  Setup(const ModelArguments& arguments, const Console& console, nn::Purpose purpose = nn::Purpose::training);
 
   [[nodiscard]] const ModelSource& source() const { return source_; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -49,8 +52,8 @@ class Setup {
   /// Loads the model, and then gives the warnings.
   [[nodiscard]] LoadedModel load() const;
   /// The same with weights that hold nothing, for a checkpoint to overwrite. No weight is read, drawn or
-  /// quantized.
-  [[nodiscard]] LoadedModel load_blank() const;
+  /// quantized. `prepare` sees the model before it is sharded.
+  [[nodiscard]] LoadedModel load_blank(const Preparation& prepare = {}) const;
   /// As `load`, with one more warning if the weights are random.
   [[nodiscard]] LoadedModel load_for_inference() const;
 
@@ -60,7 +63,7 @@ class Setup {
 
  private:
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);
-  [[nodiscard]] LoadedModel load_with(const nn::WeightSource& weights) const;
+  [[nodiscard]] LoadedModel load_with(const nn::WeightSource& weights, const Preparation& prepare = {}) const;
 
   /// Hosts may have different files under one name, and nothing later would notice.
   void require_same_on_all_ranks(const std::string& what, const std::string& content) const;

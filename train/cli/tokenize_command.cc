@@ -29,7 +29,7 @@ void prepare_output(const nn::Path& out) {
 
 void run(const TokenizeArguments& arguments, const Console& console) {
   std::optional<ModelSource> model;
-  if (!arguments.model.name.empty()) model = ModelSource::open(arguments.model.name);
+  if (!arguments.model.name.empty()) model = ModelSource::open(arguments.model.name, nn::Purpose::inference);
   const ModelSource* source = model ? &*model : nullptr;
   const Tokenizer tokenizer = open_tokenizer(arguments.model, source);
   CorpusReader::Options options = reader_options(arguments.data.token_type, source);

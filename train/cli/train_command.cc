@@ -132,6 +132,7 @@ void run(const TrainArguments& given, const Console& console) {
   if (held_out) notes[kHeldOutNote] = absl::StrCat(held_out->corpus().fingerprint());
   if (const nn::Path& tokenizer = setup.source().tokenizer; !tokenizer.empty())
     write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));
+  start.note_roles(notes);
   start.check_same_run(notes);
   TrainerOptions options = arguments.trainer;
   options.micro_batch = setup.fit_micro_batch(arguments, batch);
@@ -143,7 +144,9 @@ void run(const TrainArguments& given, const Console& console) {
                     .config_text = config_file_text(flags, train_flag_rules())});
   refuse_an_older_model(start, folder);
   setup.placement().device.reset_peak_memory();
-  const LoadedModel loaded = start.checkpoint ? setup.load_blank() : setup.load();
+  const LoadedModel loaded = start.checkpoint
+                                 ? setup.load_blank([&](nn::Module& model) { start.restore_roles(model); })
+                                 : setup.load();
 
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;

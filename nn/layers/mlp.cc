@@ -1,0 +1,36 @@
+#include "weft/nn/layers/mlp.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "weft/nn/elementwise.h"
+
+namespace weft::nn {
+namespace {
+
+Units width_units(const MlpShape& shape) {
+  return {shape.width, absl::StrCat("a feed-forward layer's width of ", shape.width)};
+}
+
+}  // namespace
+
+Mlp::Mlp(const MlpShape& shape, const ParameterFactory& factory)
+    : gate_up({shape.hidden,
+               {{"gate", shape.width}, {"up", shape.width}},
+               "mlp",
+               TensorParallel::column,
+               width_units(shape)},
+              factory, shape.has_bias),
+      down({shape.width, {{"down", shape.hidden}}, "mlp", TensorParallel::row, width_units(shape)}, factory,
+           shape.has_bias),
+      swiglu_limit(shape.swiglu_limit) {}
+
+void Mlp::members(const Visitor& visit) {
+  visit("gate_up", gate_up);
+  visit("down", down);
+}
+
+Variable Mlp::forward(const Variable& x, LayerContext& /*context*/) const {
+  return down.biased(region.leave(down.product(swiglu(gate_up.forward(region.enter(x)), swiglu_limit))));
+}
+
+}  // namespace weft::nn

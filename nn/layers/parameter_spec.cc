@@ -1,0 +1,79 @@
+#include "weft/nn/layers/parameter_spec.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "weft/ops/elementwise/copy.h"
+
+namespace weft::nn {
+namespace {
+
+std::vector<int64_t> rows_of_parts(const Projection& projection) {
+  std::vector<int64_t> rows;
+  rows.reserve(projection.outputs.size());
+  for (const RowPart& part : projection.outputs) rows.push_back(part.rows);
+  return rows;
+}
+
+}  // namespace
+
+Parameter ParameterFactory::declare(const Shape& shape, ParameterSpec spec) const {
+  return placement.declare(shape).with_spec(std::move(spec));
+}
+
+Parameter ParameterFactory::matrix(const Shape& shape, Role role) const {
+  return declare(shape, {role, matrix_initializer(shape.back())});
+}
+
+Parameter ParameterFactory::norm(int64_t width) const {
+  return declare({width}, {Role::norm, all_equal_to(1)});
+}
+
+Parameter ParameterFactory::bias(const Shape& shape) const {
+  return declare(shape, {Role::bias, all_equal_to(0)});
+}
+
+Parameter ParameterFactory::weight_of(const Projection& projection) const {
+  const auto& [inputs, outputs, adapter_group, parallel, units, experts] = projection;
+  const std::vector<int64_t> rows = rows_of_parts(projection);
+  ParameterSpec spec{Role::matrix, matrix_initializer(inputs), outputs, adapter_group};
+  Shape shape{std::reduce(rows.begin(), rows.end()), inputs};
+  if (experts > 0) {
+    shape.insert(shape.begin(), experts);
+    spec.expert_split = {0, {experts}, {experts, absl::StrCat("the ", experts, " experts of a layer")}};
+  }
+  const int last = static_cast<int>(shape.size()) - 1;
+  if (parallel == TensorParallel::column) spec.tensor_split = {last - 1, rows, units};
+  if (parallel == TensorParallel::row) spec.tensor_split = {last, {inputs}, units};
+  return declare(shape, std::move(spec));
+}
+
+Parameter ParameterFactory::bias_of(const Projection& projection) const {
+  const Parameter weight = weight_of(projection);
+  ParameterSpec spec{.role = Role::bias,
+                     .initializer = all_equal_to(0),
+                     .parts = projection.outputs,
+                     .expert_split = weight.spec().expert_split};
+  // A row-parallel projection adds its bias after the all-reduce.
+  if (projection.parallel == TensorParallel::column) spec.tensor_split = weight.spec().tensor_split;
+  Shape shape = weight.value().shape();
+  shape.pop_back();
+  return declare(shape, std::move(spec));
+}
+
+Initializer ParameterFactory::fan_in_uniform(int64_t fan_in) {
+  return uniformly_distributed(1 / std::sqrt(static_cast<double>(fan_in)));
+}
+
+Initializer computed(std::function<double(int64_t)> value_at) {
+  return [value_at = std::move(value_at)](const Tensor& out, int64_t offset, uint64_t /*seed*/) {
+    std::vector<float> values;
+    for (int64_t i = 0; i < out.size(0); ++i) values.push_back(static_cast<float>(value_at(offset + i)));
+    ops::copy(Tensor::from_floats(values, out.shape(), out.dtype(), out.device()), out);
+  };
+}
+
+}  // namespace weft::nn

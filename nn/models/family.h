@@ -1,0 +1,50 @@
+// A family maps the fields of a config.json to the decoder's parts, and a checkpoint's names to its
+// parameters. Each is one file, families/MODEL_TYPE.cc, that defines `Family families::MODEL_TYPE()`. The
+// build lists those files. This header has the readers that they share.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "weft/nn/models/config_fields.h"
+#include "weft/nn/models/decoder_config.h"
+
+namespace weft::nn {
+
+struct Family {
+  /// The class that transformers loads it with, or "".
+  const char* architecture = "";
+  /// What transformers takes for a field that is left out. The main sizes have none here: they must be given.
+  const char* defaults = "{}";
+  /// Sets `each_layer`, and whatever else sets it apart from Llama. `config` has the common fields already.
+  void (*read)(const Json& json, DecoderConfig& config) = nullptr;
+};
+
+/// By model_type. CMake generates its definition.
+std::map<std::string, Family> all_families();
+
+struct RopeDefaults {
+  double theta = 10000;
+  /// The default partial_rotary_factor. A family with 1 has no other.
+  double share = 1;
+};
+
+/// Grouped-query attention with RoPE, and with no bias, norm or window.
+AttentionShape read_attention(const Json& json, const DecoderConfig& config,
+                              const RopeDefaults& defaults = {});
+/// The same with `attention_bias` on all four projections.
+AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config);
+/// The window of one layer, or 0, where `use_sliding_window` is for the layers from `max_window_layers` on or
+/// for those that `layer_types` names.
+int64_t read_qwen_window(const Json& json, int64_t layer);
+
+/// Of `intermediate_size`.
+MlpShape read_mlp(const Json& json, const DecoderConfig& config);
+/// A softmax router over `count` experts of `width`. It sets the config's sizes of experts too.
+MixtureShape read_mixture(const Json& json, const Json& count, const Json& width, DecoderConfig& config);
+/// `mixture`, or an MLP for a layer that `decoder_sparse_step` or `mlp_only_layers` makes dense.
+FeedForwardShape read_qwen_feed_forward(const Json& json, const DecoderConfig& config,
+                                        const MixtureShape& mixture, int64_t layer);
+
+}  // namespace weft::nn
