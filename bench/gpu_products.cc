@@ -5,6 +5,7 @@
 
 #include "weft/bench/agreement.h"
 #include "weft/bench/gpu_timing.h"
+#include "weft/bench/moe_shapes.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/matmul/grouped.h"
@@ -14,20 +15,6 @@
 
 namespace weft::bench {
 namespace {
-
-struct MoeShape {
-  std::string name;
-  int64_t tokens;
-  int64_t hidden;
-  int64_t inner;
-  int64_t experts;
-  int64_t top_k;
-  /// Half the tokens choose expert 0 for certain, and the last quarter of the experts get none.
-  bool skewed = false;
-
-  [[nodiscard]] int64_t rows() const { return tokens * top_k; }
-  [[nodiscard]] double weights_touched() const { return static_cast<double>(rows() * hidden * inner); }
-};
 
 /// Fails the benchmark unless `got` is a·b at a few places.
 void check_product(benchmark::State& state, const Tensor& a, const Tensor& b, const Tensor& got) {
@@ -157,10 +144,7 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
 }
 
 [[maybe_unused]] const bool kProductsRegistered = [] {
-  const std::vector<MoeShape> shapes{{"granite-1b", 16384, 1024, 512, 32, 8},
-                                     {"olmoe-7b", 16384, 2048, 1024, 64, 8},
-                                     {"qwen3-30b", 16384, 2048, 768, 128, 8},
-                                     {"mixtral-8x7b", 8192, 4096, 14336, 8, 2}};
+  const std::vector<MoeShape> shapes = moe_shapes();
   std::vector<MoeShape> layers = shapes;
   layers.push_back({"granite-1b-skewed", 16384, 1024, 512, 32, 8, true});
   layers.push_back({"granite-1b-16411-tokens", 16411, 1024, 512, 32, 8});

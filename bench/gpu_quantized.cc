@@ -10,9 +10,9 @@
 namespace weft::bench {
 namespace {
 
-constexpr int64_t kHidden = 2048;
-constexpr int64_t kInner = 768;
-constexpr int64_t kExperts = 128;
+constexpr int64_t kQwenHidden = 2048;
+constexpr int64_t kQwenInner = 768;
+constexpr int64_t kQwenExperts = 128;
 constexpr int64_t kTopK = 8;
 
 /// Times the experts after the router: forward, and with `backward` also the input's gradient.
@@ -23,15 +23,15 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
     const Tensor weights = random_tensor(shape, bf16, *device, 0.02F);
     return {scheme == ops::Scheme::nf4 ? ops::encode_nf4(weights) : ops::encode_awq(weights)};
   };
-  const ops::PackedExperts packed{.gate = pack({kExperts, 2 * kInner, kHidden}),
-                                  .down = pack({kExperts, kHidden, kInner})};
+  const ops::PackedExperts packed{.gate = pack({kQwenExperts, 2 * kQwenInner, kQwenHidden}),
+                                  .down = pack({kQwenExperts, kQwenHidden, kQwenInner})};
   const ops::ExpertWeights dense{ops::decode(packed.gate.weights, bf16),
                                  ops::decode(packed.down.weights, bf16)};
-  const Tensor x = random_tensor({tokens, kHidden}, bf16, *device);
+  const Tensor x = random_tensor({tokens, kQwenHidden}, bf16, *device);
   const Tensor dout = random_tensor(x.shape(), bf16, *device);
   const ops::Routing routing =
-      ops::route_for_training(random_tensor({tokens, kExperts}, f32, *device), {kTopK, true});
-  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, kExperts);
+      ops::route_for_training(random_tensor({tokens, kQwenExperts}, f32, *device), {kTopK, true});
+  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, kQwenExperts);
 
   Tensor expected;
   const auto run_dense = [&] {

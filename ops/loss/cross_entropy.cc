@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <numbers>
 #include <optional>
 
 #include "weft/dsl/error.h"
@@ -28,6 +29,10 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int64_t kPerThread = 32;
 constexpr int64_t kPerWarp = 32 * kPerThread;
 
+/// For every logit. It has a quarter of the instructions of `exp`, and is less exact only far below zero,
+/// where a probability is negligible.
+Tile quick_exp(const Tile& x) { return exp2(x * std::numbers::log2e); }
+
 /// Each is [rows, 1].
 struct RowSummary {
   Tile peak;
@@ -48,7 +53,7 @@ RowSummary summarize(const InOut& logits, const Scalar& row, const RowTile& tile
   for (const Scalar column : range(0, logits.size(1), tile.columns)) {
     const Tile z = logits.load({row, column}, tile.shape(), -kInfinity).to(f32);
     const Tile new_peak = maximum(peak, max(in_parts(z), 1));
-    mass = mass * exp(peak - new_peak) + sum(exp(in_parts(z) - new_peak), 1);
+    mass = mass * exp(peak - new_peak) + sum(quick_exp(in_parts(z) - new_peak), 1);
     peak = new_peak;
     total += sum(in_parts(where(column + iota(tile.columns) < logits.size(1), z, 0)), 1);
   }
@@ -83,7 +88,7 @@ void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scal
   // Backwards, since the cache is surest to hold what was read last.
   for (const Scalar i : range(count)) {
     const Scalar column = (count - 1 - i) * tile.columns;
-    const Tile p = exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
+    const Tile p = quick_exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
     const Tile wanted = where(iota(tile.columns) == label - column, uniform + (1 - smoothing), uniform);
     logits.store({row, column}, where(ignored, 0, (p - wanted) * factor));
   }

@@ -84,8 +84,22 @@ GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
           .slice = 128};
 }
 
+/// A step takes one block of scales, which is as many bytes as a step of bf16.
+GemmConfig fp8_config(const DeviceInfo& device, const GemmProblem& problem) {
+  // Without 8-bit tensor cores, both operands pass through registers.
+  GemmConfig c = device.cuda_generation == 90
+                     ? hopper_config(problem)
+                     : GemmConfig{.m = 64, .n = 64, .stages = 3, .schedule = {.warps = 8}};
+  c.k = 128;
+  // Pairs gain 3% on a dense GEMM, and lose up to 15% on a grouped one.
+  c.schedule.paired =
+      c.schedule.persistent && problem.kind == GemmKind::dense && problem.m >= 256 && problem.n >= 256;
+  return c;
+}
+
 GemmConfig default_config(const DeviceInfo& device, const GemmProblem& problem) {
   if (device.kind != DeviceKind::cuda) return host_config(device, problem);
+  if (is_fp8(problem.dtype)) return fp8_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config(problem);
   return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
 }
@@ -109,7 +123,7 @@ std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem
     }
     return configs;
   }
-  const bool hopper = device.cuda_generation == 90 && is_half(problem.dtype);
+  const bool hopper = device.cuda_generation == 90 && problem.dtype != f32;
   for (const int64_t band : {2, 4, 8, 16}) add(first.m, first.n, first.k, band, first.schedule);
   for (const int64_t n : {64, 128}) {
     add(64, n, first.k, first.band, {.warps = 4, .persistent = true});

@@ -10,11 +10,11 @@
 namespace weft::test {
 namespace {
 
-TEST_P(Soak, DeepSeekV4sLayers) {
+TEST_P(Soak, TheHybridModel) {
   const auto config = nn::read_config(nn::Json::parse(
-      R"({"model_type": "deepseek_v4", "vocab_size": 512, "hidden_size": 512, "num_hidden_layers": 2,
-          "moe_intermediate_size": 128, "n_routed_experts": 8, "num_attention_heads": 16, "q_lora_rank": 256,
-          "o_lora_rank": 128, "index_n_heads": 16, "index_topk": 128,
+      R"({"model_type": "weft_hybrid", "weft_format_version": 1, "vocab_size": 512, "hidden_size": 512, "num_hidden_layers": 2,
+          "intermediate_size": 256, "head_dim": 512, "qk_rope_head_dim": 64, "num_attention_heads": 16, "q_lora_rank": 256,
+          "o_lora_rank": 128, "index_n_heads": 16, "index_head_dim": 128, "index_topk": 128,
           "layer_types": ["compressed_sparse_attention", "heavily_compressed_attention"]})",
       "the test"));
   const auto model = config->build({device(), bf16});
@@ -23,7 +23,7 @@ TEST_P(Soak, DeepSeekV4sLayers) {
                                 .layout = ops::PackedLayout({0, 5000, 8192}, device()),
                                 .wants_indexer_loss = true};
   const Tensor dhidden = values({8192, 512});
-  check_repeatable("deepseek_v4", [&] {
+  check_repeatable("the hybrid model", [&] {
     nn::Tape tape;
     nn::UnitRunner runner;
     const nn::BackboneOutput output = model->hidden_states(input, runner);

@@ -7,6 +7,7 @@
 #include "weft/ops/elementwise/dropout.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/embedding/embedding.h"
+#include "weft/ops/fp8/gemm.h"
 #include "weft/ops/loss/cross_entropy.h"
 #include "weft/ops/matmul/grouped.h"
 #include "weft/ops/matmul/matmul.h"
@@ -118,6 +119,20 @@ TEST_P(Soak, Gemms) {
   }
 }
 
+TEST_P(Soak, Fp8Gemms) {
+  const ops::DispatchPlan plan = random_plan(device());
+  const Tensor x = values({kTokens, kHidden});
+  const Tensor w = values({kExperts, kHidden, kHidden});
+  check_repeatable("FP8 GEMMs", [&] {
+    const ops::Fp8Rows tokens = ops::quantize_fp8_rows(x);
+    const ops::Fp8Weights weights = ops::quantize_fp8_weights(w);
+    const Tensor rows = ops::fp8_grouped_matmul(tokens, weights, plan.groups, bf16, plan.row_tokens);
+    return std::vector{
+        ops::fp8_grouped_matmul(ops::quantize_fp8_rows(rows), weights, plan.groups, bf16),
+        ops::fp8_matmul(tokens, ops::quantize_fp8_weights(w.slice(0, 0, 1).transposed()), bf16)};
+  });
+}
+
 TEST_P(Soak, Attention) {
   const ops::PackedLayout layout({0, 4000, 4001, 6100, 8192}, device());
   for (const int64_t width : {32, 64, 128, 256}) {
@@ -128,7 +143,7 @@ TEST_P(Soak, Attention) {
       const ops::AttentionOptions options{.window = width == 64 ? 500 : 0};
       const ops::AttentionResult result = ops::attention(in, layout, options);
       ops::attention_backward(in.q, in, result, layout, gradients, options);
-      const Tensor last = ops::attention_of_last({in.q.slice(0, 8100, 8192), in.k, in.v}, options);
+      const Tensor last = ops::attention_of_last({in.q.slice(0, 8191, 8192), in.k, in.v}, options);
       return std::vector{result.out, result.log_sum, gradients.q, gradients.k, gradients.v, last};
     });
   }

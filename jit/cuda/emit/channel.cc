@@ -18,8 +18,9 @@ std::string phase(int count, const std::string& step) { return StrCat(step, " / 
 
 SharedPlace slot_place(const Emitter& e, const Slot& slot) {
   const SharedPlan::Ring& ring = e.block.shared.rings[slot.channel];
-  return {StrCat(ring.offset + slot.offset, " + ", step_of(e, slot.channel), " % ", ring.depth, " * ",
-                 ring.stage_bytes),
+  const auto [first, stride] =
+      slot.in_tail ? std::pair(ring.tail_offset, ring.tail_bytes) : std::pair(ring.offset, ring.stage_bytes);
+  return {StrCat(first + slot.offset, " + ", step_of(e, slot.channel), " % ", ring.depth, " * ", stride),
           slot.tile};
 }
 

@@ -31,6 +31,11 @@ SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps
   plan.consumer_scratch_bytes = aligned(needs.consumer_scratch);
   plan.consumer_scratch = take(teams * plan.consumer_scratch_bytes);
   plan.producer_scratch = take(aligned(needs.producer_scratch));
+  for (size_t i = 0; i < plan.rings.size(); ++i) {
+    SharedPlan::Ring& ring = plan.rings[i];
+    ring.tail_bytes = static_cast<int>(round_up(pipeline.channels[i].tail_bytes, kPanelBytes));
+    ring.tail_offset = take(ring.tail_bytes * ring.depth);
+  }
   if (pipeline.pairs_blocks()) plan.mailbox = take(kPairMailboxBytes);
   for (int i = 0; i < std::ssize(plan.rings); ++i) {
     SharedPlan::Ring& ring = plan.rings[i];

@@ -24,6 +24,9 @@ struct SharedPlan {
     int offset = 0;
     int stage_bytes = 0;
     int depth = 1;
+    /// See Slot::in_tail.
+    int tail_offset = 0;
+    int tail_bytes = 0;
     int full_barriers = 0;
     /// A multiple of the depth, such that two teams never wait on one barrier a phase apart.
     int full_count = 1;

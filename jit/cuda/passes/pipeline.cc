@@ -137,13 +137,14 @@ class Splitter {
     Channel& channel = pipeline_.channels[open];
     const ir::Type& type = kernel_.type(load.result());
     const SharedTile tile = SharedTile::panels(type.shape, size_of(type.dtype));
-    const auto offset =
-        static_cast<int>(round_up(channel.stage_bytes, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
+    const bool in_tail = nested && tile.swizzle == 0 && tile.bytes() < kSharedAlignment;
+    int& used = in_tail ? channel.tail_bytes : channel.stage_bytes;
+    const auto offset = static_cast<int>(round_up(used, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
     const bool gathers = std::ranges::count(load.access.dimensions, ir::Access::Kind::gather,
                                             &ir::Access::Dimension::kind) > 0;
-    channel.stage_bytes = offset + tile.bytes();
+    used = offset + tile.bytes();
     channel.slots.push_back(staged.slot = static_cast<int>(pipeline_.slots.size()));
-    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers});
+    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers, in_tail});
     pipeline_.shared[load.result()] = {staged.slot, tile};
     return {.kind = OpKind::receive, .results = load.results, .attributes = {staged.slot}};
   }

@@ -24,11 +24,14 @@ enum class Transport : uint8_t {
 /// One load of the kernel, which became a `send` and a `receive`.
 struct Slot {
   int channel = 0;
-  /// Within a stage of the channel.
+  /// Within a stage of the channel, or within its tail.
   int offset = 0;
   SharedTile tile;
   Transport transport = Transport::registers;
   bool gathers = false;
+  /// A loop's small tiles, such as scales, lie in a second ring after the first. Inside the stages, whose
+  /// alignment is coarse, they could cost a whole stage.
+  bool in_tail = false;
 };
 
 /// A ring of stages for loads that stand together in the source. A stage is full when all have
@@ -36,6 +39,7 @@ struct Slot {
 struct Channel {
   std::vector<int> slots;
   int stage_bytes = 0;
+  int tail_bytes = 0;
   int depth = 1;
   /// In a sequential loop or a branch. If not, it moves one stage for each program instance.
   bool nested = false;

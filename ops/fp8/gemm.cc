@@ -1,0 +1,112 @@
+// Scales change with each block of K, but the tensor cores only add. A second accumulator, into which each
+// block's product is scaled, would halve the tile. So the one accumulator counts in units of the current
+// block's scale, and is multiplied by the ratio of two scales between blocks. After the last block the unit
+// is 1.
+#include "weft/ops/fp8/gemm.h"
+
+#include <optional>
+
+#include "weft/jit/launch.h"
+#include "weft/jit/tune/tuner.h"
+#include "weft/ops/check.h"
+#include "weft/ops/matmul/tiling.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+void fp8_gemm(In x, In x_scales, std::optional<In> sources, In w, In w_scales, std::optional<In> list, Out y,
+              const GemmConfig& c) {
+  for (const GroupTile tile :
+       list ? group_tiles(*list, y.size(1), c.n, c) : dense_tiles(y.size(0), y.size(1), c)) {
+    const GroupRows left(x, sources, tile.rows);
+    const GroupRows left_scales(x_scales, sources, tile.rows);
+    const Tile at = left.index(tile.m, c.m);
+    const auto codes = [&](const Scalar& block) {
+      return Pair{left.load({at, block * kFp8Block}, {c.m, kFp8Block}),
+                  w[tile.group].load({tile.n, block * kFp8Block}, {c.n, kFp8Block})};
+    };
+    const auto scales = [&](const Scalar& block) {
+      return Pair{left_scales.load({at, block}, {c.m, 1}),
+                  w_scales[tile.group].load({tile.n / kFp8Block, block}, {ceil_div(c.n, kFp8Block), 1})};
+    };
+    y.slice(tile.rows).store({tile.m, tile.n}, block_scaled_sum(x_scales.size(1), codes, scales, c));
+  }
+}
+
+void check_fp8_operands(Check& check, const Fp8Rows& x, const Fp8Weights& w, int64_t matrices) {
+  check.tensor("x's codes", x.codes, {Check::kAny, Check::kAny}, e4m3);
+  const int64_t blocks = ceil_div(x.codes.size(1), kFp8Block);
+  check.tensor("x's scales", x.scales, {x.codes.size(0), blocks}, f32);
+  check.tensor("w's codes", w.codes, {matrices, Check::kAny, x.codes.size(1)}, e4m3);
+  check.tensor("w's scales", w.scales, {matrices, ceil_div(w.codes.size(1), kFp8Block), blocks}, f32);
+}
+
+/// `groups` is empty for a dense GEMM.
+Tensor multiply_fp8(const char* name, const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups,
+                    DType dtype, const Tensor& sources) {
+  const bool grouped = groups.offsets().defined();
+  const int64_t rows = grouped ? groups.rows() : x.codes.size(0);
+  const int64_t n = w.codes.size(1);
+  const int64_t k = w.codes.size(2);
+  Tensor y = Tensor::empty({rows, n}, dtype, x.codes.device());
+  Check(name).floats("the result", y, y.shape());
+  const GemmProblem problem{
+      grouped ? GemmKind::grouped : GemmKind::dense, e4m3, rows / w.codes.size(0), n, k, sources.defined()};
+  tune::run({name, w.codes.shape(), {rows}, {x.codes, sources, w.codes}, {y}, product_operations(rows, n, k)},
+            gemm_configs(y.device().info(), problem), [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(fp8_gemm, x.codes, x.scales, sources, w.codes, w.scales,
+                     grouped ? GroupLists::tiles(groups, c.m) : Tensor(), to[0], c);
+            });
+  return y;
+}
+
+}  // namespace
+
+Tile block_scaled_sum(const Scalar& blocks, const Fp8Loader& codes, const Fp8Loader& scales,
+                      const GemmConfig& c) {
+  // A scale far below an earlier one would overflow the accumulator, so it is raised to this share of the
+  // largest. The error is far below the rounding of that larger block.
+  constexpr float kLeastShare = 0x1p-30F;
+  constexpr float kLeastUnit = 0x1p-120F;
+  const auto combined = [](const Pair& loaded) { return loaded.first * loaded.second.row(); };
+
+  Tile unit = maximum(combined(scales(0)), kLeastUnit);
+  Tile least = maximum(unit * kLeastShare, kLeastUnit);
+  const Shape parts{c.m, unit.extent(1), c.n / unit.extent(1)};
+  Tile acc = zeros({c.m, c.n});
+  for (Scalar block : range(blocks).pipelined(c.stages)) {
+    const auto [a, b] = codes(block);
+    const Pair next_scales = scales(block + 1);
+    const Tile sum = dot(a, b.transposed(), acc);
+    // The tensor cores are at work while the ratio is computed.
+    const Tile next = where(block + 1 < blocks, maximum(combined(next_scales), least), 1.0F);
+    const Tile ratio = unit * reciprocal(next);
+    unit = next;
+    least = maximum(least, next * kLeastShare);
+    acc = (sum.reshape(parts) * ratio.reshape({parts[0], parts[1], 1})).reshape(acc.shape());
+  }
+  return acc;
+}
+
+Tensor fp8_matmul(const Fp8Rows& x, const Fp8Weights& w, DType dtype) {
+  Check check("fp8_matmul");
+  check_fp8_operands(check, x, w, 1);
+  return multiply_fp8("fp8_matmul", x, w, {}, dtype, {});
+}
+
+Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups, DType dtype,
+                          const Tensor& sources) {
+  Check check("fp8_grouped_matmul");
+  check.present("groups", groups.offsets());
+  check_fp8_operands(check, x, w, groups.count());
+  if (sources.defined()) {
+    check.tensor("sources", sources, {groups.rows()}, i32);
+  } else {
+    check.shape("x's codes", x.codes, {groups.rows(), Check::kAny});
+  }
+  return multiply_fp8("fp8_grouped_matmul", x, w, groups, dtype, sources);
+}
+
+}  // namespace weft::ops
