@@ -7,6 +7,7 @@
 
 #include "common.h"
 #include "weft/nn/autograd/check_gradients.h"
+#include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
 #include "weft/optim/adam.h"
 
