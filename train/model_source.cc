@@ -186,11 +186,16 @@ int64_t ModelSource::longest_context() const {
   return nn::read_size(config->source[kSeqField], config->max_positions);
 }
 
-std::vector<int64_t> ModelSource::end_tokens() const {
+nn::Json ModelSource::generation_config() const {
+  if (checkpoint && checkpoint->notes().contains(kGenerationConfigNote))
+    return nn::Json::parse(checkpoint->notes().at(kGenerationConfigNote), checkpoint->path().string());
   const nn::Path path = (checkpoint ? tokenizer : folder) / "generation_config.json";
   std::error_code unreadable;
-  if (!path.has_parent_path() || !std::filesystem::exists(path, unreadable)) return {};
-  return nn::read_token_list(nn::Json::read(path)["eos_token_id"], config->vocabulary);
+  return path.has_parent_path() && exists(path, unreadable) ? nn::Json::read(path) : nn::Json();
+}
+
+std::vector<int64_t> ModelSource::end_tokens() const {
+  return nn::read_token_list(generation_config()["eos_token_id"], config->vocabulary);
 }
 
 }  // namespace weft::train

@@ -51,7 +51,9 @@ struct ModelSource {
 
   /// The longest context that the model was trained on, if that is known, or else that it was made for.
   [[nodiscard]] int64_t longest_context() const;
-  /// Those that the folder's generation_config.json lists.
+  /// Its generation_config.json, or an absent value.
+  [[nodiscard]] nn::Json generation_config() const;
+  /// Those that that file lists.
   [[nodiscard]] std::vector<int64_t> end_tokens() const;
 
   std::shared_ptr<const nn::ModelConfig> config;

@@ -12,6 +12,9 @@ namespace weft::train {
 
 inline constexpr const char* kConfigNote = "config";
 inline constexpr const char* kDataNote = "data";
+/// `Tokenizer::Options::encoding`. A checkpoint without it has version 1.
+inline constexpr const char* kEncodingNote = "encoding";
+inline constexpr const char* kGenerationConfigNote = "generation_config";
 inline constexpr const char* kHeldOutNote = "held_out";
 inline constexpr const char* kTokenizerNote = "tokenizer";
 

@@ -18,6 +18,12 @@ constexpr const char* kPickle =
     "a Python pickle, which Weft never runs: in Python, save weights as safetensors and data as JSON Lines";
 constexpr const char* kArrow =
     "an Arrow table: write it as JSON Lines, as `datasets` does with Dataset.from_file(FILE).to_json(OUT)";
+// A table gives every object the keys of all others, so the nulls must go, also inside a tool's arguments.
+constexpr const char* kParquet =
+    "a Parquet table. This writes it as JSON Lines, for a file or for a pipe into `--data /dev/stdin`: "
+    "python3 -c 'import datasets, json, sys; [print(json.dumps(json.loads(json.dumps(r, default=str), "
+    "object_hook=lambda o: {k: v for k, v in o.items() if v is not None}))) "
+    "for r in datasets.Dataset.from_parquet(sys.argv[1:])]' FILE...";
 constexpr const char* kGguf = "a GGUF file: use the model's Hugging Face folder, with safetensors weights";
 constexpr const char* kPacked = "compressed with neither gzip nor zstd: unpack it first";
 
@@ -25,9 +31,7 @@ constexpr const char* kPacked = "compressed with neither gzip nor zstd: unpack i
 constexpr std::array kKinds = {
     Kind{"version https://git-lfs.github.com/spec/",
          "a Git LFS pointer in place of the real file: run `git lfs pull` in its folder"},
-    Kind{"PAR1\x15",
-         "a Parquet table: write it as JSON Lines, as `datasets` does with "
-         "Dataset.from_parquet(FILE).to_json(OUT)"},
+    Kind{"PAR1\x15", kParquet},
     Kind{"ARROW1\0\0"sv, kArrow},
     Kind{"GGUF\x02\0"sv, kGguf},
     Kind{"GGUF\x03\0"sv, kGguf},

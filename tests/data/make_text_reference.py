@@ -188,6 +188,20 @@ SNIPPETS = [
     "{{ [0, 1, 2] | reject('in', [2]) | select | list }} {{ [1, 2] | last }} {{ missing | default('d') }}",
     "{{ {'é': [1, {}], 'a': []} | tojson(indent=2) }}"
     " {{ {'b': '😀é', 'a': 1} | tojson(true, sort_keys=true) }}",
+    "{{ 1 < 2 < 3 }} {{ 1 < 3 < 2 }} {{ 3 > 2 == 2 not in [1] }} {{ 2 ** 3 * 2 }} {{ [1, 'b'] < [1, 'c'] }}",
+    "{% set d = {512: 'a', 64: 'B', 0: 'c'} %}{% for k, v in d | dictsort %}{{ k + 1 }}{{ v }}{% endfor %}"
+    " {{ d[64] }} {{ d.get(0) }} {{ d['0'] is defined }} {{ 64 in d }} {{ d }} {{ d | tojson }}",
+    "{% for k, v in {'b': 1, 'A': 3, 'a': 2} | dictsort %}{{ k }}{% endfor %}"
+    " {{ {'b': 1, 'A': 3} | dictsort(by='value', reverse=true) | map('first') | join }}",
+    "{{ ['b', 'A', 'a', 'B'] | sort }} {{ ['b', 'A', 'a'] | unique | list }} {{ [2, 3, 1] | max }}"
+    " {{ messages | sort(attribute='role') | map(attribute='content') | first }} {{ ['b', 'C'] | min }}",
+    "{{ '1.5' | float }} {{ -2 | abs }} {{ 'a\\n\\nb\\n' | indent(2) }}|{{ 'a\\nb' | indent('>', true) }}",
+    "{{ 1 is sameas true }} {{ true is sameas true }} {{ 6 is divisibleby 3 }}"
+    " {{ [1, 2, 3] | select('gt', 1) | list }} {{ 2 is le 1 }}",
+    "{{ 'éab'.find('b') }} {{ 'a'.find('b') }} {{ 'aba'.count('a') }} {{ 'aba'.removeprefix('a') }}",
+    "{{ dict({'a': 1, 'b': 2}, c=3, **{'a': 4}) }}",
+    "{% set a, b = 1, 2 %}{% set t | trim | upper %} x{{ b }} {% endset %}{{ t }}"
+    "{% filter lower %}AB{{ a }}{% endfilter %}",
 ]
 
 

@@ -115,10 +115,9 @@ void read_tokenizer(const std::string& input) {
 }
 
 void read_template(const std::string& input) {
-  static const train::Tokenizer tokenizer(256, put("chat/chat_template.jinja", "").parent_path());
   const auto [source, row] = halves(input, text_reference()["conversation"].string());
-  put("chat/chat_template.jinja", source);
-  const auto [ids, answers] = train::ChatTemplate(tokenizer).example(row, "row", 0);
+  const train::Tokenizer tokenizer(256, put("chat/chat_template.jinja", source).parent_path());
+  const auto [ids, answers, findings] = train::ChatTemplate(tokenizer).example(row, "row", 0);
   for (const auto& [begin, end] : answers)
     require(begin >= 0 && begin <= end && end <= std::ssize(ids), "an answer lies outside its row");
 }

@@ -51,7 +51,7 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
   Loaded model(folder, world, device, mesh);
   SCOPED_TRACE(folder.filename().string() + " on " + to_string(model.setup.mesh().shape()));
   const nn::Json expected = nn::Json::read(folder / "expected.json");
-  const train::PackedRows rows = model.setup.read(std::array{folder / "batch.jsonl"}, "");
+  const train::PackedRows rows = model.setup.read({.files = {folder / "batch.jsonl"}});
   const train::Evaluation evaluation = train::evaluate(model.loaded.sharded, rows, /*micro_batch=*/1);
   EXPECT_EQ(evaluation.targets, expected["tokens"].integer());
   EXPECT_NEAR(evaluation.loss / expected["loss"].number(), 1, kF32Error);

@@ -56,6 +56,24 @@ TEST_F(StoredRuns, KeepTheirParametersRolesThroughLaterCheckpoints) {
   expect_the_same_from_step_4(of_a_new_run);
 }
 
+// The newest encoding reads its tokenizer and each of its records otherwise.
+TEST_F(StoredRuns, OneOnChatsKeepsItsEncodingThroughEveryResume) {
+  std::filesystem::copy(test_data("stopped-v1/chat"), out_, std::filesystem::copy_options::recursive);
+  const std::vector<double> unbroken = logged("loss");
+  const Words data = {"--tokenizer", out_ / "tokenizer", "--data", out_ / "corpus"};
+  const auto on_data = [&](Words words) {
+    words.insert(words.end(), data.begin(), data.end());
+    return weft(words);
+  };
+  succeed(on_data({"train", "--resume", "--out", out_, "--model", out_ / "config.json"}));
+  EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(2e-4), unbroken));
+  const Outcome again = weft({"train", "--resume", "--out", out_, "--steps", "7"});
+  succeed(again);
+  EXPECT_THAT(again.notes, testing::HasSubstr("Data: 8 records, 148 tokens"));
+  const std::string newest = succeed(on_data({"tokenize", "--out", folder_ / "a.tokens"}));
+  EXPECT_EQ(nn::Json::parse(newest, "")["documents"].integer(), 7);
+}
+
 // These are too large for a stored run, so the values are what version 0.1 gave.
 TEST_F(StoredRuns, StreamsAndRawIdsKeepTheirFingerprintsAndOrder) {
   const train::Tokenizer bytes(1 << 16);

@@ -89,6 +89,33 @@ TEST_F(Tokenizers, IdsEqualThoseOfHuggingFaceTokenizers) {
   }
 }
 
+TEST_F(Tokenizers, IdsEqualThoseOfTransformersHoweverAFolderSpellsItsTokenizer) {
+  const Json reference = Json::read(test_data("text/folders.json"));
+  for (const Json& entry : reference["folders"].items()) {
+    SCOPED_TRACE(entry["name"].string());
+    const TemporaryFolder folder;
+    nn::write_text(folder / "tokenizer.json", patched(base(entry["base"].string()), entry["parts"]).dump());
+    nn::write_text(folder / "chat_template.jinja", reference["template"].string());
+    for (const std::string& name : entry["files"].keys())
+      nn::write_text(folder / name, entry["files"][name].dump());
+    const Tokenizer tokenizer(1000, folder.path());
+    EXPECT_THAT(tokenizer.encode(reference["text"].string()), ElementsAreArray(entry["ids"].integers()));
+    EXPECT_THAT(ChatTemplate(tokenizer).prompt("the fox"), ElementsAreArray(entry["prompt"].integers()));
+  }
+}
+
+TEST_F(Tokenizers, NewSpecialTokensAreSavedWithTheFilesThatWereReadAtTheStart) {
+  const Tokenizer old =
+      from_text(base("bytes").dump(), R"({"eos_token": "<stop>", "added_tokens_decoder": {}})");
+  std::filesystem::remove(folder_ / "tokenizer.json");
+  const TemporaryFolder saved;
+  old.with_special_tokens(std::vector<std::string>{"<new>", "<|end|>"}).save(saved.path());
+  const Tokenizer grown(1000, saved.path());
+  EXPECT_THAT(grown.encode("<|end|><stop><new>"), ElementsAre(2, old.size() - 1, old.size()));
+  EXPECT_TRUE(grown.is_special(old.size()));
+  EXPECT_EQ(Tokenizer(256).with_special_tokens(std::vector<std::string>{"<new>"}).vocabulary(), 257);
+}
+
 TEST_F(Tokenizers, MergesAreReadInBothSpellingsHoweverTheFileWasSaved) {
   for (const std::string merges : {R"(["a b"])", R"([["a", "b"]])"}) {
     const std::string file =
@@ -277,8 +304,7 @@ TEST_F(Tokenizers, AFaultyConversationIsNamed) {
   const ChatTemplate chat(chatting("bytes", "\n{{ raise_exception('no') }}"));
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"([])", "a.jsonl:3: messages is []"},
-      {R"([{"from": "human", "value": "a"}])", "messages[0].role is missing"},
-      {R"([{"role": "gpt", "content": "a"}])", "messages[0].role is \"gpt\""},
+      {R"([{"speaker": "human", "content": "a"}])", "messages[0].role is missing"},
       {R"([{"role": "user", "content": null}])", "messages[0].content is null"},
       {R"([{"role": "user", "content": "a"}])", "tokenizer_config.json, line 2: no"}};
   for (const auto& [messages, cause] : cases) {

@@ -82,6 +82,33 @@ void add_data(FlagTable& flags, DataArguments& data) {
   flags.files("--data", data.files, "Files or folders of text, JSON Lines, or what tokenize wrote")
       .required();
   flags.choice("--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
+  flags
+      .word("--text-field", data.text_field, "NAME",
+            "The field that holds a record's text; none ignores `text`")
+      .on_resume(OnResume::fixed);
+}
+
+void add_long_rows(FlagTable& flags, DataArguments& data) {
+  flags
+      .choice("--long-rows", data.long_rows, "split|truncate|drop",
+              "What becomes of a record longer than --seq")
+      .on_resume(OnResume::fixed);
+}
+
+/// Which records a run trains on, and how often.
+void add_data_selection(FlagTable& flags, DataArguments& data) {
+  add_long_rows(flags, data);
+  const auto store_weights = [&data](const std::vector<std::string>& parts) {
+    data.weights.clear();
+    for (const std::string& part : parts)
+      data.weights.push_back(read_number("one of --data-weights", part, kPositive));
+  };
+  flags
+      .commas("--data-weights", "W,...", "The share of the batches for each file or folder of --data",
+              store_weights)
+      .on_resume(OnResume::fixed);
+  flags.number("--eval-split", data.held_out_share, kRate, "The share of the records to hold out")
+      .on_resume(OnResume::fixed);
 }
 
 void add_optimizer(FlagTable& flags, TrainArguments& train) {
@@ -130,6 +157,7 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
       .on_resume(OnResume::forgotten);
   add_model(flags, train.model, "The most tokens in a row");
   add_data(flags, train.data);
+  add_data_selection(flags, train.data);
   add_mesh(flags, train.model.mesh);
   add_out(flags, train.out, "The run's folder");
   flags.toggle("--overwrite", train.overwrite, "Replace a run that DIR holds").on_resume(OnResume::forgotten);
@@ -163,11 +191,10 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
   flags.number("--indexer-warmup", train.trainer.indexer.warmup_steps, kWhole,
                "Steps in which it attends to all visible entries");
   flags.number("--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
-  const Flag held_out =
-      flags.files("--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics");
-  flags
-      .number("--eval-every", train.evaluate_every, kCount, "Steps between evaluations (only after the last)")
-      .needs(held_out);
+  flags.files("--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics")
+      .excludes(flags["--eval-split"]);
+  flags.number("--eval-every", train.evaluate_every, kCount,
+               "Steps between evaluations (only after the last)");
 }
 
 void declare_finetune(FlagTable& flags, TrainArguments& train) {
@@ -188,6 +215,7 @@ void declare_eval(FlagTable& flags, EvalArguments& eval) {
   flags.footer("Example: weft eval --model runs/book/model --data held-out.txt");
   add_model(flags, eval.model, "The most tokens in a row");
   add_data(flags, eval.data);
+  add_long_rows(flags, eval.data);
   add_mesh(flags, eval.model.mesh);
   flags.number("--micro-batch,--batch", eval.data.micro_batch, kSize,
                "Rows in the model at once (about 8192 tokens)");
@@ -211,6 +239,18 @@ void declare_tokenize(FlagTable& flags, TokenizeArguments& tokenize) {
   flags.path("--out", tokenize.out, "FILE", "The file to write").required();
   flags.word("--model", tokenize.model.name, "MODEL", "Whose tokenizer and end token to use");
   add_tokenizer(flags, tokenize.model);
+}
+
+void declare_inspect(FlagTable& flags, InspectArguments& inspect) {
+  flags.footer("Example: weft inspect --model models/granite --data chat.jsonl --rows 5");
+  add_model(flags, inspect.model, "The most tokens in a row");
+  for (const char* unused : {"--block-size", "--experts", "--adapters", "--dtype", "--device"})
+    flags.remove(unused);
+  add_data(flags, inspect.data);
+  add_data_selection(flags, inspect.data);
+  flags.number("--batch", inspect.batch, kSize, "Rows in a step (as for train)");
+  flags.number("--rows", inspect.records, kWhole, "Records to print, with their trained tokens marked");
+  flags.toggle("--json", inspect.json, "Print a line of JSON, not text");
 }
 
 void declare_quantize(FlagTable& flags, QuantizeArguments& quantize) {
@@ -274,6 +314,7 @@ class Commands {
     add("eval", "Print a model's loss and perplexity on some data, as JSON", declare_eval);
     add("generate", "Print a prompt and the model's continuation of it", declare_generate);
     add("tokenize", "Encode data once, as a file that train and eval map", declare_tokenize);
+    add("inspect", "Print what would be trained on: the counts, and some records", declare_inspect);
     add("quantize", "Store a model with 4-bit experts, and print their error", declare_quantize);
     add("export", "Write a run as one model for transformers, or as adapters for PEFT", declare_export);
     add("plan", "Print the memory and traffic of a rank in training, without running it", declare_plan);

@@ -11,6 +11,7 @@
 #include "weft/nn/io/files.h"
 #include "weft/train/cli/flag_table.h"
 #include "weft/train/generate.h"
+#include "weft/train/text/tokenizer.h"
 #include "weft/train/trainer.h"
 
 namespace weft::train {
@@ -40,6 +41,8 @@ struct ModelArguments {
   uint64_t seed = 0;
   distributed::MeshShape mesh;
   AdaptationArguments adaptation;
+  /// No flag sets it: a resumed run takes it from its checkpoint.
+  int encoding = Tokenizer::kNewestEncoding;
 
   [[nodiscard]] DType dtype_on(DeviceKind kind) const {
     return (dtype.empty() ? kind == DeviceKind::cuda : dtype == "bf16") ? bf16 : f32;
@@ -51,6 +54,13 @@ struct DataArguments {
   /// "u16" or "u32" for raw ids.
   std::string token_type;
   std::optional<int64_t> micro_batch;
+  std::string text_field;
+  std::string long_rows = "split";
+  /// One for each of `files`, or none.
+  std::vector<double> weights;
+  double held_out_share = 0;
+  /// Whether the records are preferences.
+  bool pairs = false;
 };
 
 struct TrainArguments {
@@ -105,6 +115,14 @@ struct TokenizeArguments {
   nn::Path out;
 };
 
+struct InspectArguments {
+  ModelArguments model;
+  DataArguments data;
+  std::optional<int64_t> batch;
+  int64_t records = 3;
+  bool json = false;
+};
+
 struct QuantizeArguments {
   ModelArguments model;
   nn::Path out;
@@ -151,9 +169,9 @@ struct Help {
   std::string text;
 };
 
-using Arguments =
-    std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments, TuneArguments,
-                 CacheArguments, TokenizeArguments, PlanArguments, QuantizeArguments, ExportArguments>;
+using Arguments = std::variant<Help, TrainArguments, EvalArguments, GenerateArguments, DevicesArguments,
+                               TuneArguments, CacheArguments, TokenizeArguments, InspectArguments,
+                               PlanArguments, QuantizeArguments, ExportArguments>;
 
 /// `words` follow the program's name. A mistake is a ValueError of one line.
 Arguments parse_arguments(std::span<const std::string> words);

@@ -31,6 +31,7 @@ void run(const TrainArguments& arguments, const Console& console);
 void run(const EvalArguments& arguments, const Console& console);
 void run(const GenerateArguments& arguments, const Console& console);
 void run(const TokenizeArguments& arguments, const Console& console);
+void run(const InspectArguments& arguments, const Console& console);
 void run(const QuantizeArguments& arguments, const Console& console);
 void run(const ExportArguments& arguments, const Console& console);
 void run(const PlanArguments& arguments, const Console& console);

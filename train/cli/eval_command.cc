@@ -21,7 +21,7 @@ constexpr int64_t kEvalTokensAtOnce = 8192;
 
 void run(const EvalArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console, nn::Purpose::inference);
-  const PackedRows rows = setup.read(arguments.data.files, arguments.data.token_type);
+  const PackedRows rows = setup.read(arguments.data);
   const LoadedModel loaded = setup.load_for_inference();
   const int64_t micro_batch =
       arguments.data.micro_batch.value_or(std::max<int64_t>(kEvalTokensAtOnce / setup.seq(), 1));

@@ -15,6 +15,7 @@
 #include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/device_choice.h"
+#include "weft/train/cli/generation_config.h"
 #include "weft/train/cli/new_folder.h"
 #include "weft/train/model_source.h"
 #include "weft/train/run_notes.h"
@@ -104,6 +105,7 @@ void run(const ExportArguments& arguments, const Console& console) {
                        .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
     }
     Tokenizer(config.vocabulary, trained.tokenizer).copy_files(to);
+    write_generation_config(trained.generation_config(), to);
   });
   if (changed > 0)
     console.notes << changed << " weights differ from those of --base, and are the run's own.\n";

@@ -17,7 +17,10 @@ double finetune_rate(const TrainArguments& arguments, bool has_adapters) {
 }  // namespace
 
 Flags finetune_defaults() {
-  return {{"--epochs", {"1"}}, {"--warmup-ratio", {"0.03"}}, {"--weight-decay", {"0"}}};
+  return {{"--epochs", {"1"}},
+          {"--long-rows", {"truncate"}},
+          {"--warmup-ratio", {"0.03"}},
+          {"--weight-decay", {"0"}}};
 }
 
 Flags apply_finetune_defaults(TrainArguments& arguments, bool has_adapters) {

@@ -13,6 +13,7 @@
 #include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/ops/quant/codec.h"
 #include "weft/train/cli/commands.h"
+#include "weft/train/cli/generation_config.h"
 #include "weft/train/cli/new_folder.h"
 #include "weft/train/cli/setup.h"
 #include "weft/train/source_weights.h"
@@ -91,6 +92,7 @@ void run(const QuantizeArguments& arguments, const Console& console) {
   write_new_folder(arguments.out, [&](const nn::Path& to) {
     nn::save_pretrained(*source.config, source.config->weights(dtype), provide, to, {.dtype = dtype});
     setup.tokenizer().copy_files(to);
+    write_generation_config(setup.generation_config(), to);
   });
   report(errors, quantization, console.results);
   if (source.folder.empty())

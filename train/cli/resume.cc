@@ -36,6 +36,15 @@ Flags flags_of(const Checkpoint& checkpoint) {
   return flags;
 }
 
+int encoding_of(const Checkpoint& checkpoint) {
+  const std::string note = read_note(checkpoint.notes(), kEncodingNote);
+  int version = 1;
+  if (!note.empty() && !absl::SimpleAtoi(note, &version))
+    throw FileError(
+        absl::StrCat(checkpoint.path().string(), " has the encoding '", note, "', which is no version"));
+  return version;
+}
+
 std::vector<std::string> flags_that_are(OnResume kind) {
   std::vector<std::string> names;
   for (const auto& [name, rule] : train_flag_rules()) {
@@ -111,6 +120,7 @@ Start Start::find(const TrainArguments& given, const distributed::Communicator& 
   }
   start.arguments = parse_train_flags(flags);
   start.arguments.resume = true;
+  if (start.checkpoint) start.arguments.model.encoding = encoding_of(*start.checkpoint);
   return start;
 }
 

@@ -21,6 +21,8 @@
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/data_options.h"
 #include "weft/train/cli/device_choice.h"
+#include "weft/train/cli/generation_config.h"
+#include "weft/train/cli/loaded_data.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/dry_run.h"
 #include "weft/train/memory.h"
@@ -40,6 +42,7 @@ Setup::Setup(const ModelArguments& arguments, const Console& console, nn::Purpos
       mesh_(console.world, arguments.mesh),
       source_(open_model(arguments, purpose)),
       tokenizer_(open_tokenizer(arguments, &source_)),
+      generation_config_(read_generation_config(source_, arguments.tokenizer)),
       placement_(place(arguments, console.job)) {
   source_.set_seq(arguments.seq.value_or(seq()));
   require_same_on_all_ranks("model config", source_.config->source.dump());
@@ -70,34 +73,46 @@ nn::Placement Setup::place(const ModelArguments& arguments, const distributed::J
   return {device, arguments.dtype_on(device.info().kind)};
 }
 
-PackedRows Setup::read(std::span<const nn::Path> files, const std::string& token_type) {
-  CorpusReader reader(tokenizer_, reader_options(token_type, &source_));
-  PackedRows rows(reader.read(files), seq());
-  uses_text_ = uses_text_ || reader.has_read_text();
-  longest_row_ = std::max(longest_row_, rows.longest_row());
-  if (rows.size() == 0) {
-    throw FileError(
-        absl::StrCat(files.front().string(), files.size() > 1 ? " and the files after it have" : " has",
-                     " nothing to predict: a document needs two tokens, and a label that is not -100"));
-  }
-  require_same_on_all_ranks("data", absl::StrCat(rows.corpus().fingerprint()));
-  return rows;
+void Setup::accept(const LoadedData& data) {
+  require_same_on_all_ranks("data", data.batches.fingerprint());
+  uses_text_ = uses_text_ || data.uses_text;
+  for (const PackedRows& rows : data.sources) longest_row_ = std::max(longest_row_, rows.longest_row());
+  if (data.is_streamed) longest_row_ = seq();
 }
 
-ShuffledBatches Setup::batches(const DataArguments& data, int64_t batch_rows, uint64_t seed) {
-  CorpusReader reader(tokenizer_, reader_options(data.token_type, &source_));
-  std::optional<ShuffledBatches> stream = reader.stream(data.files, seq(), batch_rows, seed);
-  if (!stream) return {read(data.files, data.token_type), batch_rows, seed};
-  ShuffledBatches batches = *std::move(stream);
-  uses_text_ = uses_text_ || reader.has_read_text();
-  longest_row_ = seq();
-  require_same_on_all_ranks("data", batches.fingerprint());
-  // Stopping now would lose the run, which could not be resumed with a mended file.
-  batches.skip_faults(
+PackedRows Setup::read(const DataArguments& data) {
+  const LoadedData loaded = LoadedData::load(data, source_, tokenizer_, {.samples_labels = true});
+  accept(loaded);
+  data_notes_ += loaded.counts.findings.warnings();
+  return loaded.sources.front();
+}
+
+TrainingData Setup::read_for_training(const TrainArguments& arguments, int64_t batch_rows) {
+  LoadedData loaded =
+      LoadedData::load(arguments.data, source_, tokenizer_,
+                       {.batch_rows = batch_rows, .seed = seed_, .streams = true, .samples_labels = true});
+  accept(loaded);
+  generation_config_ = with_stop_tokens(generation_config_, source_.config->source, loaded.stop_tokens);
+  data_notes_ += loaded.summary(batch_rows) + loaded.counts.findings.warnings();
+  if (loaded.is_streamed) {
+    data_notes_ +=
+        "The data is large, so it is encoded as the run goes; `weft tokenize` would check and shuffle it all "
+        "first\n";
+  }
+  // Stopping at a fault of a stream would lose the run, which could not be resumed with a mended file.
+  loaded.batches.skip_faults(
       [notes = notes_](const std::string& message) { *notes << "warning: left out: " << message << '\n'; });
-  *notes_ << "The data is large, so it is encoded as the run goes; `weft tokenize` would check and shuffle "
-             "it all first\n";
-  return batches;
+  if (!arguments.held_out_files.empty()) {
+    DataArguments held_out = arguments.data;
+    held_out.files = arguments.held_out_files;
+    held_out.weights.clear();
+    held_out.held_out_share = 0;
+    const LoadedData other = LoadedData::load(held_out, source_, tokenizer_, {.samples_labels = true});
+    accept(other);
+    data_notes_ += other.counts.findings.warnings("--eval-data: ");
+    loaded.held_out = other.sources.front();
+  }
+  return {std::move(loaded.batches), std::move(loaded.held_out)};
 }
 
 std::vector<int32_t> Setup::encode(const std::string& text, const std::string& origin) {
@@ -142,6 +157,7 @@ LoadedModel Setup::load_with(const nn::WeightSource& weights, const Preparation&
   const distributed::ShardedBackbone sharded = distributed::shard_model(*model, mesh_, weights);
   for (const std::string& warning : source_.warnings) *notes_ << "warning: " << warning << '\n';
   if (!why_no_gpu_.empty()) *notes_ << "Using the CPU: " << why_no_gpu_ << '\n';
+  *notes_ << data_notes_;
   if (!memory_warning_.empty()) *notes_ << "warning: " << memory_warning_ << '\n';
   if (uses_text_ && tokenizer_.is_bytes() && config.vocabulary > 2 * Tokenizer::kByteCount) {
     *notes_ << "warning: text is read as bytes, which are only 256 of the model's " << config.vocabulary
@@ -186,6 +202,7 @@ void Setup::save(const LoadedModel& loaded, const nn::Path& folder, const nn::Pa
                       {.dtype = placement_.dtype, .writes = writes});
   if (writes && uses_text_) tokenizer_.save(folder);
   if (writes && !uses_text_) tokenizer_.copy_files(folder);
+  if (writes) write_generation_config(generation_config_, folder);
 }
 
 }  // namespace weft::train

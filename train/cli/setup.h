@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,10 +15,18 @@
 
 namespace weft::train {
 
+struct LoadedData;
+
 /// This rank's part of a model, which is all of it for a process alone.
 struct LoadedModel {
   std::unique_ptr<nn::LanguageModel> model;
   distributed::ShardedBackbone sharded;
+};
+
+struct TrainingData {
+  ShuffledBatches batches;
+  /// By --eval-data or --eval-split.
+  std::optional<PackedRows> held_out;
 };
 
 /// The flags that would make a step of `micro_batch` rows at once need less.
@@ -36,11 +45,13 @@ class Setup {
 
   [[nodiscard]] const ModelSource& source() const { return source_; }
   [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
+  /// With the stop tokens of the training data, once that has been read. It may be absent.
+  [[nodiscard]] const nn::Json& generation_config() const { return generation_config_; }
   [[nodiscard]] int64_t seq() const { return source_.recipe.seq; }
 
   /// Both throw if the files have no target at all. The second streams large text.
-  PackedRows read(std::span<const nn::Path> files, const std::string& token_type);
-  ShuffledBatches batches(const DataArguments& data, int64_t batch_rows, uint64_t seed);
+  PackedRows read(const DataArguments& data);
+  TrainingData read_for_training(const TrainArguments& arguments, int64_t batch_rows);
   std::vector<int32_t> encode(const std::string& text, const std::string& origin);
 
   [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
@@ -65,6 +76,8 @@ class Setup {
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);
   [[nodiscard]] LoadedModel load_with(const nn::WeightSource& weights, const Preparation& prepare = {}) const;
 
+  /// Notes what later steps need to know of it.
+  void accept(const LoadedData& data);
   /// Hosts may have different files under one name, and nothing later would notice.
   void require_same_on_all_ranks(const std::string& what, const std::string& content) const;
 
@@ -73,7 +86,10 @@ class Setup {
   distributed::Mesh mesh_;
   ModelSource source_;
   Tokenizer tokenizer_;
+  nn::Json generation_config_;
   bool uses_text_ = false;
+  /// The data's counts and warnings.
+  std::string data_notes_;
   /// Of all data that has been read, or 0.
   int64_t longest_row_ = 0;
   std::string why_no_gpu_;

@@ -9,6 +9,7 @@
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/data_options.h"
 #include "weft/train/cli/interrupt_cleanup.h"
+#include "weft/train/data/findings.h"
 #include "weft/train/data/input_file.h"
 #include "weft/train/data/token_file.h"
 
@@ -32,7 +33,7 @@ void run(const TokenizeArguments& arguments, const Console& console) {
   if (!arguments.model.name.empty()) model = ModelSource::open(arguments.model.name, nn::Purpose::inference);
   const ModelSource* source = model ? &*model : nullptr;
   const Tokenizer tokenizer = open_tokenizer(arguments.model, source);
-  CorpusReader::Options options = reader_options(arguments.data.token_type, source);
+  CorpusReader::Options options = reader_options(arguments.data, source);
   // A small vocabulary halves the file.
   if (!model && !arguments.model.tokenizer.empty()) options.vocabulary = tokenizer.size();
   prepare_output(arguments.out);
@@ -40,6 +41,7 @@ void run(const TokenizeArguments& arguments, const Console& console) {
 
   CorpusReader reader(tokenizer, options);
   const CorpusReader::Counts counts = reader.write(arguments.data.files, arguments.out);
+  console.notes << reader.findings().warnings();
   if (!model && reader.has_read_text() && !tokenizer.end_token())
     console.notes << "warning: no end token follows the texts; --model gives the model's\n";
   console.results << absl::StrFormat(R"({"documents": %d, "tokens": %d})", counts.documents, counts.tokens)

@@ -61,6 +61,8 @@ void refuse_idle_flags(const TrainArguments& given, const TrainArguments& argume
     if (is_idle && given.stated.contains(flag)) throw ValueError(flag + " needs " + need);
   };
   refuse_if(arguments.keep == 0, "--save-every", "a --keep above 0");
+  refuse_if(arguments.held_out_files.empty() && arguments.data.held_out_share == 0, "--eval-every",
+            "--eval-data or --eval-split");
   refuse_if(arguments.schedule != "wsd", "--decay-ratio", "--schedule wsd");
   refuse_if(arguments.schedule == "constant", "--min-lr", "a --schedule that falls");
   if (arguments.keep_best && arguments.keep == 0) throw ValueError("--keep-best needs a --keep above 0");
@@ -117,10 +119,7 @@ void run(const TrainArguments& given, const Console& console) {
   const Recipe& recipe = setup.source().recipe;
 
   const int64_t asked_batch = arguments.batch.value_or(recipe.batch);
-  ShuffledBatches batches = setup.batches(arguments.data, asked_batch, arguments.model.seed);
-  std::optional<PackedRows> held_out;
-  if (!arguments.held_out_files.empty())
-    held_out = setup.read(arguments.held_out_files, arguments.data.token_type);
+  auto [batches, held_out] = setup.read_for_training(arguments, asked_batch);
   const int64_t batch = std::min(asked_batch, batches.rows());
   const int64_t steps_in_an_epoch = ceil_div(batches.rows(), batch);
   settle_steps(arguments, steps_in_an_epoch, held_out.has_value());
@@ -129,6 +128,8 @@ void run(const TrainArguments& given, const Console& console) {
   distributed::CheckpointNotes notes = notes_of_flags(flags);
   notes[kConfigNote] = setup.source().config->source.dump();
   notes[kDataNote] = batches.fingerprint();
+  notes[kEncodingNote] = absl::StrCat(arguments.model.encoding);
+  if (setup.generation_config().present()) notes[kGenerationConfigNote] = setup.generation_config().dump();
   if (held_out) notes[kHeldOutNote] = absl::StrCat(held_out->corpus().fingerprint());
   if (const nn::Path& tokenizer = setup.source().tokenizer; !tokenizer.empty())
     write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));

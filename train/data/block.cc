@@ -23,23 +23,25 @@ std::optional<int32_t> token_after(const Tokenizer& tokenizer, const TextPart& p
 
 }  // namespace
 
-Block encode_block(const DocumentEncoder& encoder, std::span<const Row> rows, const nn::Path& file) {
+Block encode_block(const DocumentEncoder& encoder, std::span<const JsonRecord> records,
+                   const nn::Path& file) {
   Block block;
   int64_t faults = 0;
-  for (const Row& row : rows) {
+  for (const JsonRecord& record : records) {
     try {
-      encoder.add(row, file, block.documents);
+      encoder.add(record, file, block.documents);
     } catch (const UserError& error) {
       if (++faults == 1) block.fault = error.what();
     }
   }
-  if (faults > 1) absl::StrAppend(&block.fault, " (the first of ", faults, " faulty rows near there)");
+  if (faults > 1) absl::StrAppend(&block.fault, " (the first of ", faults, " faulty records near there)");
   return block;
 }
 
 Block encode_block(const DocumentEncoder& encoder, const TextPart& part, const nn::Path& file) {
   try {
     Block block{.documents = encoder.encode(part, file)};
+    block.documents.running_texts = {0};
     if (const auto next = token_after(encoder.tokenizer(), part)) block.documents.ids.push_back(*next);
     return block;
   } catch (const UserError& error) {

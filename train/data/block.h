@@ -17,8 +17,8 @@ struct Block {
   std::string fault;
 };
 
-/// Leaves out each faulty row.
-Block encode_block(const DocumentEncoder& encoder, std::span<const Row> rows, const nn::Path& file);
+/// Leaves out each faulty record.
+Block encode_block(const DocumentEncoder& encoder, std::span<const JsonRecord> records, const nn::Path& file);
 /// The part becomes a document, which ends with the next part's first token so that no target is lost. A
 /// faulty part is left out.
 Block encode_block(const DocumentEncoder& encoder, const TextPart& part, const nn::Path& file);

@@ -12,6 +12,9 @@
 
 namespace weft::train {
 
+/// Whether a document has labels, and they leave it nothing to predict.
+bool masks_all(std::span<const int32_t> labels);
+
 /// Documents of token ids, laid end to end in memory.
 struct Documents {
   std::vector<int32_t> ids;
@@ -19,6 +22,8 @@ struct Documents {
   std::vector<int32_t> labels;
   /// Where each document ends.
   std::vector<int64_t> ends;
+  /// Where those begin that are running text.
+  std::vector<int64_t> running_texts;
 
   /// As `Corpus::add`.
   void add(std::span<const int32_t> own_ids, std::span<const int32_t> own_labels = {});
@@ -39,6 +44,8 @@ struct CorpusPart {
   /// An id or a label from `vocabulary` up is an error when it is read, which names `file`.
   int64_t vocabulary = INT32_MAX;
   std::string file;
+  /// In order.
+  std::vector<int64_t> running_texts;
 };
 
 /// Checks that the arrays fit each other, and reads no id.

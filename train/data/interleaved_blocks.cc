@@ -31,7 +31,7 @@ struct Shards {
 int64_t text_bytes(const TextChunk& chunk) {
   if (const auto* part = std::get_if<TextPart>(&chunk)) return std::ssize(part->text);
   int64_t bytes = 0;
-  for (const Row& row : std::get<std::vector<Row>>(chunk)) bytes += std::ssize(row.text);
+  for (const JsonRecord& record : std::get<std::vector<JsonRecord>>(chunk)) bytes += std::ssize(record.text);
   return bytes;
 }
 
@@ -67,8 +67,8 @@ class OpenShard {
 
  private:
   std::optional<BlockTask> read() {
-    if (!file_) file_.emplace(input_, shards_->block_bytes);
-    std::optional<TextChunk> chunk = file_->next(shards_->encoder->tokenizer());
+    if (!file_) file_.emplace(input_, *shards_->encoder, shards_->block_bytes).note_doubts();
+    std::optional<TextChunk> chunk = file_->next();
     if (!chunk) return std::nullopt;
     const int64_t bytes = text_bytes(*chunk);
     taken_ += bytes;

@@ -7,6 +7,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/train/data/ordered_tasks.h"
+#include "weft/train/data/records.h"
 
 namespace weft::train {
 namespace {
@@ -18,8 +19,8 @@ constexpr int64_t kMaxSeq = INT32_MAX;
 
 }  // namespace
 
-PackedRows::PackedRows(Corpus corpus, int64_t seq)
-    : corpus_(std::move(corpus)), seq_(std::min(seq, kMaxSeq)) {
+PackedRows::PackedRows(Corpus corpus, int64_t seq, PackingOptions options)
+    : corpus_(std::move(corpus)), seq_(std::min(seq, kMaxSeq)), options_(std::move(options)) {
   if (seq < 1) throw ValueError(absl::StrCat("PackedRows: seq is ", seq, ", needs at least 1"));
   OrderedTasks<std::vector<int64_t>> tasks([&](const std::vector<int64_t>& counts) {
     for (const int64_t count : counts) first_rows_.push_back(size() + count);
@@ -44,29 +45,35 @@ std::vector<PackedRows::Piece> PackedRows::pack(int64_t block) const {
   int64_t rows = 0;
   // In order of their room. Each piece goes into the fullest that can take it.
   std::vector<std::pair<int64_t, int64_t>> open_rows;
-  const auto place = [&](Piece piece) {
-    const int64_t length = piece.end - piece.begin;
+  const auto find_row = [&](int64_t length) {
     const auto fit = std::ranges::lower_bound(open_rows, std::pair{length, int64_t{0}});
     const auto [room, row] = fit == open_rows.end() ? std::pair{seq_, rows++} : *fit;
     if (fit != open_rows.end()) open_rows.erase(fit);
     const std::pair left{room - length, row};
     if (room > length) open_rows.insert(std::ranges::lower_bound(open_rows, left), left);
-    piece.row = row;
-    pieces.push_back(piece);
+    return row;
   };
 
   const int64_t first = block * kBlockRows * seq_;
   const int64_t last = first + kBlockRows * seq_;
-  const std::vector<int64_t> boundaries = corpus_.boundaries(first, last);
-  for (size_t document = 1; document < boundaries.size(); ++document) {
-    const int64_t start = boundaries[document - 1];
-    const int64_t stop = boundaries[document];
-    // A whole document has a target, or it would not be in the corpus. So only pieces have their labels read.
-    const bool may_lack_targets = corpus_.has_labels() && stop - start > seq_;
+  for (CorpusRecord& record : records_in(corpus_, options_, first, last)) {
+    // Only a record that is split has pieces outside the block in which it begins.
+    const CorpusRecord::Fate fate = record.fit(corpus_, seq_, options_.long_rows);
+    if (fate != CorpusRecord::Fate::split) {
+      if (!CorpusRecord::is_kept(fate) || record.begin() < first || record.tokens() < 2) continue;
+      const int64_t row = find_row(record.tokens());
+      for (const DocumentSpan& document : record.documents())
+        pieces.push_back({document.begin, document.end, true, row});
+      continue;
+    }
+    const int64_t start = record.begin();
+    const int64_t stop = start + record.tokens();
     const int64_t skipped = start < first ? ceil_div(first - start, seq_) * seq_ : 0;
     for (int64_t begin = start + skipped; begin < std::min(stop - 1, last); begin += seq_) {
-      const Piece piece{begin, std::min(begin + seq_, stop), begin + seq_ >= stop};
-      if (!may_lack_targets || std::ranges::max(targets(piece)) != kIgnored) place(piece);
+      Piece piece{begin, std::min(begin + seq_, stop), begin + seq_ >= stop};
+      if (corpus_.has_labels() && std::ranges::max(targets(piece)) == kIgnored) continue;
+      piece.row = find_row(piece.end - piece.begin);
+      pieces.push_back(piece);
     }
   }
   return pieces;

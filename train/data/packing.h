@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -10,15 +11,27 @@
 
 namespace weft::train {
 
-/// A corpus packed into rows of at most `seq` tokens. A document that fits in a row is never cut. A longer
-/// one is cut into pieces, each of which keeps the target of its last token. A piece with no target is
-/// left out.
+/// What becomes of a record that is longer than a row. Running text is always split.
+enum class LongRows : uint8_t { split, truncate, drop };
+
+struct PackingOptions {
+  LongRows long_rows = LongRows::split;
+  /// Whether each record is a preference: two documents, which then follow each other in one row. Those that
+  /// do not fit it together are dropped, unless `long_rows` truncates them.
+  bool pairs = false;
+  /// If it is given, only the records for whose number it holds are packed. Threads may call it at once.
+  std::function<bool(int64_t record)> takes;
+};
+
+/// A corpus packed into rows of at most `seq` tokens. A document that fits in a row is never cut. By default
+/// a longer one is cut into pieces, each of which keeps the target of its last token. A piece with no target
+/// is left out.
 ///
 /// Blocks of a few hundred rows are packed apart, and again whenever a row is wanted, so only their row
 /// counts are kept.
 class PackedRows {
  public:
-  PackedRows(Corpus corpus, int64_t seq);
+  PackedRows(Corpus corpus, int64_t seq, PackingOptions options = {});
 
   /// The count of rows.
   [[nodiscard]] int64_t size() const { return first_rows_.back(); }
@@ -26,6 +39,7 @@ class PackedRows {
   /// No row has more tokens. It is below `seq` for a small corpus.
   [[nodiscard]] int64_t longest_row() const { return std::min(seq_, corpus_.tokens()); }
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }
+  [[nodiscard]] const PackingOptions& options() const { return options_; }
   /// The rows with these numbers, as a batch of their own or at the end of another.
   [[nodiscard]] Batch batch(std::span<const int64_t> rows) const;
   void append(std::span<const int64_t> rows, Batch& batch) const;
@@ -46,6 +60,7 @@ class PackedRows {
 
   Corpus corpus_;
   int64_t seq_;
+  PackingOptions options_;
   /// Of each block, and then the count of all.
   std::vector<int64_t> first_rows_{0};
 };

@@ -1,8 +1,11 @@
 #include "weft/train/data/reader.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -30,10 +33,36 @@ std::vector<nn::Path> data_files(std::span<const nn::Path> paths) {
   return files;
 }
 
+bool is_named_held_out(const nn::Path& name) {
+  const auto is_no_letter = [](char byte) { return !absl::ascii_isalpha(byte); };
+  std::string words = " " + absl::AsciiStrToLower(name.string()) + " ";
+  std::ranges::replace_if(words, is_no_letter, ' ');
+  return std::ranges::any_of(std::array{" test ", " valid ", " validation ", " val ", " dev ", " eval "},
+                             [&](const char* word) { return absl::StrContains(words, word); });
+}
+
+/// A data set's folder usually holds all its splits.
+void note_held_out_files(std::span<const nn::Path> paths, const DocumentEncoder& encoder) {
+  std::vector<nn::Path> held_out;
+  bool has_others = false;
+  for (const nn::Path& path : paths) {
+    for (const nn::Path& file : list_files({&path, 1})) {
+      if (is_named_held_out(file == path ? file.filename() : file.lexically_relative(path))) {
+        held_out.push_back(file);
+      } else {
+        has_others = true;
+      }
+    }
+  }
+  if (!has_others) return;
+  for (const nn::Path& file : held_out) encoder.note(Finding::held_out_file, file);
+}
+
 void encode_file(InputFile& input, const DocumentEncoder& encoder, OrderedTasks<Documents>& tasks) {
   const bool is_small = std::ssize(input.peek()) < kSmallTaskBytes;
-  TextFile file(input);
-  while (std::optional<TextChunk> chunk = file.next(encoder.tokenizer())) {
+  TextFile file(input, encoder);
+  file.note_doubts();
+  while (std::optional<TextChunk> chunk = file.next()) {
     auto encode = [&encoder, chunk = *std::move(chunk), path = input.path()] {
       return std::visit([&](const auto& content) { return encoder.encode(content, path); }, chunk);
     };
@@ -60,7 +89,7 @@ void copy_documents(CorpusPart part, TokenFileWriter& writer) {
 CorpusReader::CorpusReader(const Tokenizer& tokenizer, const Options& options)
     : options_(options),
       vocabulary_(options.vocabulary.value_or(tokenizer.vocabulary())),
-      encoder_(std::make_shared<DocumentEncoder>(tokenizer, vocabulary_, options.end_token)) {
+      encoder_(std::make_shared<DocumentEncoder>(tokenizer, options)) {
   const auto require = [](bool holds, const char* name, int64_t value, const char* needs) {
     if (!holds) throw ValueError(absl::StrCat("CorpusReader: ", name, " is ", value, ", needs ", needs));
   };
@@ -77,6 +106,9 @@ bool CorpusReader::has_read_text() const {
          (files_tokenizer_ != 0 && files_tokenizer_ == encoder_->tokenizer().fingerprint());
 }
 
+Findings CorpusReader::findings() const { return encoder_->findings(); }
+std::optional<int32_t> CorpusReader::end_token() const { return encoder_->end_token(); }
+
 void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<void(CorpusPart)>& add_ids,
                         const std::function<void(Documents)>& add_documents) {
   OrderedTasks<Documents> tasks(add_documents);
@@ -85,6 +117,7 @@ void CorpusReader::scan(std::span<const nn::Path> paths, const std::function<voi
     nn::refuse_foreign_file(input.peek(), path);
     const bool is_token_file = TokenFile::starts(input.peek());
     if (is_token_file || options_.raw_id_bytes != 0) {
+      if (options_.pairs) throw FileError(path.string() + " holds ids, but preferences need JSON records");
       tasks.finish();
       add_ids(is_token_file ? map_token_file(input) : map_raw_ids(input));
     } else {
@@ -122,7 +155,8 @@ CorpusPart CorpusReader::map_raw_ids(InputFile& input) const {
                         .id_bytes = options_.raw_id_bytes,
                         .fingerprint = sampled_hash(file.bytes, kHashedBytes, options_.raw_id_bytes),
                         .vocabulary = vocabulary_,
-                        .file = input.path().string()};
+                        .file = input.path().string(),
+                        .running_texts = {0}};
   // Reading the first ids checks them, which finds a wrong width or tokenizer before the run starts.
   Corpus alone;
   add_part(alone, part);
@@ -131,16 +165,19 @@ CorpusPart CorpusReader::map_raw_ids(InputFile& input) const {
 }
 
 Corpus CorpusReader::read(std::span<const nn::Path> paths) {
+  note_held_out_files(paths, *encoder_);
   Corpus corpus;
   // What is encoded becomes a token file, which moves to disk if it grows large.
   Spill spill;
   std::optional<TokenFileWriter> writer;
+  std::vector<int64_t> running_texts;
   const auto end_encoded = [&] {
     if (!writer) return;
     writer->finish(0);
     writer.reset();
     CorpusPart part = TokenFile::open(std::exchange(spill, {}).map(), "the encoded data").part;
     part.fingerprint = encoder_->dateless_fingerprint().value_or(part.fingerprint);
+    part.running_texts = std::exchange(running_texts, {});
     add_part(corpus, std::move(part));
   };
   const auto add_ids = [&](CorpusPart part) {
@@ -149,6 +186,7 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
   };
   scan(paths, add_ids, [&](const Documents& documents) {
     if (!writer) writer.emplace([&](std::span<const std::byte> bytes) { spill.write(bytes); }, vocabulary_);
+    for (const int64_t start : documents.running_texts) running_texts.push_back(writer->tokens() + start);
     writer->add(documents);
   });
   end_encoded();
@@ -156,14 +194,16 @@ Corpus CorpusReader::read(std::span<const nn::Path> paths) {
 }
 
 std::optional<ShuffledBatches> CorpusReader::stream(std::span<const nn::Path> paths, int64_t seq,
-                                                    int64_t batch_rows, uint64_t seed) {
-  if (options_.raw_id_bytes != 0) return std::nullopt;
+                                                    int64_t batch_rows, uint64_t seed, LongRows long_rows) {
+  if (options_.raw_id_bytes != 0 || options_.pairs) return std::nullopt;
   auto files = CorpusStream::open(data_files(paths), encoder_, options_.streamed_bytes, options_.block_bytes);
   if (files == nullptr) return std::nullopt;
-  return ShuffledBatches(std::move(files), seq, batch_rows, seed);
+  note_held_out_files(paths, *encoder_);
+  return ShuffledBatches(std::move(files), PackedRows({}, seq, {.long_rows = long_rows}), batch_rows, seed);
 }
 
 CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const nn::Path& out) {
+  note_held_out_files(paths, *encoder_);
   // Listed first, since the output may be staged in one of the folders.
   const std::vector<nn::Path> files = data_files(paths);
   std::error_code is_missing;
@@ -178,7 +218,9 @@ CorpusReader::Counts CorpusReader::write(std::span<const nn::Path> paths, const 
       [&](const Documents& documents) { writer.add(documents); });
   const TokenFileSummary summary =
       writer.finish(encoder_->has_encoded_text() ? encoder_->tokenizer().fingerprint() : files_tokenizer_);
-  if (summary.tokens == 0) throw FileError("the data has no tokens, so " + out.string() + " was not written");
+  if (summary.tokens == 0)
+    throw FileError("the data has no tokens, so " + out.string() + " was not written" +
+                    findings().reasons_for_nothing());
   file.commit();
   return {static_cast<int64_t>(summary.documents), static_cast<int64_t>(summary.tokens)};
 }

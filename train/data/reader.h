@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "weft/nn/io/path.h"
 #include "weft/train/data/corpus.h"
@@ -15,6 +16,7 @@ namespace weft::train {
 
 class DocumentEncoder;
 struct Documents;
+class Findings;
 class InputFile;
 
 /// Reads data files and folders for one model, on all cores and in bounded memory. docs/data.md has the
@@ -33,6 +35,11 @@ class CorpusReader {
     int64_t streamed_bytes = int64_t{128} << 20;
     /// The size of the blocks that a stream mixes.
     int64_t block_bytes = int64_t{32} << 10;
+    /// If it is given, each record is the text in this field. "none" makes `text` a field like any other.
+    std::string text_field;
+    /// Whether each record is a preference, which gives two documents: the prompt with the chosen answer, and
+    /// then with the rejected one.
+    bool pairs = false;
   };
 
   struct Counts {
@@ -47,12 +54,16 @@ class CorpusReader {
   Corpus read(std::span<const nn::Path> paths);
   /// Batches that encode large files of text or JSON as they go. Nothing if `read` has to be used.
   std::optional<ShuffledBatches> stream(std::span<const nn::Path> paths, int64_t seq, int64_t batch_rows,
-                                        uint64_t seed);
+                                        uint64_t seed, LongRows long_rows = LongRows::split);
   /// Writes all documents as one file that `read` maps.
   Counts write(std::span<const nn::Path> paths, const nn::Path& out);
 
   /// Whether any document so far was made by the tokenizer.
   [[nodiscard]] bool has_read_text() const;
+  /// What the reader has noticed so far, for the weft program to report.
+  [[nodiscard]] Findings findings() const;
+  /// The token that follows each text.
+  [[nodiscard]] std::optional<int32_t> end_token() const;
 
  private:
   /// Hands each file of ids to `add_ids`, and the documents of the others to `add_documents`, in order.

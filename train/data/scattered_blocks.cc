@@ -42,10 +42,12 @@ std::string with_plain_lines(std::string_view bytes) {
   return text;
 }
 
-PlainFile describe(const nn::Path& path, std::span<const std::byte> stored) {
+PlainFile describe_file(const nn::Path& path, std::span<const std::byte> stored,
+                        const DocumentEncoder& encoder) {
   InputFile input(path);
-  PlainFile file{
-      .path = path, .stamp = nn::FileStamp(path), .is_text = TextFile(input).form() == TextFile::Form::text};
+  const TextFile text(input, encoder);
+  text.note_doubts();
+  PlainFile file{.path = path, .stamp = nn::FileStamp(path), .is_text = text.form() == TextFile::Form::text};
   std::string_view bytes(reinterpret_cast<const char*>(stored.data()), stored.size());
   const size_t mark = bytes.starts_with(nn::TextFilter::kMark) ? nn::TextFilter::kMark.size() : 0;
   bytes.remove_prefix(mark);
@@ -174,7 +176,8 @@ BlockSource scattered_blocks(std::span<const nn::Path> files, std::shared_ptr<co
   uint64_t fingerprint = 0;
   for (const nn::Path& path : files) {
     const nn::MappedFile stored(path);
-    nn::read_mapped(stored.bytes(), [&] { all->files.push_back(describe(path, stored.bytes())); });
+    nn::read_mapped(stored.bytes(),
+                    [&] { all->files.push_back(describe_file(path, stored.bytes(), *all->encoder)); });
     PlainFile& file = all->files.back();
     const int64_t size = file.end - file.begin;
     file.first_block = all->blocks;

@@ -2,9 +2,12 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -20,16 +23,37 @@ ShuffledBatches::ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t s
   require_rows();
 }
 
-ShuffledBatches::ShuffledBatches(std::unique_ptr<CorpusStream> stream, int64_t seq, int64_t batch_rows,
+ShuffledBatches::ShuffledBatches(std::unique_ptr<CorpusStream> stream, PackedRows no_rows, int64_t batch_rows,
                                  uint64_t seed)
     : stream_(std::move(stream)),
       on_fault_([](const std::string& message) { throw FileError(message); }),
-      rows_({}, seq),
+      rows_(std::move(no_rows)),
       batch_rows_(batch_rows),
       seed_(seed) {
   start_pass(0);
   pass_rows_ = static_cast<int64_t>(rows_.size() * stream_->windows());
   require_rows();
+}
+
+ShuffledBatches::ShuffledBatches(std::vector<ShuffledBatches> sources, std::vector<double> weights,
+                                 int64_t batch_rows)
+    : sources_(std::move(sources)),
+      weights_(std::move(weights)),
+      rows_({}, 1),
+      batch_rows_(batch_rows),
+      seed_(0) {
+  const auto is_positive = [](double weight) { return weight > 0 && std::isfinite(weight); };
+  if (weights_.size() != sources_.size() || !std::ranges::all_of(weights_, is_positive)) {
+    throw ValueError(absl::StrCat("ShuffledBatches: the weights are [", absl::StrJoin(weights_, ", "),
+                                  "], needs a positive one for each of ", sources_.size(), " sources"));
+  }
+  for (ShuffledBatches& source : sources_) {
+    source.batch_rows_ = 1;
+    source.seek(0);
+    pass_rows_ += source.rows();
+  }
+  require_rows();
+  batch_rows_ = std::min(batch_rows_, pass_rows_);
 }
 
 ShuffledBatches::ShuffledBatches(ShuffledBatches&& other) noexcept = default;
@@ -43,6 +67,7 @@ void ShuffledBatches::require_rows() const {
 }
 
 void ShuffledBatches::skip_faults(std::function<void(const std::string&)> report) {
+  for (ShuffledBatches& source : sources_) source.skip_faults(report);
   on_fault_ = std::move(report);
 }
 
@@ -60,10 +85,10 @@ void ShuffledBatches::start_pass(int64_t pass) {
 bool ShuffledBatches::next_window() {
   if (stream_ == nullptr) return false;
   // Frees the last window before the next is made.
-  rows_ = PackedRows({}, rows_.seq());
+  rows_ = PackedRows({}, rows_.seq(), rows_.options());
   taken_ = 0;
   while (std::optional<Corpus> corpus = stream_->next_window(on_fault_)) {
-    rows_ = PackedRows(*std::move(corpus), rows_.seq());
+    rows_ = PackedRows(*std::move(corpus), rows_.seq(), rows_.options());
     ++window_;
     if (rows_.size() > 0) return true;
   }
@@ -85,15 +110,37 @@ void ShuffledBatches::advance(Batch* batch) {
   }
 }
 
+// Each source takes its rounded share of the rows that those before it leave. So no count ever falls as
+// `rows` grows, and any step's counts are known without the steps before it.
+std::vector<int64_t> ShuffledBatches::shares(int64_t rows) const {
+  std::vector<int64_t> counts;
+  for (auto weight = weights_.begin(); weight != weights_.end(); ++weight) {
+    const double share = *weight / std::accumulate(weight, weights_.end(), 0.0);
+    rows -= counts.emplace_back(std::llround(share * static_cast<double>(rows)));
+  }
+  return counts;
+}
+
 Batch ShuffledBatches::next() {
   Batch batch;
-  advance(&batch);
+  if (sources_.empty()) {
+    advance(&batch);
+    return batch;
+  }
+  const std::vector<int64_t> counts = shares(++steps_ * batch_rows_);
+  for (size_t index = 0; index < sources_.size(); ++index) {
+    while (sources_[index].steps_ < counts[index]) sources_[index].advance(&batch);
+  }
   return batch;
 }
 
 void ShuffledBatches::seek(int64_t steps) {
   if (steps < 0) throw ValueError(absl::StrCat("ShuffledBatches: cannot seek to step ", steps));
-  if (stream_ == nullptr) {
+  if (!sources_.empty()) {
+    const std::vector<int64_t> counts = shares(steps * batch_rows_);
+    for (size_t index = 0; index < sources_.size(); ++index) sources_[index].seek(counts[index]);
+    steps_ = steps;
+  } else if (stream_ == nullptr) {
     const int64_t steps_in_pass = (pass_rows_ - 1) / batch_rows_ + 1;
     start_pass(steps / steps_in_pass);
     taken_ = steps % steps_in_pass * batch_rows_;
@@ -106,6 +153,9 @@ void ShuffledBatches::seek(int64_t steps) {
 }
 
 std::string ShuffledBatches::fingerprint() const {
+  std::string of_sources;
+  for (const ShuffledBatches& source : sources_) of_sources += source.fingerprint();
+  if (!sources_.empty()) return absl::StrFormat("%016x", hash_of(of_sources));
   return absl::StrFormat("%016x", stream_ == nullptr ? rows_.corpus().fingerprint() : stream_->fingerprint());
 }
 

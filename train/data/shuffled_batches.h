@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "weft/train/data/batch.h"
 #include "weft/train/data/packing.h"
@@ -19,6 +20,9 @@ class CorpusStream;
 class ShuffledBatches {
  public:
   ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t seed);
+  /// Batches of which each source fills the share that its weight has of all, to within a few rows after any
+  /// number of steps. Each source runs through its own passes, and no batch is short.
+  ShuffledBatches(std::vector<ShuffledBatches> sources, std::vector<double> weights, int64_t batch_rows);
   ShuffledBatches(ShuffledBatches&& other) noexcept;
   ShuffledBatches& operator=(ShuffledBatches&& other) noexcept;
   ~ShuffledBatches();
@@ -32,15 +36,18 @@ class ShuffledBatches {
   /// up to there.
   void seek(int64_t steps);
 
-  /// In a pass. Of a stream it is an estimate.
+  /// In a pass. Of a stream it is an estimate, and of several sources their sum.
   [[nodiscard]] int64_t rows() const { return pass_rows_; }
+  /// Of one source: all its rows, or those of a stream's current window.
+  [[nodiscard]] const PackedRows& window() const { return rows_; }
   /// A hash of the data's content.
   [[nodiscard]] std::string fingerprint() const;
 
  private:
   friend class CorpusReader;
 
-  ShuffledBatches(std::unique_ptr<CorpusStream> stream, int64_t seq, int64_t batch_rows, uint64_t seed);
+  ShuffledBatches(std::unique_ptr<CorpusStream> stream, PackedRows no_rows, int64_t batch_rows,
+                  uint64_t seed);
 
   void require_rows() const;
   void start_pass(int64_t pass);
@@ -48,7 +55,12 @@ class ShuffledBatches {
   bool next_window();
   /// Passes the rows of one step, and appends them to `batch` unless that is null.
   void advance(Batch* batch);
+  /// How many of a mixture's first `rows` rows each source gives.
+  [[nodiscard]] std::vector<int64_t> shares(int64_t rows) const;
 
+  /// Of a mixture, each with batches of one row.
+  std::vector<ShuffledBatches> sources_;
+  std::vector<double> weights_;
   /// Without one, `rows_` are the only window.
   std::unique_ptr<CorpusStream> stream_;
   std::function<void(const std::string&)> on_fault_;

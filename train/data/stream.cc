@@ -22,7 +22,7 @@ constexpr int64_t kProbedBytes = 32 << 20;
 class Survey {
  public:
   /// False if the file cannot be part of a stream.
-  bool add(const nn::Path& path) {
+  bool add(const nn::Path& path, const DocumentEncoder& encoder) {
     std::error_code is_no_file;
     const auto size = static_cast<int64_t>(std::filesystem::file_size(path, is_no_file));
     // A look into a pipe would lose what it saw.
@@ -34,7 +34,8 @@ class Survey {
     if (TokenFile::starts(start) || (!is_utf16 && start.find('\0') != std::string_view::npos)) return false;
     if (input.is_plain()) {
       plain_ += size;
-      can_scatter_ = can_scatter_ && !is_utf16 && TextFile(input).form() != TextFile::Form::json_objects;
+      can_scatter_ =
+          can_scatter_ && !is_utf16 && TextFile(input, encoder).form() != TextFile::Form::json_objects;
     } else {
       compressed_ += size;
       can_scatter_ = false;
@@ -73,7 +74,7 @@ std::unique_ptr<CorpusStream> CorpusStream::open(std::span<const nn::Path> files
                                                  int64_t least_bytes, int64_t block_bytes) {
   Survey survey;
   for (const nn::Path& path : files) {
-    if (!survey.add(path)) return nullptr;
+    if (!survey.add(path, *encoder)) return nullptr;
   }
   if (survey.bytes() / (survey.can_scatter() ? 1 : kInterleavingFactor) < least_bytes) return nullptr;
   const auto blocks_of = survey.can_scatter() ? scattered_blocks : interleaved_blocks;

@@ -7,6 +7,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/io/json.h"
+#include "weft/train/data/encoder.h"
 #include "weft/train/text/cuts.h"
 
 namespace weft::train {
@@ -16,27 +17,24 @@ bool is_blank(char byte) { return kBlanks.find(byte) != std::string_view::npos; 
 bool is_filled(char byte) { return !is_blank(byte); }
 bool is_line_end(char byte) { return byte == '\n'; }
 
-bool is_row(std::string_view line, const nn::Path& file) {
-  if (!nn::Json::is_valid(line)) return false;
-  const nn::Json row = nn::Json::parse(line, file.string());
-  return row["text"].present() || row["input_ids"].present() || row["messages"].present() ||
-         row["completion"].present();
-}
-
 }  // namespace
 
-std::vector<Row> split_lines(std::string_view text, int64_t line) {
-  std::vector<Row> rows;
+std::vector<JsonRecord> split_lines(std::string_view text, int64_t line) {
+  std::vector<JsonRecord> records;
   for (; !text.empty(); ++line) {
-    const std::string_view row = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(row.size() + 1, text.size()));
-    if (!std::ranges::all_of(row, is_blank)) rows.push_back({line, std::string(row)});
+    const std::string_view record = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(record.size() + 1, text.size()));
+    if (!std::ranges::all_of(record, is_blank)) records.push_back({line, std::string(record)});
   }
-  return rows;
+  return records;
 }
 
-TextFile::TextFile(InputFile& input, size_t chunk_bytes)
-    : input_(&input), chunk_bytes_(chunk_bytes), filter_(input.path()), form_(find_form()) {
+TextFile::TextFile(InputFile& input, const DocumentEncoder& encoder, size_t chunk_bytes)
+    : input_(&input),
+      encoder_(&encoder),
+      chunk_bytes_(chunk_bytes),
+      filter_(input.path()),
+      form_(find_form()) {
   const size_t first = find(0, is_filled);
   take(buffer_.rfind('\n', first) + 1);
 }
@@ -75,21 +73,39 @@ TextFile::Form TextFile::find_form() {
   const std::string extension = input_->extension();
   const bool is_named_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const size_t first = find(0, is_filled);
-  if (buffer_[first] == '[' && is_named_json) return Form::json_objects;
-  if (buffer_[first] != '{') return is_named_json ? Form::json_lines : Form::text;
+  const char opening = buffer_[first];
+  if (opening == '[' && is_named_json) return Form::json_objects;
+  if (opening != '{' && opening != '[') return is_named_json ? Form::json_lines : Form::text;
   const size_t second = find(first + 1, is_filled);
+  // A pipe has no name that could say that it holds a list, or indented objects.
+  const bool may_hold_objects = extension.empty() && encoder_->tokenizer().encoding() > 1;
+  if (opening == '[') {
+    if (!may_hold_objects || buffer_[second] != '{') return Form::text;
+    const size_t third = find(second + 1, is_filled);
+    return buffer_[third] == '"' ? Form::json_objects : Form::text;
+  }
   const size_t line_end = find(first, is_line_end);
   if (is_named_json) return second > line_end ? Form::json_objects : Form::json_lines;
-  return is_row(std::string_view(buffer_).substr(0, line_end), input_->path()) ? Form::json_lines
-                                                                               : Form::text;
+  if (may_hold_objects && second > line_end && buffer_[second] == '"') return Form::json_objects;
+  const std::string_view line = std::string_view(buffer_).substr(0, line_end);
+  if (!nn::Json::is_valid(line)) return Form::text;
+  starts_with_other_json_ = !encoder_->is_record(nn::Json::parse(line, input_->path().string()));
+  return starts_with_other_json_ ? Form::text : Form::json_lines;
 }
 
-std::optional<TextChunk> TextFile::next(const Tokenizer& tokenizer) {
+void TextFile::note_doubts() const {
+  if (form_ != Form::text) return;
+  if (starts_with_other_json_) encoder_->note(Finding::json_as_text, input_->path());
+  if (input_->extension() == ".csv" || input_->extension() == ".tsv")
+    encoder_->note(Finding::table_as_text, input_->path());
+}
+
+std::optional<TextChunk> TextFile::next() {
   if (has_given_last_part_) return std::nullopt;
-  if (form_ == Form::text) return next_part(tokenizer);
-  std::vector<Row> rows = next_rows();
-  if (rows.empty()) return std::nullopt;
-  return rows;
+  if (form_ == Form::text) return next_part(encoder_->tokenizer());
+  std::vector<JsonRecord> records = next_records();
+  if (records.empty()) return std::nullopt;
+  return records;
 }
 
 TextPart TextFile::next_part(const Tokenizer& tokenizer) {
@@ -108,29 +124,29 @@ TextPart TextFile::next_part(const Tokenizer& tokenizer) {
   return part;
 }
 
-std::vector<Row> TextFile::next_rows() {
-  std::vector<Row> rows;
+std::vector<JsonRecord> TextFile::next_records() {
+  std::vector<JsonRecord> records;
   if (form_ == Form::json_objects) {
-    for (size_t size = 0; size < chunk_bytes_; size += rows.back().text.size()) {
-      std::optional<Row> row = next_object();
-      if (!row) break;
-      rows.push_back(*std::move(row));
+    for (size_t size = 0; size < chunk_bytes_; size += records.back().text.size()) {
+      std::optional<JsonRecord> record = next_object();
+      if (!record) break;
+      records.push_back(*std::move(record));
     }
-    return rows;
+    return records;
   }
-  while (rows.empty() && (!is_at_end_ || !buffer_.empty())) {
+  while (records.empty() && (!is_at_end_ || !buffer_.empty())) {
     const int64_t line = line_;
-    rows = split_lines(take(find(chunk_bytes_, is_line_end) + 1), line);
+    records = split_lines(take(find(chunk_bytes_, is_line_end) + 1), line);
   }
-  return rows;
+  return records;
 }
 
 /// Finds only where the object ends. The JSON parser judges the rest.
-std::optional<Row> TextFile::next_object() {
+std::optional<JsonRecord> TextFile::next_object() {
   size_t at = 0;
   for (;; ++at) {
     at = find(at, is_filled);
-    if (at == buffer_.size() && is_in_list_) refuse(at, "the list of rows has no end");
+    if (at == buffer_.size() && is_in_list_) refuse(at, "the list of records has no end");
     if (at == buffer_.size()) {
       take(at);
       return std::nullopt;
@@ -142,7 +158,7 @@ std::optional<Row> TextFile::next_object() {
     }
   }
   if (buffer_[at] != '{')
-    refuse(at, "a row needs to be an object, not " + nn::Json::quote(buffer_.substr(at, 20)));
+    refuse(at, "a record needs to be an object, not " + nn::Json::quote(buffer_.substr(at, 20)));
   take(at);
   const auto matters = [](char byte) { return byte == '{' || byte == '}' || byte == '"' || byte == '\\'; };
   bool is_in_string = false;
@@ -158,7 +174,7 @@ std::optional<Row> TextFile::next_object() {
       depth += buffer_[at] == '{' ? 1 : -1;
     }
   }
-  return Row{line_, take(at)};
+  return JsonRecord{line_, take(at)};
 }
 
 void TextFile::refuse(size_t at, const std::string& problem) const {

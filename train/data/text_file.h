@@ -13,11 +13,13 @@
 
 namespace weft::train {
 
+class DocumentEncoder;
+
 /// All that a blank line holds, with its end.
 constexpr std::string_view kBlanks = " \t\r\n";
 
 /// The JSON text of one document.
-struct Row {
+struct JsonRecord {
   int64_t line;
   std::string text;
 };
@@ -35,10 +37,10 @@ struct TextPart {
 };
 
 /// What is encoded at once.
-using TextChunk = std::variant<TextPart, std::vector<Row>>;
+using TextChunk = std::variant<TextPart, std::vector<JsonRecord>>;
 
 /// The lines of `text` that are not blank. The first is number `line`.
-std::vector<Row> split_lines(std::string_view text, int64_t line);
+std::vector<JsonRecord> split_lines(std::string_view text, int64_t line);
 
 /// Splits text or JSON, as it is read, into chunks that can be encoded apart. Blank lines at the start and
 /// at the end are dropped, and the last line gets a newline if it has none.
@@ -46,19 +48,21 @@ class TextFile {
  public:
   enum class Form : uint8_t {
     text,
-    /// A row on each line.
+    /// A record on each line.
     json_lines,
-    /// Rows in one list, or one after another, on any number of lines.
+    /// Records in one list, or one after another, on any number of lines.
     json_objects,
   };
 
-  /// Reads enough to tell the form. `input` must outlive this.
-  explicit TextFile(InputFile& input, size_t chunk_bytes = 256 << 10);
+  /// Reads enough to tell the form. `input` and `encoder` must outlive this.
+  TextFile(InputFile& input, const DocumentEncoder& encoder, size_t chunk_bytes = 256 << 10);
 
   [[nodiscard]] Form form() const { return form_; }
+  /// Tells the encoder if the file is read as text, and was probably not meant to be.
+  void note_doubts() const;
 
-  /// Nothing after the last. A text has at least one, and is cut where `tokenizer` allows.
-  std::optional<TextChunk> next(const Tokenizer& tokenizer);
+  /// Nothing after the last. A text has at least one, and is cut where the tokenizer allows.
+  std::optional<TextChunk> next();
 
  private:
   /// Reads on into the buffer. False at the end of the file.
@@ -69,11 +73,12 @@ class TextFile {
   std::string take(size_t size);
   Form find_form();
   TextPart next_part(const Tokenizer& tokenizer);
-  std::vector<Row> next_rows();
-  std::optional<Row> next_object();
+  std::vector<JsonRecord> next_records();
+  std::optional<JsonRecord> next_object();
   [[noreturn]] void refuse(size_t at, const std::string& problem) const;
 
   InputFile* input_;
+  const DocumentEncoder* encoder_;
   size_t chunk_bytes_;
   nn::TextFilter filter_;
   bool is_at_end_ = false;
@@ -86,6 +91,7 @@ class TextFile {
   std::string context_;
   bool has_given_last_part_ = false;
   bool is_in_list_ = false;
+  bool starts_with_other_json_ = false;
   Form form_;
 };
 

@@ -43,6 +43,7 @@ class TokenFileWriter {
 
   /// Ids after the last of their ends belong to a document that the next call goes on with.
   void add(const Documents& documents);
+  [[nodiscard]] int64_t tokens() const { return static_cast<int64_t>(summary_.tokens); }
   TokenFileSummary finish(uint64_t tokenizer);
 
  private:

@@ -9,6 +9,9 @@
 namespace weft::train {
 
 struct AddedToken {
+  /// For a token that takes its id from the vocabulary, or else the next that is free.
+  static constexpr int32_t kNoId = -1;
+
   int32_t id = 0;
   std::string content;
   /// Whether it counts only between characters that are no part of a word.
@@ -16,6 +19,9 @@ struct AddedToken {
   /// Whether it swallows the white space before it, and after it.
   bool strips_left = false;
   bool strips_right = false;
+  bool is_special = false;
+  /// Whether it is looked for after the text has been normalized.
+  bool is_normalized = false;
 };
 
 /// Tokens that are found in the text before it is split into words: of those that start first, the longest.

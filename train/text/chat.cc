@@ -1,294 +1,227 @@
 #include "weft/train/text/chat.h"
 
-#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <array>
-#include <map>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/io/files.h"
-#include "weft/train/text/cuts.h"
-#include "weft/train/text/jinja/builtins.h"
-#include "weft/train/text/jinja/json.h"
-#include "weft/train/text/jinja/template.h"
-#include "weft/train/text/utf8.h"
+#include "weft/nn/io/text_filter.h"
+#include "weft/train/text/chat/answer_tokens.h"
+#include "weft/train/text/chat/probes.h"
+#include "weft/train/text/chat/records.h"
+#include "weft/train/text/chat/version_1.h"
+#include "weft/train/text/tokenizer_files.h"
 
 namespace weft::train {
 namespace {
 
-using jinja::Value;
-using Span = jinja::Output::Span;
+using chat::Conversation;
+using chat::Span;
 
-constexpr std::array kSpecialTokens = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                       "pad_token", "cls_token", "mask_token"};
-
-struct Source {
+struct TemplateText {
   std::string text;
+  /// For messages.
   std::string name;
 };
 
-Source find_template(const nn::Path& folder, const nn::Json& config) {
-  std::error_code missing;
-  if (const nn::Path file = folder / "chat_template.jinja"; !folder.empty() && exists(file, missing))
-    return {nn::read_text(file), file.string()};
-  nn::Json field = config["chat_template"];
+/// Files take the place of all templates in tokenizer_config.json.
+std::optional<TemplateText> find_template(const TokenizerFiles& files, const std::string& name) {
+  constexpr const char* kDefaultFile = "chat_template.jinja";
+  const std::string file =
+      name == "default" ? kDefaultFile : absl::StrCat(TokenizerFiles::kNamedTemplates, "/", name, ".jinja");
+  if (files.has(file)) return TemplateText{files.text(file), files.path(file)};
+  if (files.has(kDefaultFile)) return std::nullopt;
+  const nn::Json field = files.json(TokenizerFiles::kConfig)["chat_template"];
+  nn::Json found = field.is_array() || name != "default" ? nn::Json() : field;
   for (const nn::Json& named : field.is_array() ? field.items() : std::vector<nn::Json>()) {
-    if (named["name"].string() == "default") field = named["template"];
+    if (named["name"].string() == name) found = named["template"];
   }
-  if (!field.present()) {
-    throw FileError(
-        "a conversation needs a chat template, and the tokenizer has none: put one beside its "
-        "tokenizer.json as chat_template.jinja, or use the model's instruct version");
-  }
-  return {field.string(), "the chat_template of " + (folder / "tokenizer_config.json").string()};
+  if (!found.present()) return std::nullopt;
+  return TemplateText{found.string(), "the chat_template of " + files.path(TokenizerFiles::kConfig).string()};
 }
 
-Value member(const Value& dict, const std::string& key) {
-  const Value* found = jinja::find(dict.dict(), key);
-  return found == nullptr ? Value() : *found;
-}
-
-bool is_answer(const Value& message) { return member(message, "role") == std::string("assistant"); }
-
-/// Templates print what they are given, so a fault here would be trained on.
-void check_messages(const nn::Json& messages) {
-  if (messages.items().empty()) messages.refuse("needs at least one message");
-  for (const nn::Json& message : messages.items()) {
-    const std::string role = message["role"].string();
-    if (role == "gpt" || role == "model" || role == "bot" || role == "Assistant")
-      message["role"].refuse("but Weft trains on the turns whose role is \"assistant\"");
-    const nn::Json content = message["content"];
-    if (!content.is_string() && !content.is_array() &&
-        (content.present() || !message["tool_calls"].present()))
-      content.refuse("needs to be a string");
+/// The `generation` blocks, or else the answers that are found. Those that are not wanted are left out.
+std::vector<Span> trained_spans(const Conversation& conversation, const jinja::Output& output,
+                                const chat::Render& render, std::vector<Finding>& findings) {
+  std::vector<size_t> answers;
+  for (size_t index = 0; index < conversation.messages.size(); ++index) {
+    if (chat::is_answer(conversation.messages[index])) answers.push_back(index);
   }
-}
+  const auto is_trained = [&](size_t index) -> bool { return conversation.is_trained[index]; };
+  if (std::ranges::none_of(answers, is_trained)) return {};
+  const std::vector<Span>& blocks = output.generated;
+  if (!blocks.empty() && std::ranges::all_of(answers, is_trained)) return blocks;
 
-struct Conversation {
-  jinja::List messages;
-  /// Those before it are the prompt's.
-  size_t first_trained = 0;
-  /// What else the row gives the template.
-  jinja::Dict variables;
-
-  [[nodiscard]] size_t trained_answers() const {
-    return std::count_if(messages.begin() + first_trained, messages.end(), is_answer);
-  }
-};
-
-Conversation read_conversation(std::string_view row, const std::string& origin) {
-  const nn::Json checked = nn::Json::parse(row, origin);
-  const Value fields = jinja::from_json(row);
-  Conversation conversation;
-  for (const char* name :
-       checked["messages"].present() ? std::vector{"messages"} : std::vector{"prompt", "completion"}) {
-    check_messages(checked[name]);
-    conversation.first_trained = conversation.messages.size();
-    std::ranges::copy(member(fields, name).list(), std::back_inserter(conversation.messages));
-  }
-  if (const nn::Json more = checked["chat_template_kwargs"]; more.present() && !more.keys().empty())
-    conversation.variables = member(fields, "chat_template_kwargs").dict();
-  for (const char* name : {"tools", "documents"}) {
-    if (!checked[name].present()) continue;
-    if (!checked[name].is_array()) checked[name].refuse("needs to be a list");
-    conversation.variables.emplace_back(name, member(fields, name));
-  }
-  return conversation;
-}
-
-/// The `generation` blocks, without those of a prompt's answers.
-std::vector<Span> marked_answers(const jinja::Output& output, const Conversation& conversation) {
-  const std::vector<Span>& all = output.generated;
-  if (conversation.first_trained == 0) return all;
-  return {all.end() - std::min(conversation.trained_answers(), all.size()), all.end()};
-}
-
-size_t common_prefix(std::string_view a, std::string_view b) {
-  auto size = static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
-  while (size > 0 && size < a.size() && utf8::is_continuation(a[size])) --size;
-  return size;
-}
-
-/// Where `words` first come from `from` on, and if possible not as a part of another word.
-size_t find_words(std::string_view text, std::string_view words, size_t from) {
-  const auto is_in_word = [&](size_t at) { return at < text.size() && absl::ascii_isalnum(text[at]); };
-  const size_t first = text.find(words, from);
-  for (size_t at = first; at != std::string_view::npos && !words.empty();
-       at = text.find(words, at + words.size())) {
-    if (!is_in_word(at - 1) && !is_in_word(at + words.size())) return at;
-  }
-  return first;
-}
-
-/// A header may end in a marker, such as <think>, that a turn lacks or has another in place of.
-size_t shared_header(std::string_view turn, std::string_view header) {
-  const std::string_view shared = header.substr(0, common_prefix(turn, header));
-  const size_t bracket = shared.find_last_of("<>");
-  return bracket != std::string_view::npos && shared[bracket] == '<' ? bracket : shared.size();
-}
-
-/// Where each answer to train on lies in the text: in what the template's loop wrote for it, after `header`.
-/// If that cannot be told, it starts at its content.
-std::vector<Span> find_answers(const jinja::Output& output, const Conversation& conversation,
-                               std::string_view header) {
-  const jinja::List& messages = conversation.messages;
-  std::map<const jinja::Dict*, Span> turns;
-  for (const auto& [item, span] : output.turns) {
-    Span& longest = turns[&item.dict()];
-    if (span.end - span.begin > longest.end - longest.begin) longest = span;
-  }
-  const bool has_turns =
-      std::ranges::any_of(messages, [&](const Value& message) { return turns.contains(&message.dict()); });
-  const std::string_view text = output.text;
-  std::vector<Span> answers;
-  size_t passed = 0;
-  for (size_t index = 0; index < messages.size(); ++index) {
-    const std::string content = member(messages[index], "content").text();
-    const std::string_view said = jinja::strip(content);
-    Span span{passed, passed};
-    if (const auto turn = turns.find(&messages[index].dict()); turn != turns.end()) {
-      span = turn->second;
-      const std::string_view written = text.substr(span.begin, span.end - span.begin);
-      const size_t at = header.empty() ? find_words(written, said, 0) : written.find(header);
-      span.begin += at == std::string_view::npos ? shared_header(written, header) : at + header.size();
-    } else if (!has_turns || is_answer(messages[index])) {
-      if (const size_t at = find_words(text, said, passed); at != std::string_view::npos)
-        span = {at, at + said.size()};
+  const std::vector<std::optional<Span>> found = chat::find_answers(conversation, output, render);
+  std::vector<Span> spans;
+  for (const size_t index : answers) {
+    if (!is_trained(index)) continue;
+    if (const std::optional<Span> answer = found[index]; !answer) {
+      findings.push_back(Finding::omitted_message);
+    } else if (blocks.empty()) {
+      spans.push_back(*answer);
+    } else {
+      std::ranges::copy_if(blocks, std::back_inserter(spans), [&](const Span& block) {
+        return block.begin < answer->end && block.end > answer->begin;
+      });
     }
-    if (span.begin < passed || span.begin == span.end) continue;
-    passed = span.end;
-    if (index >= conversation.first_trained && is_answer(messages[index])) answers.push_back(span);
   }
-  return answers;
+  return spans;
 }
 
-/// Counts the tokens that lie wholly before places of a text, which come in order.
-class TokenCounter {
- public:
-  TokenCounter(const Tokenizer& tokenizer, std::string_view text, std::span<const int32_t> ids)
-      : tokenizer_(&tokenizer), text_(text), ids_(ids) {}
-
-  int64_t before(size_t place) {
-    const std::vector<int32_t> own =
-        encode_after(*tokenizer_, context_of(text_.substr(0, boundary_)),
-                     text_.substr(boundary_, std::max(place, boundary_) - boundary_), "");
-    const auto [differs, next] = std::ranges::mismatch(own, ids_.subspan(counted_));
-    int64_t count = next - ids_.begin();
-    if (differs == own.end() && place > boundary_) {
-      boundary_ = place;
-      counted_ = count;
-    }
-    // What follows the place may split the last bytes before it in another way.
-    int64_t bytes = 0;
-    for (const int32_t id : std::span(differs, own.end())) bytes += std::ssize(tokenizer_->bytes(id));
-    while (count < std::ssize(ids_) && (bytes -= std::ssize(tokenizer_->bytes(ids_[count]))) >= 0) ++count;
-    return count;
+/// Where only the next turn's marker ends a turn, a tool call ends with the marker of the tool's reply.
+std::optional<int32_t> token_after_tool_call(const Tokenizer& tokenizer, const Conversation& conversation,
+                                             const std::string& text, const chat::Render& render) {
+  if (chat::tool_calls_of(conversation.messages.back()).empty()) return std::nullopt;
+  for (const int32_t id :
+       tokenizer.encode_bare(chat::reply_of_a_tool(conversation, text, render).value_or(""))) {
+    if (!chat::is_blank(tokenizer, id)) return tokenizer.is_special(id) ? std::optional(id) : std::nullopt;
   }
-
- private:
-  const Tokenizer* tokenizer_;
-  std::string_view text_;
-  std::span<const int32_t> ids_;
-  /// The last place that lay between two tokens, from which the next count goes on.
-  size_t boundary_ = 0;
-  int64_t counted_ = 0;
-};
-
-/// Moves `end` to just after the token that ends an answer. That is the turn's last but for white space, or
-/// else the marker that starts the next turn.
-void find_end_token(const Tokenizer& tokenizer, std::optional<int32_t> end_token, std::vector<int32_t>& ids,
-                    int64_t begin, int64_t& end) {
-  const auto ends = [&](int64_t at) { return tokenizer.is_special(ids[at]) || ids[at] == end_token; };
-  const auto is_blank = [&](int64_t at) {
-    return !ends(at) && jinja::strip(tokenizer.bytes(ids[at])).empty();
-  };
-  int64_t last = end - 1;
-  while (last >= begin && is_blank(last)) --last;
-  int64_t next = end;
-  while (next < std::ssize(ids) && is_blank(next)) ++next;
-  if (last >= begin && ends(last)) {
-    end = last + 1;
-  } else if (next < std::ssize(ids)) {
-    if (ends(next)) end = next + 1;
-  } else if (end_token) {
-    ids.push_back(*end_token);
-    end = std::ssize(ids);
-  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-struct ChatTemplate::Parsed {
-  jinja::Template code;
-  std::string name;
-  jinja::Dict variables;
-
-  [[nodiscard]] jinja::Output render(jinja::Dict own, const jinja::List& messages, bool prompts,
-                                     const std::string& origin) const {
-    own.insert(own.begin(), variables.begin(), variables.end());
-    own.emplace_back("add_generation_prompt", prompts);
+/// One template. A fault in it is reported when it is used, since a tokenizer may have two.
+class ChatTemplate::Source {
+ public:
+  Source(const TemplateText& source, const Tokenizer& tokenizer)
+      : name_(source.name), has_date_(absl::StrContains(source.text, "strftime_now")) {
+    for (const auto& [name, token] : tokenizer.named_tokens()) variables_.emplace_back(name, token);
+    // Jinja reads every line end as "\n".
+    std::string lines;
+    nn::TextFilter::append_lines(source.text, lines);
     try {
-      own.emplace_back("messages", messages);
-      return code.render(own);
+      code_.emplace(tokenizer.encoding() == 1 ? source.text : lines);
     } catch (const ValueError& error) {
-      throw FileError(absl::StrCat(origin, " is refused by ", name, ", ", error.what()));
+      fault_ = absl::StrCat(name_, ", ", error.what());
     }
   }
 
-  /// What the template adds to the first question when it asks for an answer.
-  [[nodiscard]] std::string header(const Conversation& conversation, const std::string& origin) const {
-    const jinja::List& messages = conversation.messages;
-    const jinja::List asked(messages.begin(), std::find_if(messages.begin() + 1, messages.end(), is_answer));
-    const std::string plain = render(conversation.variables, asked, /*prompts=*/false, origin).text;
-    const std::string prompted = render(conversation.variables, asked, /*prompts=*/true, origin).text;
-    return prompted.substr(common_prefix(prompted, plain));
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool has_date() const { return has_date_; }
+
+  void require_valid() const {
+    if (!code_) throw FileError(fault_);
   }
+
+  [[nodiscard]] chat::Render renderer(const std::string& origin) const {
+    require_valid();
+    return [this, origin](const Conversation& conversation, bool prompts) {
+      jinja::Dict variables = variables_;
+      variables.insert(variables.end(), conversation.variables.begin(), conversation.variables.end());
+      variables.emplace_back("add_generation_prompt", prompts);
+      try {
+        variables.emplace_back("messages", conversation.messages);
+        return code_->render(variables);
+      } catch (const ValueError& error) {
+        throw FileError(absl::StrCat(origin, " is refused by ", name_, ", ", error.what()));
+      }
+    };
+  }
+
+ private:
+  std::string name_;
+  bool has_date_;
+  jinja::Dict variables_{{"tools", {}}, {"documents", {}}};
+  std::optional<jinja::Template> code_;
+  std::string fault_;
 };
 
 ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
-  const Source source = find_template(tokenizer.folder(), tokenizer.config());
-  has_date_ = source.text.find("strftime_now") != std::string::npos;
-  jinja::Dict variables{{"tools", {}}, {"documents", {}}};
-  for (const char* name : kSpecialTokens) {
-    if (const auto token = tokenizer.special_token(name)) variables.emplace_back(name, *token);
+  const std::optional<TemplateText> plain = find_template(tokenizer.files(), "default");
+  if (!plain) {
+    throw FileError(
+        "a conversation needs a chat template, and the tokenizer has none: put one beside its "
+        "tokenizer.json as chat_template.jinja, or use the model's instruct version");
   }
-  try {
-    parsed_ = std::make_shared<const Parsed>(Parsed{jinja::Template(source.text), source.name, variables});
-  } catch (const ValueError& error) {
-    throw FileError(absl::StrCat(source.name, ", ", error.what()));
-  }
+  default_ = std::make_shared<const Source>(*plain, tokenizer);
+  default_->require_valid();
+  if (const auto for_tools = find_template(tokenizer.files(), "tool_use");
+      for_tools && tokenizer.encoding() > 1)
+    for_tools_ = std::make_shared<const Source>(*for_tools, tokenizer);
+}
+
+bool ChatTemplate::has_date() const {
+  return default_->has_date() || (for_tools_ != nullptr && for_tools_->has_date());
+}
+
+const ChatTemplate::Source& ChatTemplate::source_for(const Conversation& conversation) const {
+  return for_tools_ != nullptr && jinja::find(conversation.variables, "tools") != nullptr ? *for_tools_
+                                                                                          : *default_;
 }
 
 std::vector<int32_t> ChatTemplate::prompt(const std::string& text) const {
-  const Value message = jinja::Dict{{"role", std::string("user")}, {"content", text}};
-  return tokenizer_.encode_bare(parsed_->render({}, {message}, /*prompts=*/true, "the prompt").text,
-                                "the prompt");
+  Conversation conversation;
+  conversation.append(jinja::Dict{{"role", std::string("user")}, {"content", text}}, /*trains=*/false);
+  return encode_prompt(std::move(conversation), "the prompt");
 }
 
-ChatTemplate::Example ChatTemplate::example(std::string_view row, const std::string& origin,
+std::vector<int32_t> ChatTemplate::prompt_of_record(std::string_view record,
+                                                    const std::string& origin) const {
+  return encode_prompt(chat::read_conversation(record, origin, /*asks=*/true), origin);
+}
+
+std::vector<int32_t> ChatTemplate::encode_prompt(Conversation conversation, const std::string& origin) const {
+  const chat::Render render = source_for(conversation).renderer(origin);
+  return tokenizer_.encode_bare(chat::fit_and_render(conversation, render, /*prompts=*/true, origin).text,
+                                origin);
+}
+
+ChatTemplate::Example ChatTemplate::example(std::string_view record, const std::string& origin,
                                             std::optional<int32_t> end_token) const {
-  const Conversation conversation = read_conversation(row, origin);
-  const jinja::Output output =
-      parsed_->render(conversation.variables, conversation.messages, /*prompts=*/false, origin);
-  const bool is_marked = !output.generated.empty();
-  const std::vector<Span> spans =
-      is_marked ? marked_answers(output, conversation)
-                : find_answers(output, conversation, parsed_->header(conversation, origin));
-  if (spans.empty() && conversation.trained_answers() > 0) {
-    throw FileError(absl::StrCat(origin, ": Weft cannot find the assistant's turns in what ", parsed_->name,
+  return encode(tokenizer_.encoding() == 1 ? chat::version_1::read_conversation(record, origin)
+                                           : chat::read_conversation(record, origin),
+                origin, end_token);
+}
+
+std::array<ChatTemplate::Example, 2> ChatTemplate::preference(std::string_view record,
+                                                              const std::string& origin,
+                                                              std::optional<int32_t> end_token) const {
+  const auto [chosen, rejected] = chat::read_preference(record, origin);
+  return {encode(chosen, origin, end_token), encode(rejected, origin, end_token)};
+}
+
+ChatTemplate::Example ChatTemplate::encode(Conversation conversation, const std::string& origin,
+                                           std::optional<int32_t> end_token) const {
+  const Source& source = source_for(conversation);
+  const chat::Render render = source.renderer(origin);
+  Example example;
+  jinja::Output output;
+  std::vector<Span> spans;
+  std::optional<int32_t> after_tool_call;
+  if (tokenizer_.encoding() == 1) {
+    output = render(conversation, /*prompts=*/false);
+    spans = chat::version_1::find_answers(conversation, output, render);
+  } else {
+    output = chat::fit_and_render(conversation, render, /*prompts=*/false, origin);
+    example.findings = chat::find_omissions(conversation, output, render);
+    spans = trained_spans(conversation, output, render, example.findings);
+    if (std::ranges::count(example.findings, Finding::omitted_tool_call) == 0)
+      after_tool_call = token_after_tool_call(tokenizer_, conversation, output.text, render);
+  }
+  if (spans.empty() && std::ranges::count(conversation.is_trained, true) > 0) {
+    throw FileError(absl::StrCat(origin, ": Weft cannot find the assistant's turns in what ", source.name(),
                                  " writes: mark them there with {% generation %}"));
   }
+  const auto spells_special_token = [&](const jinja::Value& message) {
+    return !chat::is_answer(message) &&
+           tokenizer_.finds_special_token(chat::trimmed_member(message, "content"));
+  };
+  if (!std::ranges::all_of(conversation.messages, chat::has_usual_role))
+    example.findings.push_back(Finding::unknown_role);
+  if (std::ranges::any_of(conversation.messages, spells_special_token))
+    example.findings.push_back(Finding::special_token_in_text);
 
-  Example example{.ids = tokenizer_.encode_bare(output.text, origin)};
-  TokenCounter counter(tokenizer_, output.text, example.ids);
-  for (const Span& span : spans) {
-    const int64_t begin = counter.before(span.begin);
-    example.answers.emplace_back(begin, std::max(begin, counter.before(span.end)));
-  }
-  for (auto& [begin, end] : example.answers) {
-    if (!is_marked) find_end_token(tokenizer_, end_token, example.ids, begin, end);
+  example.ids = tokenizer_.encode_bare(output.text, origin);
+  example.answers = chat::tokens_of(spans, tokenizer_, output.text, example.ids);
+  if (!output.generated.empty()) return example;
+  const std::optional<int32_t> closing = after_tool_call ? after_tool_call : end_token;
+  for (chat::TokenSpan& answer : example.answers) {
+    if (chat::end_at_stop_token(answer, tokenizer_, end_token, example.ids) || !closing) continue;
+    example.ids.push_back(*closing);
+    answer.second = std::ssize(example.ids);
   }
   return example;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -8,17 +9,23 @@
 #include <utility>
 #include <vector>
 
+#include "weft/train/data/findings.h"
 #include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
+
+namespace chat {
+struct Conversation;
+}
 
 /// Conversations as ids, by the chat template that lies with a tokenizer. Threads may use one at once.
 class ChatTemplate {
  public:
   struct Example {
     std::vector<int32_t> ids;
-    /// Where the assistant's turns begin and end in `ids`: without their headers, with their end tokens.
+    /// Where the answers to train on begin and end in `ids`: without their headers, with their end tokens.
     std::vector<std::pair<int64_t, int64_t>> answers;
+    std::vector<Finding> findings;
   };
 
   /// Throws if there is no template.
@@ -26,21 +33,34 @@ class ChatTemplate {
 
   /// One turn of the user, and the header of the answer.
   [[nodiscard]] std::vector<int32_t> prompt(const std::string& text) const;
+  /// The same for a record's messages, or its `prompt` or `instruction`, with its `system` and `tools`.
+  [[nodiscard]] std::vector<int32_t> prompt_of_record(std::string_view record,
+                                                      const std::string& origin) const;
 
-  /// `row` is a JSON object with `messages`, or with lists of them as `prompt` and `completion`. Where the
-  /// template puts nothing after a last answer that would end it, `end_token` is added.
-  [[nodiscard]] Example example(std::string_view row, const std::string& origin,
+  /// `record` is a JSON object with a conversation in any shape. Where the template puts nothing after a
+  /// last answer that would end it, `end_token` is added.
+  [[nodiscard]] Example example(std::string_view record, const std::string& origin,
                                 std::optional<int32_t> end_token) const;
+  /// The same for a record's `chosen` and `rejected`, each after the prompt.
+  [[nodiscard]] std::array<Example, 2> preference(std::string_view record, const std::string& origin,
+                                                  std::optional<int32_t> end_token) const;
 
   /// Whether the ids may depend on the day.
-  [[nodiscard]] bool has_date() const { return has_date_; }
+  [[nodiscard]] bool has_date() const;
 
  private:
-  struct Parsed;
+  class Source;
+
+  [[nodiscard]] const Source& source_for(const chat::Conversation& conversation) const;
+  [[nodiscard]] std::vector<int32_t> encode_prompt(chat::Conversation conversation,
+                                                   const std::string& origin) const;
+  [[nodiscard]] Example encode(chat::Conversation conversation, const std::string& origin,
+                               std::optional<int32_t> end_token) const;
 
   Tokenizer tokenizer_;
-  std::shared_ptr<const Parsed> parsed_;
-  bool has_date_ = false;
+  std::shared_ptr<const Source> default_;
+  /// The one named "tool_use", for conversations with tools, or null.
+  std::shared_ptr<const Source> for_tools_;
 };
 
 }  // namespace weft::train

@@ -84,12 +84,15 @@ std::function<std::string(std::string)> read_step(const nn::Json& step) {
 }  // namespace
 
 Normalizer::Normalizer(const nn::Json& normalizer) {
-  for (const nn::Json& step : stages(normalizer, "normalizers")) steps_.push_back(read_step(step));
+  for (const nn::Json& step : stages(normalizer, "normalizers"))
+    steps_.push_back({read_step(step), step["type"].string() == "Prepend"});
 }
 
-std::string Normalizer::apply(std::string_view text) const {
+std::string Normalizer::apply(std::string_view text, bool continues) const {
   std::string result(text);
-  for (const auto& step : steps_) result = step(std::move(result));
+  for (const Step& step : steps_) {
+    if (!continues || !step.prepends) result = step.apply(std::move(result));
+  }
   return result;
 }
 

@@ -14,11 +14,16 @@ class Normalizer {
  public:
   explicit Normalizer(const nn::Json& normalizer);
 
-  /// `text` is valid UTF-8.
-  [[nodiscard]] std::string apply(std::string_view text) const;
+  /// `text` is valid UTF-8. If it `continues` another, nothing is put before it.
+  [[nodiscard]] std::string apply(std::string_view text, bool continues = false) const;
 
  private:
-  std::vector<std::function<std::string(std::string)>> steps_;
+  struct Step {
+    std::function<std::string(std::string)> apply;
+    bool prepends;
+  };
+
+  std::vector<Step> steps_;
 };
 
 }  // namespace weft::train

@@ -10,42 +10,35 @@
 
 namespace weft::train {
 
-TokenizerPipeline::TokenizerPipeline(const nn::Json& file, const nn::Json& config)
-    : normalizer_(file["normalizer"]),
-      pre_tokenizer_(file["pre_tokenizer"]),
-      model_(file["model"], pre_tokenizer_.is_byte_level()) {
+TokenizerPipeline::TokenizerPipeline(const TokenizerSettings& settings)
+    : normalizer_(settings.normalizer),
+      pre_tokenizer_(settings.pre_tokenizer),
+      model_(settings.model, pre_tokenizer_.is_byte_level()) {
   bytes = model_.tokens();
   is_special.resize(bytes.size());
-  for (const nn::Json& decoder : stages(file["decoder"], "decoders")) read_decoder(decoder);
-  if (file["added_tokens"].present()) {
-    for (const nn::Json& token : file["added_tokens"].items())
-      add_token(token["id"].integer(0, Bpe::kMaxId), token);
-  }
-  if (const nn::Json more = config["added_tokens_decoder"]; more.present()) {
-    for (const std::string& key : more.keys()) {
-      uint32_t id = 0;
-      if (!absl::SimpleAtoi(key, &id) || id > Bpe::kMaxId) more[key].refuse("but its key is no token's id");
-      add_token(id, more[key]);
-    }
-  }
-  for (const nn::Json& processor : stages(file["post_processor"], "processors"))
+  for (const nn::Json& decoder : stages(settings.decoder, "decoders")) read_decoder(decoder);
+  for (const AddedToken& token : settings.added_tokens) add_token(token, settings.splits_special_tokens);
+  for (const nn::Json& processor : stages(settings.post_processor, "processors"))
     read_post_processor(processor);
 }
 
-void TokenizerPipeline::add_token(int64_t id, const nn::Json& token) {
-  AddedToken added{.id = static_cast<int32_t>(id),
-                   .content = token["content"].string(),
-                   .single_word = token["single_word"].flag_or(false),
-                   .strips_left = token["lstrip"].flag_or(false),
-                   .strips_right = token["rstrip"].flag_or(false)};
-  if (!added_ids_.emplace(added.content, added.id).second) return;
-  bytes.resize(std::max<size_t>(bytes.size(), id + 1));
+void TokenizerPipeline::add_token(AddedToken token, bool splits_special_tokens) {
+  const bool is_named = token.id == AddedToken::kNoId;
+  if (is_named && token.content.empty()) return;
+  if (is_named) token.id = find(token.content).value_or(static_cast<int32_t>(bytes.size()));
+  if (!added_ids_.emplace(token.content, token.id).second) {
+    if (is_named) is_special[token.id] = true;
+    return;
+  }
+  added_tokens.push_back(token);
+  bytes.resize(std::max<size_t>(bytes.size(), token.id + 1));
   is_special.resize(bytes.size());
-  bytes[id] = added.content;
-  is_special[id] = token["special"].flag_or(false);
-  if (!token["normalized"].flag_or(!is_special[id])) return raw_tokens_.add(added);
-  added.content = normalizer_.apply(added.content);
-  normalized_tokens_.add(added);
+  bytes[token.id] = token.content;
+  is_special[token.id] = token.is_special;
+  if (token.is_special && splits_special_tokens) return;
+  if (!token.is_normalized) return raw_tokens_.add(token);
+  token.content = normalizer_.apply(token.content);
+  normalized_tokens_.add(token);
 }
 
 void TokenizerPipeline::read_post_processor(const nn::Json& processor) {
@@ -100,16 +93,26 @@ void TokenizerPipeline::read_decoder(const nn::Json& decoder) {
   }
 }
 
-std::vector<int32_t> TokenizerPipeline::encode(std::string_view text) const {
+std::vector<int32_t> TokenizerPipeline::encode(std::string_view text, bool continues) const {
+  using Place = PreTokenizer::Place;
+  const Place first_place = continues ? Place::continuation : Place::start;
   std::vector<int32_t> ids;
   const PreTokenizer::Visit add_word = [&](std::string_view word) { model_.encode(word, ids); };
   raw_tokens_.encode(text, ids, [&](std::string_view raw) {
-    const std::string normal = normalizer_.apply(raw);
+    const bool is_first = raw.data() == text.data();
+    const std::string normal = normalizer_.apply(raw, is_first && continues);
     normalized_tokens_.encode(normal, ids, [&](std::string_view part) {
-      pre_tokenizer_.split(part, raw.data() == text.data() && part.data() == normal.data(), add_word);
+      pre_tokenizer_.split(part, is_first && part.data() == normal.data() ? first_place : Place::after_token,
+                           add_word);
     });
   });
   return ids;
+}
+
+bool TokenizerPipeline::finds_special_token(std::string_view text) const {
+  std::vector<int32_t> ids;
+  raw_tokens_.encode(text, ids, [](std::string_view /*between*/) {});
+  return std::ranges::any_of(ids, [&](int32_t id) { return is_special[id]; });
 }
 
 std::optional<int32_t> TokenizerPipeline::find(const std::string& token) const {

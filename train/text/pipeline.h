@@ -11,21 +11,26 @@
 #include "weft/train/text/bpe.h"
 #include "weft/train/text/normalizer.h"
 #include "weft/train/text/pre_tokenizer.h"
+#include "weft/train/text/tokenizer_settings.h"
 
 namespace weft::train {
 
-/// All that a tokenizer.json describes. A part that Weft does not have is refused by name.
+/// The steps from a text to its ids. A part that Weft does not have is refused by name.
 class TokenizerPipeline {
  public:
-  /// `config` is tokenizer_config.json, which may add tokens, or is absent.
-  TokenizerPipeline(const nn::Json& file, const nn::Json& config);
+  explicit TokenizerPipeline(const TokenizerSettings& settings);
 
-  /// `text` is valid UTF-8. The result lacks `before` and `after`.
-  [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
+  /// `text` is valid UTF-8. The result lacks `before` and `after`. If it `continues` another text, no space
+  /// is put before it.
+  [[nodiscard]] std::vector<int32_t> encode(std::string_view text, bool continues = false) const;
+  /// Whether `encode` would find a special token in `text`.
+  [[nodiscard]] bool finds_special_token(std::string_view text) const;
 
   [[nodiscard]] const Bpe& model() const { return model_; }
   [[nodiscard]] std::optional<int32_t> find(const std::string& token) const;
 
+  /// Each once, and with its id.
+  std::vector<AddedToken> added_tokens;
   /// What the post-processor puts around a text.
   std::vector<int32_t> before;
   std::vector<int32_t> after;
@@ -36,7 +41,7 @@ class TokenizerPipeline {
   bool drops_first_space = false;
 
  private:
-  void add_token(int64_t id, const nn::Json& token);
+  void add_token(AddedToken token, bool splits_special_tokens);
   void read_post_processor(const nn::Json& processor);
   void read_decoder(const nn::Json& decoder);
 

@@ -57,20 +57,23 @@ PreTokenizer::Step PreTokenizer::read_step(const nn::Json& step) {
   return result;
 }
 
-void PreTokenizer::split(std::span<const Step> steps, std::string_view text, bool is_start,
+void PreTokenizer::split(std::span<const Step> steps, std::string_view text, Place place,
                          const Visit& visit) {
   if (text.empty()) return;
   if (steps.empty()) return visit(text);
   const Step& step = steps.front();
   std::string respelled;
   if (step.space != " ") text = respelled = absl::StrReplaceAll(std::string(text), {{" ", step.space}});
-  if ((is_start ? step.prefixes_start : step.prefixes_others) && !text.starts_with(step.space))
-    text = respelled = step.space + std::string(text);
-  if (!step.pattern) return split(steps.subspan(1), text, is_start, visit);
+  const bool prefixes =
+      place == Place::start ? step.prefixes_start : place == Place::after_token && step.prefixes_others;
+  if (prefixes && !text.starts_with(step.space)) text = respelled = step.space + std::string(text);
+  if (!step.pattern) return split(steps.subspan(1), text, place, visit);
 
   std::string_view word;
   bool matched_before = false;
-  const auto end_word = [&] { split(steps.subspan(1), word, is_start && word.data() == text.data(), visit); };
+  const auto end_word = [&] {
+    split(steps.subspan(1), word, word.data() == text.data() ? place : Place::after_token, visit);
+  };
   step.pattern->scan(text, [&](std::string_view part, bool found) {
     const bool matched = found != step.inverted;
     const bool before = std::exchange(matched_before, matched);

@@ -18,14 +18,17 @@ class PreTokenizer {
  public:
   using Visit = std::function<void(std::string_view word)>;
 
+  /// Where a text lies, which decides whether a space is put before it.
+  enum class Place : uint8_t { start, after_token, continuation };
+
   explicit PreTokenizer(const nn::Json& pre_tokenizer);
 
   /// Whether tokens are made of bytes, not characters. Words stay plain bytes: see `Bpe`.
   [[nodiscard]] bool is_byte_level() const { return is_byte_level_; }
 
-  /// `text` is valid UTF-8, and `is_start` says that no other came before it.
-  void split(std::string_view text, bool is_start, const Visit& visit) const {
-    split(steps_, text, is_start, visit);
+  /// `text` is valid UTF-8.
+  void split(std::string_view text, Place place, const Visit& visit) const {
+    split(steps_, text, place, visit);
   }
 
  private:
@@ -44,7 +47,7 @@ class PreTokenizer {
   };
 
   static Step read_step(const nn::Json& step);
-  static void split(std::span<const Step> steps, std::string_view text, bool is_start, const Visit& visit);
+  static void split(std::span<const Step> steps, std::string_view text, Place place, const Visit& visit);
 
   std::vector<Step> steps_;
   bool is_byte_level_ = false;

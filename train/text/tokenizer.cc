@@ -6,34 +6,17 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/io/files.h"
 #include "weft/train/text/byte_level.h"
 #include "weft/train/text/pipeline.h"
 #include "weft/train/text/utf8.h"
 
 namespace weft::train {
 namespace {
-
-/// Tokenizers in forms that Weft does not read.
-constexpr std::array kOtherForms = {"tokenizer.model", "vocab.json"};
-constexpr std::array kCompanionFiles = {
-    "merges.txt",          "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "chat_template.jinja", "chat_template.json",    "generation_config.json"};
-
-bool has_file(const nn::Path& folder, const char* name) {
-  std::error_code unreadable;
-  return !folder.empty() && std::filesystem::exists(folder / name, unreadable);
-}
-
-nn::Json read_if_there(const nn::Path& folder, const char* name) {
-  return has_file(folder, name) ? nn::Json::read(folder / name) : nn::Json();
-}
 
 /// To Hugging Face tokenizers, it is a BPE with no merges that always falls back to bytes.
 std::string byte_tokenizer_json() {
@@ -48,11 +31,32 @@ std::string byte_tokenizer_json() {
                       vocabulary, "}}\n}\n");
 }
 
-/// Without a tokenizer_config.json, transformers would choose a class by the model's family, which may ignore
-/// parts of the tokenizer.json.
-void name_class(const nn::Path& folder) {
-  if (has_file(folder, "tokenizer_config.json")) return;
-  nn::write_text(folder / "tokenizer_config.json", "{\"tokenizer_class\": \"PreTrainedTokenizerFast\"}\n");
+/// As an item of `added_tokens`, or without the id as one of `added_tokens_decoder`.
+std::string added_token_json(const AddedToken& token, bool has_id) {
+  const auto word = [](bool flag) { return flag ? "true" : "false"; };
+  return absl::StrFormat(
+      R"({%s"content": %s, "single_word": %s, "lstrip": %s, "rstrip": %s, "normalized": %s, "special": %s})",
+      has_id ? absl::StrCat(R"("id": )", token.id, ", ") : "", nn::Json::quote(token.content),
+      word(token.single_word), word(token.strips_left), word(token.strips_right), word(token.is_normalized),
+      word(token.is_special));
+}
+
+/// Makes `tokens` the added tokens of every file that lists them.
+void list_added_tokens(std::vector<AddedToken> tokens, TokenizerFiles& files) {
+  // Hugging Face tokenizers numbers them in the order of the list.
+  std::ranges::sort(tokens, {}, &AddedToken::id);
+  std::vector<std::string> listed;
+  std::vector<std::string> numbered;
+  for (const AddedToken& token : tokens) {
+    listed.push_back(added_token_json(token, /*has_id=*/true));
+    numbered.push_back(absl::StrCat("\"", token.id, "\": ", added_token_json(token, /*has_id=*/false)));
+  }
+  const auto set_field = [&](const char* name, const char* field, const std::string& value) {
+    files.set(name, files.json(name).with(field, value).dump());
+  };
+  set_field(TokenizerFiles::kTokenizer, "added_tokens", "[" + absl::StrJoin(listed, ",") + "]");
+  if (files.json(TokenizerFiles::kConfig)["added_tokens_decoder"].present())
+    set_field(TokenizerFiles::kConfig, "added_tokens_decoder", "{" + absl::StrJoin(numbered, ",") + "}");
 }
 
 void require_utf8(std::string_view text, const std::string& origin) {
@@ -65,45 +69,70 @@ void require_utf8(std::string_view text, const std::string& origin) {
 }  // namespace
 
 struct Tokenizer::State {
-  int64_t vocabulary = 0;
-  nn::Path folder;
-  /// Empty without a tokenizer.json.
-  nn::Path file;
+  State(int64_t model_vocabulary, TokenizerFiles own_files, Options given)
+      : vocabulary(model_vocabulary), files(std::move(own_files)), options(std::move(given)) {}
+
+  int64_t vocabulary;
+  TokenizerFiles files;
+  Options options;
 
   std::mutex loading;
   std::atomic<bool> is_loaded = false;
-  nn::Json config;
-  nn::Json special_tokens;
+  std::map<std::string, std::string> named_tokens;
   std::optional<TokenizerPipeline> pipeline;
   bool is_bytes = false;
 
   void load() {
-    for (const char* name : kOtherForms) {
-      if (!file.empty() || !has_file(folder, name)) continue;
-      throw FileError(absl::StrCat("Weft reads tokenizer.json, not ", (folder / name).string(),
+    const bool has_file = files.has(TokenizerFiles::kTokenizer);
+    if (const std::string other = files.other_form(); !has_file && !other.empty()) {
+      throw FileError(absl::StrCat("Weft reads tokenizer.json, not ", files.path(other).string(),
                                    ": transformers writes one with AutoTokenizer's save_pretrained"));
     }
-    config = read_if_there(folder, "tokenizer_config.json");
-    special_tokens = read_if_there(folder, "special_tokens_map.json");
     const nn::Json bytes = nn::Json::parse(byte_tokenizer_json(), "the byte tokenizer");
-    const nn::Json json = file.empty() ? bytes : nn::Json::read(file);
-    pipeline.emplace(json, config);
+    const nn::Json json = has_file ? files.json(TokenizerFiles::kTokenizer) : bytes;
     // Also after transformers has saved it again.
-    is_bytes = json["model"]["vocab"] == bytes["model"]["vocab"] && !json["normalizer"].present() &&
-               !json["pre_tokenizer"].present() && std::ssize(pipeline->bytes) == kByteCount;
+    const bool has_byte_vocabulary = json["model"]["vocab"] == bytes["model"]["vocab"] &&
+                                     !json["normalizer"].present() && !json["pre_tokenizer"].present();
+    const TokenizerSettings settings = options.encoding == 1 || has_byte_vocabulary
+                                           ? read_plain_tokenizer_settings(json, files)
+                                           : read_tokenizer_settings(json, files, options.model_type);
+    pipeline.emplace(settings);
+    named_tokens = settings.named_tokens;
+    is_bytes = has_byte_vocabulary && std::ssize(pipeline->bytes) == kByteCount;
   }
 };
 
-Tokenizer::Tokenizer(int64_t vocabulary, const nn::Path& path) : state_(std::make_shared<State>()) {
-  state_->vocabulary = vocabulary;
-  std::error_code unreadable;
-  if (path.empty() || std::filesystem::is_directory(path, unreadable)) {
-    state_->folder = path;
-    if (has_file(path, "tokenizer.json")) state_->file = path / "tokenizer.json";
-  } else {
-    state_->folder = path.has_parent_path() ? path.parent_path() : ".";
-    state_->file = path;
+Tokenizer::Tokenizer(int64_t vocabulary, const nn::Path& path) : Tokenizer(vocabulary, path, Options()) {}
+
+Tokenizer::Tokenizer(int64_t vocabulary, const nn::Path& path, const Options& options)
+    : state_(std::make_shared<State>(vocabulary, TokenizerFiles(path), options)) {
+  if (options.encoding < 1 || options.encoding > kNewestEncoding) {
+    throw ValueError(absl::StrCat("the data's encoding is of version ", options.encoding,
+                                  ", and this Weft has versions 1 to ", kNewestEncoding));
   }
+}
+
+Tokenizer Tokenizer::with_special_tokens(std::span<const std::string> tokens) const {
+  std::vector<AddedToken> added = loaded().pipeline->added_tokens;
+  auto next_id = static_cast<int32_t>(size());
+  int64_t grown = vocabulary();
+  for (const std::string& token : tokens) {
+    if (token.empty()) throw ValueError("a new special token is empty");
+    require_utf8(token, "a new special token");
+    auto known = std::ranges::find(added, token, &AddedToken::content);
+    if (known == added.end()) {
+      const std::optional<int32_t> id = loaded().pipeline->find(token);
+      known = added.insert(known, {.id = id ? *id : next_id++, .content = token});
+    }
+    known->is_special = true;
+    grown = std::max<int64_t>(grown, known->id + 1);
+  }
+  TokenizerFiles edited = files();
+  if (!edited.has(TokenizerFiles::kTokenizer)) edited.set(TokenizerFiles::kTokenizer, byte_tokenizer_json());
+  list_added_tokens(std::move(added), edited);
+  Tokenizer copy = *this;
+  copy.state_ = std::make_shared<State>(grown, std::move(edited), state_->options);
+  return copy;
 }
 
 const Tokenizer::State& Tokenizer::loaded() const {
@@ -122,6 +151,15 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text, const std::string&
 }
 
 std::vector<int32_t> Tokenizer::encode_bare(std::string_view text, const std::string& origin) const {
+  return encode_text(text, /*continues=*/false, origin);
+}
+
+std::vector<int32_t> Tokenizer::encode_continuation(std::string_view text, const std::string& origin) const {
+  return encode_text(text, /*continues=*/true, origin);
+}
+
+std::vector<int32_t> Tokenizer::encode_text(std::string_view text, bool continues,
+                                            const std::string& origin) const {
   const State& state = loaded();
   std::vector<int32_t> ids;
   if (state.is_bytes) {
@@ -129,15 +167,16 @@ std::vector<int32_t> Tokenizer::encode_bare(std::string_view text, const std::st
     ids.assign(first, first + text.size());
   } else {
     require_utf8(text, origin);
-    ids = state.pipeline->encode(text);
+    ids = state.pipeline->encode(text, continues);
   }
   for (const auto& part : {before(), std::span<const int32_t>(ids), after()}) {
     const auto beyond = std::ranges::find_if(part, [&](int32_t id) { return id >= state.vocabulary; });
     if (beyond == part.end()) continue;
-    throw ValueError(absl::StrCat(origin, state.is_bytes ? " has the byte " : " has the token ", *beyond,
-                                  ", but the model has only ", state.vocabulary,
-                                  " tokens: ", state.is_bytes ? "text" : state.file.string(),
-                                  " needs a vocabulary of ", size()));
+    throw ValueError(absl::StrCat(
+        origin, state.is_bytes ? " has the byte " : " has the token ", *beyond, ", but the model has only ",
+        state.vocabulary,
+        " tokens: ", state.is_bytes ? "text" : state.files.path(TokenizerFiles::kTokenizer).string(),
+        " needs a vocabulary of ", size()));
   }
   return ids;
 }
@@ -155,12 +194,17 @@ bool Tokenizer::is_special(int32_t id) const {
 bool Tokenizer::is_bytes() const { return loaded().is_bytes; }
 int64_t Tokenizer::vocabulary() const { return state_->vocabulary; }
 int64_t Tokenizer::size() const { return std::ssize(loaded().pipeline->bytes); }
-const nn::Path& Tokenizer::folder() const { return state_->folder; }
-const nn::Json& Tokenizer::config() const { return loaded().config; }
+int Tokenizer::encoding() const { return state_->options.encoding; }
+const TokenizerFiles& Tokenizer::files() const { return state_->files; }
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return loaded().named_tokens; }
+
+bool Tokenizer::finds_special_token(std::string_view text) const {
+  return loaded().pipeline->finds_special_token(text);
+}
 
 std::optional<int32_t> Tokenizer::end_token() const {
-  const std::optional<std::string> token = special_token("eos_token");
-  return token ? loaded().pipeline->find(*token) : std::nullopt;
+  const auto token = named_tokens().find("eos_token");
+  return token == named_tokens().end() ? std::nullopt : loaded().pipeline->find(token->second);
 }
 
 uint64_t Tokenizer::fingerprint() const {
@@ -168,34 +212,13 @@ uint64_t Tokenizer::fingerprint() const {
   return XXH3_64bits(all.data(), all.size()) | 1;
 }
 
-std::optional<std::string> Tokenizer::special_token(const std::string& name) const {
-  const nn::Json token = config()[name].present() ? config()[name] : loaded().special_tokens[name];
-  if (!token.present()) return std::nullopt;
-  return (token.is_string() ? token : token["content"]).string();
-}
-
-void Tokenizer::copy_files(const nn::Path& folder) const {
-  const auto copy = [&](const nn::Path& from, const char* name) {
-    nn::StagedFile file(folder / name);
-    file.write(nn::MappedFile(from).bytes());
-    file.commit();
-  };
-  const auto copy_if_there = [&](const char* name) {
-    if (has_file(state_->folder, name)) copy(state_->folder / name, name);
-  };
-  std::ranges::for_each(kOtherForms, copy_if_there);
-  std::ranges::for_each(kCompanionFiles, copy_if_there);
-  if (state_->file.empty()) return;
-  copy(state_->file, "tokenizer.json");
-  name_class(folder);
-}
+void Tokenizer::copy_files(const nn::Path& folder) const { files().write(folder); }
 
 void Tokenizer::save(const nn::Path& folder) const {
-  copy_files(folder);
-  const auto is_there = [&](const char* name) { return has_file(state_->folder, name); };
-  if (!state_->file.empty() || std::ranges::any_of(kOtherForms, is_there)) return;
-  nn::write_text(folder / "tokenizer.json", byte_tokenizer_json());
-  name_class(folder);
+  TokenizerFiles saved = files();
+  if (!saved.has(TokenizerFiles::kTokenizer) && saved.other_form().empty())
+    saved.set(TokenizerFiles::kTokenizer, byte_tokenizer_json());
+  saved.write(folder);
 }
 
 std::string TextDecoder::push(int32_t id) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,16 +13,33 @@
 
 namespace weft::train {
 
+class TokenizerFiles;
+
 /// Text as token ids: by a Hugging Face tokenizer.json, or without one, each byte as the token of its value.
 ///
-/// The files are read at first use, so a model whose tokenizer Weft refuses can still be given ids. Copies
-/// share their state, and threads may use one at once.
+/// The files are read at once and parsed at first use, so a model whose tokenizer Weft refuses can still be
+/// given ids. Copies share their state, and threads may use one at once.
 class Tokenizer {
  public:
   static constexpr int64_t kByteCount = 256;
+  static constexpr int kNewestEncoding = 2;
+
+  struct Options {
+    /// The version of the rules by which files, records and conversations become ids. A run keeps the one
+    /// that it began with: see docs/formats.md.
+    int encoding = kNewestEncoding;
+    /// The model's family, by which transformers may choose the tokenizer's class. By default it is that of
+    /// the config.json beside the tokenizer.
+    std::string model_type;
+  };
 
   /// For a model with `vocabulary` tokens. `path` is a tokenizer.json, a folder that may have one, or empty.
   explicit Tokenizer(int64_t vocabulary, const nn::Path& path = {});
+  Tokenizer(int64_t vocabulary, const nn::Path& path, const Options& options);
+
+  /// A copy that has these special tokens, also in the files that it saves. New ones get ids from `size()`
+  /// on, and its `vocabulary` grows to hold them.
+  [[nodiscard]] Tokenizer with_special_tokens(std::span<const std::string> tokens) const;
 
   /// `encode_bare` between `before` and `after`.
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text,
@@ -30,6 +48,9 @@ class Tokenizer {
   /// error.
   [[nodiscard]] std::vector<int32_t> encode_bare(std::string_view text,
                                                  const std::string& origin = "the text") const;
+  /// The same for a text that goes on from another, and so gets no space before it.
+  [[nodiscard]] std::vector<int32_t> encode_continuation(std::string_view text,
+                                                         const std::string& origin = "the text") const;
   /// The tokens that the tokenizer puts around every text, such as a beginning token.
   [[nodiscard]] std::span<const int32_t> before() const;
   [[nodiscard]] std::span<const int32_t> after() const;
@@ -43,6 +64,7 @@ class Tokenizer {
   [[nodiscard]] bool is_bytes() const;
   /// The model's count of tokens, as it was given.
   [[nodiscard]] int64_t vocabulary() const;
+  [[nodiscard]] int encoding() const;
   /// One more than the largest id.
   [[nodiscard]] int64_t size() const;
   /// The `eos_token` of its tokenizer_config.json.
@@ -61,12 +83,12 @@ class Tokenizer {
   struct State;
 
   [[nodiscard]] const State& loaded() const;
-  /// The folder of its files, or empty.
-  [[nodiscard]] const nn::Path& folder() const;
-  /// The tokenizer_config.json there, or an absent value.
-  [[nodiscard]] const nn::Json& config() const;
-  /// The text of a token that `config` names, such as "bos_token".
-  [[nodiscard]] std::optional<std::string> special_token(const std::string& name) const;
+  [[nodiscard]] std::vector<int32_t> encode_text(std::string_view text, bool continues,
+                                                 const std::string& origin) const;
+  [[nodiscard]] const TokenizerFiles& files() const;
+  /// The texts of the tokens that its config names, such as "bos_token".
+  [[nodiscard]] const std::map<std::string, std::string>& named_tokens() const;
+  [[nodiscard]] bool finds_special_token(std::string_view text) const;
 
   std::shared_ptr<State> state_;
 };

@@ -1,12 +1,15 @@
 #include "weft/train/text/jinja/builtins.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <ctime>
+#include <optional>
+#include <set>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/runtime/environment.h"
@@ -20,6 +23,18 @@ using Kind = Value::Kind;
 
 /// As in Jinja's sandbox.
 constexpr int64_t kMaxRange = 100'000;
+
+/// The tests that stand for an operator.
+constexpr auto kComparisons = std::to_array<std::pair<const char*, const char*>>({{"equalto", "=="},
+                                                                                  {"eq", "=="},
+                                                                                  {"ne", "!="},
+                                                                                  {"in", "in"},
+                                                                                  {"lt", "<"},
+                                                                                  {"lessthan", "<"},
+                                                                                  {"le", "<="},
+                                                                                  {"gt", ">"},
+                                                                                  {"greaterthan", ">"},
+                                                                                  {"ge", ">="}});
 
 [[noreturn]] void refuse(const std::string& kind, const std::string& name) {
   throw ValueError("Weft does not support the " + kind + " `" + name + "`");
@@ -128,6 +143,76 @@ List map(List items, const Arguments& arguments) {
   return items;
 }
 
+/// What `sort` and its kin compare of an item: the attribute if one is given, in lower case unless case
+/// counts.
+Value sort_key(const Value& item, const Value& case_counts, const Value& attribute) {
+  Value key = attribute.is(Kind::none) ? item : follow(item, attribute);
+  if (key.is(Kind::string) && !case_counts.is_true()) return change_case("lower", key.string());
+  return key;
+}
+
+List sorted(const List& items, const Value& reverses, const Value& case_counts, const Value& attribute) {
+  std::vector<std::pair<Value, Value>> keyed;
+  for (const Value& item : items) keyed.emplace_back(sort_key(item, case_counts, attribute), item);
+  std::ranges::stable_sort(keyed, [&](const auto& one, const auto& other) {
+    return reverses.is_true() ? is_less(other.first, one.first) : is_less(one.first, other.first);
+  });
+  List result;
+  for (const auto& [key, item] : keyed) result.push_back(item);
+  return result;
+}
+
+List unique(const List& items, const Arguments& arguments) {
+  std::set<std::string> seen;
+  List kept;
+  for (const Value& item : items) {
+    const Value key = sort_key(item, arguments.get(0, "case_sensitive"), arguments.get(1, "attribute"));
+    if (seen.insert(Value(List{key}).text()).second) kept.push_back(item);
+  }
+  return kept;
+}
+
+/// Nothing if `name` is no filter that orders items.
+std::optional<Value> apply_ordering_filter(const std::string& name, const Value& value,
+                                           const Arguments& arguments) {
+  if (name == "sort") {
+    return sorted(value.elements(), arguments.get(0, "reverse"), arguments.get(1, "case_sensitive"),
+                  arguments.get(2, "attribute"));
+  }
+  if (name == "dictsort") {
+    const int64_t by = arguments.get(1, "by") == std::string("value") ? 1 : 0;
+    return sorted(call_method("items", value, {}).list(), arguments.get(2, "reverse"),
+                  arguments.get(0, "case_sensitive"), by);
+  }
+  if (name == "min" || name == "max") {
+    return Value(sorted(value.elements(), name == "max", arguments.get(0, "case_sensitive"),
+                        arguments.get(1, "attribute")))
+        .at(int64_t{0});
+  }
+  if (name == "unique") return unique(value.elements(), arguments);
+  return std::nullopt;
+}
+
+std::string indent(const std::string& text, const Arguments& arguments) {
+  const Value width = arguments.get(0, "width", int64_t{4});
+  const std::string margin =
+      (width.is_whole() ? apply_operator("*", std::string(" "), width) : width).string();
+  List lines = split(text, std::string("\n"), -1);
+  if (lines.size() * margin.size() > kMaxWeight) throw ValueError("an indented text grows beyond 256 MiB");
+  for (Value& line : lines) {
+    const bool is_indented = &line == &lines.front() ? arguments.get(1, "first").is_true()
+                                                     : line.is_true() || arguments.get(2, "blank").is_true();
+    if (is_indented) line = margin + line.string();
+  }
+  return join(lines, "\n");
+}
+
+Value to_real(const Value& value, const Value& fallback) {
+  if (value.is_number()) return value.real();
+  double number = 0;
+  return value.is(Kind::string) && absl::SimpleAtod(value.string(), &number) ? Value(number) : fallback;
+}
+
 Value to_integer(const Value& value, const Value& fallback) {
   double number = value.is_number() ? value.real() : NAN;
   if (value.is(Kind::string) && !absl::SimpleAtod(value.string(), &number)) return fallback;
@@ -149,6 +234,14 @@ Value call_string_method(const std::string& name, const std::string& text, const
     return change_case(name, text);
   if (name == "split") return split(text, first, arguments.get(1, "maxsplit", int64_t{-1}).integer());
   if (name == "join") return join(first.elements(), text);
+  if (name == "removeprefix") return std::string(absl::StripPrefix(text, first.string()));
+  if (name == "removesuffix") return std::string(absl::StripSuffix(text, first.string()));
+  if (name == "count" && arguments.positional.size() == 1)
+    return std::ssize(split(text, first.string(), -1)) - 1;
+  if (name == "find" && arguments.positional.size() == 1) {
+    const size_t at = text.find(first.string());
+    return at == std::string::npos ? -1 : length(text.substr(0, at));
+  }
   if (name == "replace")
     return join(split(text, first.string(), arguments.get(2, "count", int64_t{-1}).integer()),
                 arguments.get(1, "new").string());
@@ -209,6 +302,11 @@ Value apply_filter(const std::string& name, const Value& value, const Arguments&
   if (name == "length" || name == "count") return length(value);
   if (name == "string" || name == "safe") return value.text();
   if (name == "int") return to_integer(value, arguments.get(0, "default", int64_t{0}));
+  if (name == "float") return to_real(value, arguments.get(0, "default", 0.0));
+  if (name == "abs") return value.real() < 0 ? apply_operator("-", int64_t{0}, value) : value;
+  if (name == "indent") return indent(value.string(), arguments);
+  if (std::optional<Value> ordered = apply_ordering_filter(name, value, arguments))
+    return *std::move(ordered);
   if (name == "tojson") return to_json(value, arguments);
   if (name == "trim") return call_string_method("strip", value.text(), arguments);
   if (name == "upper" || name == "lower" || name == "capitalize" || name == "title" || name == "replace")
@@ -254,23 +352,35 @@ bool apply_test(const std::string& name, const Value& value, const Arguments& ar
   if (name == "iterable" || name == "sequence")
     return !value.is_number() && !value.is(Kind::none) && !value.is(Kind::space);
   if (name == "even" || name == "odd") return (value.integer() % 2 == 0) == (name == "even");
-  if (name == "equalto" || name == "eq" || name == "==") return value == arguments.get(0, "");
-  if (name == "ne" || name == "!=") return value != arguments.get(0, "");
-  if (name == "in") return apply_operator(name, value, arguments.get(0, "")).is_true();
+  const Value other = arguments.get(0, "");
+  if (name == "divisibleby") return !apply_operator("%", value, other).is_true();
+  // Templates use it to tell true from 1.
+  if (name == "sameas") return value == other && value.is(Kind::boolean) == other.is(Kind::boolean);
+  for (const auto& [test, operation] : kComparisons) {
+    if (name == test || name == operation) return apply_operator(operation, value, other).is_true();
+  }
   refuse("test", name);
+}
+
+bool takes_argument(const std::string& test) {
+  return test == "sameas" || test == "divisibleby" ||
+         std::ranges::any_of(kComparisons, [&](const auto& comparison) { return test == comparison.first; });
 }
 
 Value call_method(const std::string& name, const Value& value, const Arguments& arguments) {
   if (value.is(Kind::string)) return call_string_method(name, value.string(), arguments);
   if (!value.is(Kind::dict) && !value.is(Kind::list)) value.refuse("a value with the method `" + name + "`");
   if (name == "get") {
-    const Value* member = find(value.dict(), arguments.get(0, "").text());
+    const Value key = arguments.get(0, "");
+    const Value* member = find(value.dict(), key.is_whole() ? spell_key(key) : key.text());
     return member == nullptr ? arguments.get(1, "") : *member;
   }
   if (name != "items" && name != "keys" && name != "values") refuse("method", name);
   List all;
   for (const auto& [key, member] : value.dict())
-    all.push_back(name == "items" ? Value(List{key, member}) : name == "keys" ? Value(key) : member);
+    all.push_back(name == "items"  ? Value(List{read_key(key), member})
+                  : name == "keys" ? read_key(key)
+                                   : member);
   return all;
 }
 

@@ -20,6 +20,8 @@ struct Arguments {
 
 Value apply_filter(const std::string& name, const Value& value, const Arguments& arguments);
 bool apply_test(const std::string& name, const Value& value, const Arguments& arguments);
+/// Whether a test has one, which may follow it without brackets.
+bool takes_argument(const std::string& test);
 Value call_method(const std::string& name, const Value& value, const Arguments& arguments);
 Value call_function(const std::string& name, const Arguments& arguments);
 bool is_function(const std::string& name);

@@ -15,7 +15,7 @@ Expression constant(Value value) {
   return Expression([value = std::move(value)](Scope&) { return value; });
 }
 
-/// A call's arguments. Those by position have no name.
+/// A call's arguments. Those by position have no name, and a mapping of more has the name "**".
 struct Call {
   std::vector<std::pair<std::string, Expression>> arguments;
 
@@ -24,6 +24,9 @@ struct Call {
     for (const auto& [name, argument] : arguments) {
       if (name.empty()) {
         values.positional.push_back(argument(scope));
+      } else if (name == "**") {
+        const Value more = argument(scope);
+        values.named.insert(values.named.end(), more.dict().begin(), more.dict().end());
       } else {
         values.named.emplace_back(name, argument(scope));
       }
@@ -40,6 +43,8 @@ Call parse_items(Tokens& tokens, std::string_view closing) {
     if (closing == ")" && tokens.sees("=", 1)) {
       name = tokens.take_name();
       tokens.take();
+    } else if (closing == ")" && tokens.accept("**")) {
+      name = "**";
     }
     call.arguments.emplace_back(name, parse_expression(tokens));
     if (!tokens.sees(closing)) tokens.expect(",");
@@ -62,7 +67,7 @@ Expression parse_dict(Tokens& tokens) {
   }
   return Expression([members = std::move(members)](Scope& scope) {
     Dict dict;
-    for (const auto& [key, value] : members) assign(dict, key(scope).string(), value(scope));
+    for (const auto& [key, value] : members) assign(dict, spell_key(key(scope)), value(scope));
     return dict;
   });
 }
@@ -166,8 +171,7 @@ Expression parse_test(Tokens& tokens, Expression value) {
   Call call;
   if (tokens.accept("(")) {
     call = parse_items(tokens, ")");
-  } else if (name == "equalto" || name == "eq" || name == "ne" || name == "in" || name == "sameas" ||
-             name == "divisibleby") {
+  } else if (takes_argument(name)) {
     call.arguments.emplace_back("", parse_postfix(tokens));
   }
   const auto passes = [](const std::string& test, const Value& tested, const Arguments& arguments) {
@@ -185,9 +189,7 @@ Expression parse_unary(Tokens& tokens) {
     if (tokens.accept("is")) {
       value = parse_test(tokens, std::move(value));
     } else if (tokens.accept("|")) {
-      const std::string name = tokens.take_name();
-      value = applied(apply_filter, name, std::move(value),
-                      tokens.accept("(") ? parse_items(tokens, ")") : Call());
+      value = parse_filter(tokens, std::move(value));
     } else {
       return value;
     }
@@ -208,19 +210,36 @@ Expression parse_chain(Tokens& tokens, std::initializer_list<const char*> operat
   return value;
 }
 
-Expression parse_product(Tokens& tokens) { return parse_chain(tokens, {"*", "/", "//", "%"}, parse_unary); }
+Expression parse_power(Tokens& tokens) { return parse_chain(tokens, {"**"}, parse_unary); }
+Expression parse_product(Tokens& tokens) { return parse_chain(tokens, {"*", "/", "//", "%"}, parse_power); }
 Expression parse_joined(Tokens& tokens) { return parse_chain(tokens, {"~"}, parse_product); }
 Expression parse_sum(Tokens& tokens) { return parse_chain(tokens, {"+", "-"}, parse_joined); }
 
+/// As in Python, a < b < c means a < b and b < c.
 Expression parse_comparison(Tokens& tokens) {
-  const auto compares = [&] { return sees_any(tokens, {"==", "!=", "<", "<=", ">", ">=", "in"}); };
-  Expression value = parse_sum(tokens);
-  const bool is_negated = tokens.sees("in", 1) && tokens.accept("not");
-  if (!compares()) return value;
-  const std::string& operation = tokens.take().text;
-  value = combined(operation, std::move(value), parse_sum(tokens));
-  if (compares()) tokens.refuse("Weft does not support chained comparisons");
-  return is_negated ? negated(std::move(value)) : std::move(value);
+  struct Link {
+    std::string operation;
+    bool is_negated;
+    Expression right;
+  };
+  Expression first = parse_sum(tokens);
+  std::vector<Link> links;
+  while (true) {
+    const bool is_negated = tokens.sees("in", 1) && tokens.accept("not");
+    if (!sees_any(tokens, {"==", "!=", "<", "<=", ">", ">=", "in"})) break;
+    const std::string& operation = tokens.take().text;
+    links.push_back({operation, is_negated, parse_sum(tokens)});
+  }
+  if (links.empty()) return first;
+  return Expression([first = std::move(first), links = std::move(links)](Scope& scope) {
+    Value left = first(scope);
+    for (const Link& link : links) {
+      Value right = link.right(scope);
+      if (apply_operator(link.operation, left, right).is_true() == link.is_negated) return false;
+      left = std::move(right);
+    }
+    return true;
+  });
 }
 
 Expression parse_not(Tokens& tokens) {
@@ -240,6 +259,20 @@ Value look_up(const std::string& name, const Scope& scope) {
   // Templates ask whether a function is defined.
   return is_function(name) || scope.run->macros.contains(name) ? Value(true)
                                                                : Value::undefined("`" + name + "`");
+}
+
+Expression parse_filter(Tokens& tokens, Expression value) {
+  const std::string name = tokens.take_name();
+  return applied(apply_filter, name, std::move(value),
+                 tokens.accept("(") ? parse_items(tokens, ")") : Call());
+}
+
+Expression parse_tuple(Tokens& tokens) {
+  Expression first = parse_expression(tokens);
+  if (!tokens.sees(",")) return first;
+  Call items{{{"", std::move(first)}}};
+  while (tokens.accept(",")) items.arguments.emplace_back("", parse_expression(tokens));
+  return list_of(std::move(items));
 }
 
 Expression parse_unconditional(Tokens& tokens) { return parse_chain(tokens, {"or"}, parse_and); }

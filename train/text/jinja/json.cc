@@ -102,7 +102,7 @@ void write(const Value& value, const JsonStyle& style, size_t depth, std::string
     Dict members = value.dict();
     if (style.sort_keys) std::ranges::sort(members, {}, &Dict::value_type::first);
     write_all("{}", members, [&](const auto& member) {
-      out += quote(member.first, style) + style.key_separator;
+      out += quote(read_key(member.first).text(), style) + style.key_separator;
       write(member.second, style, depth + 1, out);
     });
   } else if (value.is(Kind::none)) {

@@ -140,6 +140,16 @@ Statement parse_for(Tokens& tokens) {
   return Statement(std::move(loop));
 }
 
+/// A block's text as a value. If it `has_filters`, they come first.
+Expression parse_captured(Tokens& tokens, bool has_filters, const std::string& end) {
+  const auto body = std::make_shared<Statement>();
+  Expression value([body](Scope& scope) { return capture(*body, {scope.run, &scope}); });
+  for (; has_filters; has_filters = tokens.accept("|")) value = parse_filter(tokens, std::move(value));
+  *body = parse_body(tokens);
+  expect_end(tokens, end);
+  return value;
+}
+
 Statement parse_set(Tokens& tokens) {
   Expression space;
   if (tokens.sees(".", 1)) {
@@ -149,12 +159,10 @@ Statement parse_set(Tokens& tokens) {
   const std::vector<std::string> names = space ? std::vector{tokens.take_name()} : parse_targets(tokens);
   Expression value;
   if (tokens.accept("=")) {
-    value = parse_expression(tokens);
+    value = parse_tuple(tokens);
     tokens.expect("%}");
   } else {
-    value =
-        Expression([body = parse_body(tokens)](Scope& scope) { return capture(body, {scope.run, &scope}); });
-    expect_end(tokens, "endset");
+    value = parse_captured(tokens, tokens.accept("|"), "endset");
   }
   return Statement([space = std::move(space), names, value = std::move(value)](Scope& scope) {
     if (space) {
@@ -228,6 +236,7 @@ Statement parse_statement(Tokens& tokens) {
   if (tag == "for") return parse_for(tokens);
   if (tag == "set") return parse_set(tokens);
   if (tag == "macro") return parse_macro(tokens);
+  if (tag == "filter") return print(parse_captured(tokens, /*has_filters=*/true, "endfilter"));
   if (tag == "generation") return parse_generation(tokens);
   if (tag != "break" && tag != "continue") tokens.refuse("Weft does not support the tag `" + tag + "`");
   tokens.expect("%}");

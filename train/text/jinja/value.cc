@@ -1,5 +1,6 @@
 #include "weft/train/text/jinja/value.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
@@ -19,6 +20,7 @@ using Kind = Value::Kind;
 using Text = std::shared_ptr<const std::string>;
 
 constexpr int kMaxDepth = 100;
+constexpr char kNumberKey = '\xFF';
 
 void require_light(size_t weight) {
   if (weight > kMaxWeight) throw ValueError("a value grows beyond 256 MiB");
@@ -39,10 +41,6 @@ bool contains(const Value& whole, const Value& part) {
   return std::find(elements.begin(), elements.end(), part) != elements.end();
 }
 
-bool is_less(const Value& left, const Value& right) {
-  return left.is(Kind::string) ? left.string() < right.string() : left.real() < right.real();
-}
-
 Value repeat(const std::string& text, int64_t count) {
   if (count <= 0 || text.empty()) return std::string();
   require_light(std::min<size_t>(count, kMaxWeight + 1) * text.size());
@@ -61,9 +59,11 @@ Value calculate(const std::string& operation, const Value& left, const Value& ri
                         : operation == "-"  ? a - b
                         : operation == "*"  ? a * b
                         : operation == "/"  ? a / b
+                        : operation == "**" ? std::pow(a, b)
                         : operation == "//" ? std::floor(a / b)
                                             : a - b * std::floor(a / b);
-  if (operation == "/" || !left.is_whole() || !right.is_whole()) return result;
+  if (operation == "/" || (operation == "**" && b < 0) || !left.is_whole() || !right.is_whole())
+    return result;
   if (std::max({std::abs(a), std::abs(b), std::abs(result)}) >= 0x1p53)
     throw ValueError("Weft does not calculate with whole numbers from 2^53 up");
   return static_cast<int64_t>(result);
@@ -146,7 +146,7 @@ const Dict& Value::dict() const {
 List Value::elements() const {
   List all;
   if (is(Kind::dict)) {
-    for (const auto& member : dict()) all.emplace_back(member.first);
+    for (const auto& member : dict()) all.push_back(read_key(member.first));
   } else if (is(Kind::string)) {
     require_light(string().size() * sizeof(Value));
     for (std::string_view rest = string(); !rest.empty(); rest.remove_prefix(all.back().string().size()))
@@ -159,8 +159,8 @@ List Value::elements() const {
 
 Value Value::at(const Value& key) const {
   if (is(Kind::undefined)) refuse("");
-  if ((is(Kind::dict) || is(Kind::space)) && key.is(Kind::string)) {
-    if (const Value* member = find(dict(), key.string())) return *member;
+  if ((is(Kind::dict) || is(Kind::space)) && (key.is(Kind::string) || key.is_whole())) {
+    if (const Value* member = find(dict(), spell_key(key))) return *member;
   } else if (is(Kind::string) && key.is_whole()) {
     return Value(elements()).at(key);
   } else if (is(Kind::list) && key.is_whole()) {
@@ -181,7 +181,7 @@ std::string Value::text() const { return is(Kind::string) ? string() : is(Kind::
 std::string Value::repr() const {
   const auto item = [](std::string* text, const Value& value) { *text += value.repr(); };
   const auto member = [](std::string* text, const auto& pair) {
-    absl::StrAppend(text, Value(pair.first).repr(), ": ", pair.second.repr());
+    absl::StrAppend(text, read_key(pair.first).repr(), ": ", pair.second.repr());
   };
   switch (kind_) {
     case Kind::undefined: return "Undefined";
@@ -213,6 +213,21 @@ bool Value::operator==(const Value& other) const {
            const Value* twin = find(other.dict(), member.first);
            return twin != nullptr && *twin == member.second;
          });
+}
+
+std::string spell_key(const Value& key) {
+  return key.is_whole() ? kNumberKey + std::to_string(key.integer()) : key.string();
+}
+
+Value read_key(const std::string& spelling) {
+  int64_t number = 0;
+  return spelling.starts_with(kNumberKey) && absl::SimpleAtoi(spelling.substr(1), &number) ? Value(number)
+                                                                                           : Value(spelling);
+}
+
+bool is_less(const Value& left, const Value& right) {
+  if (left.is(Kind::list)) return std::ranges::lexicographical_compare(left.list(), right.list(), is_less);
+  return left.is(Kind::string) ? left.string() < right.string() : left.real() < right.real();
 }
 
 const Value* find(const Dict& dict, std::string_view key) {

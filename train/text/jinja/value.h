@@ -14,7 +14,7 @@ namespace weft::train::jinja {
 
 class Value;
 using List = std::vector<Value>;
-/// In the order in which its keys came.
+/// In the order in which its keys came. A key that is a whole number is spelled by `spell_key`.
 using Dict = std::vector<std::pair<std::string, Value>>;
 
 /// The most bytes and items in one value, or in a template's output.
@@ -79,12 +79,18 @@ class Value {
       data_;
 };
 
+/// A string is its own spelling. A whole number starts with a byte that no text has.
+std::string spell_key(const Value& key);
+Value read_key(const std::string& spelling);
+
 /// Null if there is no such key.
 const Value* find(const Dict& dict, std::string_view key);
 void assign(Dict& dict, const std::string& key, Value value);
 
 /// `operation` is an arithmetic or comparing operator, `~` or `in`.
 Value apply_operator(const std::string& operation, const Value& left, const Value& right);
+/// Of two strings, numbers or lists.
+bool is_less(const Value& left, const Value& right);
 /// Each bound may be none.
 Value slice(const Value& whole, const Value& start, const Value& stop, const Value& step);
 
