@@ -66,6 +66,7 @@ bool keeps_entries_whole(const Piece& piece) {
 ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOptions& options)
     : mesh_(mesh),
       shards_(std::make_shared<std::vector<Shard>>()),
+      places_(std::make_shared<std::map<nn::ParameterId, size_t>>()),
       gatherer_(std::make_shared<Gatherer>(mesh.group({Axis::shard, Axis::expert}))) {
   require_equal_aliases(model);
   model.map_parameters([&](const std::string& name, const nn::Parameter& whole) {
@@ -79,6 +80,7 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
     const Tensor own = held.has_memory() ? piece.cut_from(held) : read(piece, name, held, options);
     const bool is_unchanged = held.has_memory() && own.data() == held.data();
     nn::Parameter shard = is_unchanged ? whole : whole.with_value(own);
+    places_->try_emplace(shard.id(), shards_->size());
     shards_->push_back({name, shard, piece});
     if (piece.shard_count() == 1) return shard;
 
@@ -91,10 +93,10 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
 const std::vector<Shard>& ShardedModel::shards() const { return *shards_; }
 
 const Shard& ShardedModel::shard(nn::ParameterId id) const {
-  const auto found = std::ranges::find(shards(), id, [](const Shard& shard) { return shard.parameter.id(); });
-  if (found == shards().end())
+  const auto found = places_->find(id);
+  if (found == places_->end())
     throw ValueError(absl::StrCat("the sharded model has no parameter with id ", static_cast<uint64_t>(id)));
-  return *found;
+  return shards()[found->second];
 }
 
 std::vector<nn::Parameter> ShardedModel::trainable_parameters() const {

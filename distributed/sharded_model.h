@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -70,6 +71,8 @@ class ShardedModel {
  private:
   Mesh mesh_;
   std::shared_ptr<std::vector<Shard>> shards_;
+  /// The first of `shards_` that has each id.
+  std::shared_ptr<std::map<nn::ParameterId, size_t>> places_;
   std::shared_ptr<Gatherer> gatherer_;
 };
 

@@ -15,13 +15,16 @@ namespace {
 
 using distributed::Traffic;
 
-std::unique_ptr<nn::LanguageModel> build(const nn::ModelConfig& config, const nn::Placement& placement) {
+std::unique_ptr<nn::LanguageModel> build(const nn::ModelConfig& config, const nn::Placement& placement,
+                                         const std::function<void(nn::LanguageModel&)>& prepare) {
   constexpr double kMostParameters = 1e14;
   if (const double count = config.parameter_count(); count > kMostParameters) {
     throw OutOfMemoryError(absl::StrFormat("out of memory on %s: the model has %.3g parameters",
                                            placement.device.info().id, count));
   }
-  return config.build(placement);
+  std::unique_ptr<nn::LanguageModel> model = config.build(placement);
+  if (prepare) prepare(*model);
+  return model;
 }
 
 size_t bytes_of(const optim::State& state) {
@@ -51,7 +54,7 @@ DryRun::DryRun(const nn::ModelConfig& config, Workload workload)
     : workload_(std::move(workload)),
       device_(jit::counting_device(workload_.device)),
       others_(device_.memory_use().allocated),
-      model_(build(config, {device_, workload_.dtype})),
+      model_(build(config, {device_, workload_.dtype}, workload_.prepare)),
       sharded_(distributed::shard_model(
           *model_, distributed::Mesh(distributed::mirrored_world(workload_.mesh.ranks()), workload_.mesh),
           [](const std::string& /*name*/, const Tensor& /*out*/, int64_t /*offset*/) {})) {}

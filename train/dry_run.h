@@ -24,6 +24,8 @@ struct Workload {
   /// The rows of a step on all ranks together, each full of tokens.
   int64_t batch = 1;
   int64_t seq = 1;
+  /// If given, it sees the model before that is sharded, and may freeze parts of it.
+  std::function<void(nn::LanguageModel&)> prepare;
 };
 
 /// In bytes. Experts count as evenly loaded.

@@ -107,6 +107,7 @@ ModelSource open_folder(const nn::Path& path) {
     source.warnings.push_back("passing over a checkpoint: " + problem);
   if (source.checkpoint) {
     find_tokenizer(*source.checkpoint, source);
+    source.added_tokens = read_list_note(source.checkpoint->notes(), kAddedTokensNote);
   } else {
     source.tokenizer = source.folder;
   }

@@ -64,6 +64,9 @@ struct ModelSource {
   std::optional<distributed::Checkpoint> checkpoint;
   /// As `Tokenizer` takes it. A checkpoint has none, so its run's is looked for.
   nn::Path tokenizer;
+  /// Special tokens that `tokenizer` lacks, for `Tokenizer::with_special_tokens`. If the config's vocabulary
+  /// has been raised for them, each new row of the embedding and the head is the mean of the others.
+  std::vector<std::string> added_tokens;
   /// What `load_adapters` has read.
   std::shared_ptr<const nn::PeftAdapters> adapters;
   /// What a user should hear of how the model was found.

@@ -3,6 +3,8 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
@@ -35,6 +37,15 @@ std::string read_note(const CheckpointNotes& notes, const std::string& key) {
 void write_note(CheckpointNotes& notes, const std::string& key, const std::string& bytes) {
   notes[key] = bytes;
   if (utf8::find_invalid(bytes) != std::string::npos) notes[kEscaped + key] = absl::CEscape(bytes);
+}
+
+std::vector<std::string> read_list_note(const CheckpointNotes& notes, const std::string& key) {
+  if (!notes.contains(key)) return {};
+  return absl::StrSplit(read_note(notes, key), '\0');
+}
+
+void write_list_note(CheckpointNotes& notes, const std::string& key, const std::vector<std::string>& values) {
+  if (!values.empty()) write_note(notes, key, absl::StrJoin(values, std::string(1, '\0')));
 }
 
 std::optional<BestStep> BestStep::read(const CheckpointNotes& notes) {

@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "weft/distributed/checkpoint.h"
 #include "weft/nn/io/json.h"
 
 namespace weft::train {
 
+inline constexpr const char* kAddedTokensNote = "added_tokens";
 inline constexpr const char* kConfigNote = "config";
 inline constexpr const char* kDataNote = "data";
 /// `Tokenizer::Options::encoding`. A checkpoint without it has version 1.
@@ -21,6 +23,11 @@ inline constexpr const char* kTokenizerNote = "tokenizer";
 /// These keep any bytes, such as a path that is not UTF-8. An absent note reads as "".
 std::string read_note(const distributed::CheckpointNotes& notes, const std::string& key);
 void write_note(distributed::CheckpointNotes& notes, const std::string& key, const std::string& bytes);
+
+/// The same for several values, none of which holds a NUL. An empty list needs no note.
+std::vector<std::string> read_list_note(const distributed::CheckpointNotes& notes, const std::string& key);
+void write_list_note(distributed::CheckpointNotes& notes, const std::string& key,
+                     const std::vector<std::string>& values);
 
 /// The checkpoint with the least held-out loss so far, under --keep-best.
 struct BestStep {

@@ -1,5 +1,6 @@
 #include "weft/train/source_weights.h"
 
+#include <map>
 #include <set>
 #include <utility>
 
@@ -8,6 +9,9 @@
 #include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/adapt/peft_reader.h"
 #include "weft/nn/models/pretrained.h"
+#include "weft/ops/elementwise/arithmetic.h"
+#include "weft/ops/elementwise/copy.h"
+#include "weft/ops/elementwise/sum.h"
 #include "weft/train/run_notes.h"
 
 namespace weft::train {
@@ -40,6 +44,32 @@ nn::WeightSource stored_weights(const ModelSource& source, const nn::ModelConfig
   return nn::model_weights(stored, source.folder, seed);
 }
 
+/// `stored` with more tokens: the embedding and the head get their mean row, so that the new tokens take
+/// little probability from the others, and an adapter of the head gets zeros.
+nn::WeightSource with_more_rows(nn::WeightSource weights, const nn::ModelConfig& stored,
+                                const nn::ModelConfig& grown) {
+  std::map<std::string, Shape> shapes;
+  for (const nn::Weight& weight : stored.weights()) shapes[weight.name] = weight.shape;
+  for (const nn::Weight& weight : grown.weights()) {
+    if (shapes.at(weight.name) == weight.shape) shapes.erase(weight.name);
+  }
+  return [weights = std::move(weights), shapes, rows = grown.vocabulary](const std::string& name,
+                                                                         const Tensor& out, int64_t offset) {
+    if (!shapes.contains(name)) return weights(name, out, offset);
+    const int64_t old_rows = shapes.at(name)[0];
+    const Tensor whole = Tensor::zeros({rows, element_count(shapes.at(name)) / old_rows}, f32, out.device());
+    const Tensor old = whole.slice(0, 0, old_rows);
+    weights(name, old, 0);
+    if (name == "embedding" || name == "head") {
+      const Tensor sum = Tensor::empty({whole.size(1)}, f32, out.device());
+      ops::sum_leading(old, {sum});
+      const Tensor mean = ops::scale(sum, 1 / static_cast<float>(old_rows));
+      for (int64_t row = old_rows; row < rows; ++row) ops::copy(mean, whole.select(0, row));
+    }
+    nn::copy_elements(whole, offset, out);
+  };
+}
+
 nn::Json stored_config(const ModelSource& source) {
   if (source.checkpoint) return config_of(*source.checkpoint);
   return source.folder.empty() ? nn::with_adaptation(source.config->source, {})
@@ -51,10 +81,17 @@ nn::Json stored_config(const ModelSource& source) {
 nn::WeightSource source_weights(const ModelSource& source, uint64_t seed,
                                 const nn::QuantizationObserver& observe) {
   const nn::Json json = stored_config(source);
-  const std::shared_ptr<const nn::ModelConfig> stored =
+  const std::shared_ptr<const nn::ModelConfig> wanted =
       nn::readapted(*source.config, nn::read_adaptation(json));
-  nn::WeightSource weights = stored_weights(source, *stored, seed);
-  weights = nn::adapted_weights(*source.config, stored->adaptation, weights, seed, observe);
+  nn::WeightSource weights;
+  if (const nn::Json size = json["vocab_size"];
+      size.present() && size.integer() < wanted->vocabulary && !source.added_tokens.empty()) {
+    const auto stored = nn::read_config(wanted->source.with("vocab_size", size.dump()), wanted->purpose);
+    weights = with_more_rows(stored_weights(source, *stored, seed), *stored, *wanted);
+  } else {
+    weights = stored_weights(source, *wanted, seed);
+  }
+  weights = nn::adapted_weights(*source.config, wanted->adaptation, weights, seed, observe);
   return source.adapters ? source.adapters->over(weights) : weights;
 }
 

@@ -127,6 +127,7 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
     sums.add(kLossSum, result.loss.global_sum);
   }
   model_.finish_gradients();
+  if (options_.edit_gradients) options_.edit_gradients(model_);
   for (const AuxiliaryLoss& term : sums.auxiliary) {
     if (term.total.defined()) data.all_reduce(term.total, term.total, term.name);
   }

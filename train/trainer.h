@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -56,6 +57,8 @@ struct TrainerOptions {
   bool recompute = false;
   /// Without a `forward` it is cross entropy, which alone takes `label_smoothing`.
   TrainingObjective objective;
+  /// If given, every rank calls it with a step's finished gradients, before they are clipped.
+  std::function<void(const distributed::ShardedBackbone&)> edit_gradients;
 };
 
 struct RouterReport {

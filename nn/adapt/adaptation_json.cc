@@ -67,7 +67,8 @@ Adaptation read_adaptation(const Json& json) {
 
 Provenance read_provenance(const Json& json) {
   const Json folder = json[kSection]["source"];
-  return {folder.present() ? folder.string() : "", read_names(json[kSection]["source_names"])};
+  return {folder.present() ? folder.string() : "", read_names(json[kSection]["source_names"]),
+          json[kSection]["source_changed"].flag_or(false)};
 }
 
 Json with_adaptation(const Json& json, const Adaptation& adaptation) {
@@ -80,6 +81,7 @@ Json with_adaptation(const Json& json, const Adaptation& adaptation, const Prove
   std::string text = absl::StrFormat(R"({"version": %d, "model_type": %s, "source": %s, "source_names": %s)",
                                      kVersion, json["model_type"].dump(), Json::quote(provenance.folder),
                                      spell_names(provenance.unusual_names));
+  if (provenance.is_changed) text += R"(, "source_changed": true)";
   if (const auto& experts = adaptation.experts) {
     absl::StrAppendFormat(&text, R"(, "experts": {"scheme": "%s", "block": %d})",
                           scheme_name(experts->scheme), experts->block);

@@ -18,6 +18,8 @@ struct Provenance {
   std::string folder;
   /// Its tensors that are not spelled as Weft would save them: the first of each weight.
   std::vector<std::string> unusual_names;
+  /// Whether weights of that checkpoint have been trained beside the adapters.
+  bool is_changed = false;
 };
 
 Provenance read_provenance(const Json& json);

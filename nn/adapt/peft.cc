@@ -99,6 +99,11 @@ class PeftFolder {
 void save_peft_adapters(const ModelConfig& config, const WeightSource& source, const Path& folder) {
   if (!config.adaptation.lora)
     throw ValueError("the model has no adapters: it was trained without --lora-rank");
+  if (read_provenance(config.source).is_changed) {
+    throw ValueError(
+        "the run also trained other weights than its adapters, by --unfreeze or --add-tokens: export the "
+        "merged model instead");
+  }
   if (config.architecture.empty())
     throw ValueError("transformers and PEFT cannot load this architecture: export the merged model instead");
 

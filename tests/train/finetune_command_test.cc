@@ -1,4 +1,6 @@
 // `weft finetune`, and the flags that plan a run: epochs, schedules, the best checkpoint and config files.
+#include <absl/strings/str_join.h>
+
 #include <filesystem>
 
 #include "weft/nn/io/folders.h"
@@ -139,6 +141,28 @@ TEST_F(Finetune, AMistakeInTheConfigNamesItsPlace) {
   expect_refusal("recompute = 'no'", "needs true or false");
   expect_refusal("[train]\nlr = 1", "train is a table");
   expect_refusal("min_lr = 0\nmin-lr = 0", "comes twice");
+}
+
+TEST_F(Finetune, EvalGivesEachRecordItsOwnLossInOrder) {
+  const Words records{R"({"input_ids": [1, 2, 3]})", R"({"input_ids": [4, 5], "labels": [-100, -100]})",
+                      R"({"input_ids": [6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20]})",
+                      R"({"input_ids": [21, 22, 23, 24], "labels": [-100, -100, 23, 24]})"};
+  const std::string all = file("all.jsonl", absl::StrJoin(records, "\n"));
+  on_ranks(2, [&](const distributed::Communicator& world) {
+    std::istringstream lines(succeed(weft_with_event(
+        {"eval", "--model", model_, "--data", all, "--seq", "12", "--device", "cpu", "--per-document"}, {},
+        world)));
+    if (world.rank() > 0) return;
+    std::vector<int64_t> tokens;
+    for (std::string text; std::getline(lines, text);) {
+      const nn::Json line = nn::Json::parse(text, "eval");
+      const std::string alone = file("alone.jsonl", records.at(tokens.size()));
+      EXPECT_EQ(line["document"].integer(), tokens.size());
+      tokens.push_back(line["tokens"].integer());
+      EXPECT_NEAR(line["loss"].number_or(-1), tokens.back() == 0 ? -1 : loss_of(model_, alone), 1e-5);
+    }
+    EXPECT_THAT(tokens, ElementsAre(2, 0, 14, 2));
+  });
 }
 
 TEST_F(Finetune, LogsInputThroughputAndUtilization) {

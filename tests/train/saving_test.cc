@@ -134,6 +134,22 @@ TEST(StoredModelRecord, VersionOneIsRead) {
               testing::FieldsAre(6, ElementsAre("config.json", "model.safetensors")));
 }
 
+TEST_F(Saving, TheModelsFolderMayChangeOrVanishDuringTheRun) {
+  const nn::Path source = folder_ / "source";
+  const auto edit = [&] { nn::write_text(source / "tokenizer.json", "{}"); };
+  const auto remove = [&] { fs::remove_all(source); };
+  const std::string tokenizer = R"({"model": {"type": "BPE", "vocab": {"a": 0}}})";
+  for (const std::function<void()>& harm : std::vector<std::function<void()>>{edit, remove}) {
+    fs::remove_all(source);
+    fs::copy(model_, source);
+    nn::write_text(source / "tokenizer.json", tokenizer);
+    succeed(weft_with_event({"train", "--model", source, "--data", data_, "--out", out_, "--steps", "2",
+                             "--keep", "0", "--overwrite"},
+                            harm));
+    EXPECT_EQ(nn::read_text(out_ / "model/tokenizer.json"), tokenizer);
+  }
+}
+
 TEST_F(Saving, AHangUpOrAClosedPipeSavesFirstButNotUnderNohup) {
   for (const int number : {SIGHUP, SIGPIPE}) {
     succeed(weft_with_event(six_steps_with({"--overwrite"}), [&] { std::raise(number); }));

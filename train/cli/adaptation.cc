@@ -2,7 +2,9 @@
 
 #include <absl/strings/str_split.h>
 
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/ops/quant/codec.h"
+#include "weft/train/cli/data_options.h"
 
 namespace weft::train {
 namespace {
@@ -22,6 +24,25 @@ nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
   return adaptation;
 }
 
+void add_tokens(const ModelArguments& arguments, ModelSource& source) {
+  const std::vector<std::string>& tokens = arguments.adaptation.added_tokens;
+  if (tokens.empty()) return;
+  source.added_tokens.insert(source.added_tokens.end(), tokens.begin(), tokens.end());
+  // Many models have rows to spare.
+  if (const int64_t needed = open_tokenizer(arguments, &source).vocabulary();
+      needed > source.config->vocabulary)
+    source.set_field("vocab_size", std::to_string(needed));
+}
+
+/// The adapters alone then no longer turn the first model into this one.
+void note_changed_base(ModelSource& source) {
+  const nn::ModelConfig& config = *source.config;
+  nn::Provenance provenance = nn::read_provenance(config.source);
+  provenance.is_changed = true;
+  source.config =
+      nn::read_config(nn::with_adaptation(config.source, config.adaptation, provenance), config.purpose);
+}
+
 }  // namespace
 
 ModelSource open_model(const ModelArguments& arguments, nn::Purpose purpose) {
@@ -32,6 +53,10 @@ ModelSource open_model(const ModelArguments& arguments, nn::Purpose purpose) {
       !adapters.empty() && !(source.adapters && equivalent(adapters, source.folder, ignored)))
     source.load_adapters(adapters);
   source.adapt(adaptation_of(arguments.adaptation));
+  add_tokens(arguments, source);
+  const bool trains_base =
+      !arguments.adaptation.unfreeze.empty() || !arguments.adaptation.added_tokens.empty();
+  if (trains_base && source.config->adaptation.lora) note_changed_base(source);
   return source;
 }
 

@@ -5,7 +5,8 @@
 
 namespace weft::train {
 
-/// The model that --model names, with the adapters and the quantized experts that the flags ask for.
+/// The model that --model names, with the adapters, the quantized experts and the tokens that the flags ask
+/// for.
 ModelSource open_model(const ModelArguments& arguments, nn::Purpose purpose = nn::Purpose::training);
 
 }  // namespace weft::train

@@ -66,6 +66,22 @@ void add_lora(FlagTable& flags, AdaptationArguments& lora) {
       .on_resume(OnResume::adaptation);
 }
 
+void add_new_tokens(FlagTable& flags, AdaptationArguments& adaptation) {
+  flags
+      .words("--add-tokens", adaptation.added_tokens, "TOKEN",
+             "New special tokens, whose rows are always trained")
+      .on_resume(OnResume::fixed);
+}
+
+void add_freezing(FlagTable& flags, AdaptationArguments& adaptation) {
+  flags
+      .words("--freeze", adaptation.freeze, "PATTERN",
+             "router, embedding, head, norms, biases, experts, or globs of the weights' names")
+      .on_resume(OnResume::fixed);
+  flags.words("--unfreeze", adaptation.unfreeze, "PATTERN", "Train these in spite of --freeze or adapters")
+      .on_resume(OnResume::fixed);
+}
+
 void add_out(FlagTable& flags, nn::Path& out, const std::string& help) {
   flags.path("--out", out, "DIR", help).required().on_resume(OnResume::forgotten);
 }
@@ -181,6 +197,8 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "A device's peak, for MFU (known for the A100, H100 and H200)");
   add_optimizer(flags, train);
   add_lora(flags, train.model.adaptation);
+  add_freezing(flags, train.model.adaptation);
+  add_new_tokens(flags, train.model.adaptation);
   flags.number("--aux-loss", train.trainer.routers.balance_weight, kWeight,
                "Weight of the balance loss (the config's)");
   flags.number("--z-loss", train.trainer.routers.z_weight, kWeight, "Weight of the routers' z-loss");
@@ -217,6 +235,7 @@ void declare_eval(FlagTable& flags, EvalArguments& eval) {
   add_data(flags, eval.data);
   add_long_rows(flags, eval.data);
   add_mesh(flags, eval.model.mesh);
+  flags.toggle("--per-document", eval.data.per_record, "Print a line for each record, in their order");
   flags.number("--micro-batch,--batch", eval.data.micro_batch, kSize,
                "Rows in the model at once (about 8192 tokens)");
 }
@@ -248,6 +267,7 @@ void declare_inspect(FlagTable& flags, InspectArguments& inspect) {
     flags.remove(unused);
   add_data(flags, inspect.data);
   add_data_selection(flags, inspect.data);
+  add_new_tokens(flags, inspect.model.adaptation);
   flags.number("--batch", inspect.batch, kSize, "Rows in a step (as for train)");
   flags.number("--rows", inspect.records, kWhole, "Records to print, with their trained tokens marked");
   flags.toggle("--json", inspect.json, "Print a line of JSON, not text");

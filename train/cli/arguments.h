@@ -28,6 +28,10 @@ struct AdaptationArguments {
   bool rank_stabilized = false;
   /// With commas between them.
   std::string lora_targets;
+  /// Roles, or globs of names.
+  std::vector<std::string> freeze;
+  std::vector<std::string> unfreeze;
+  std::vector<std::string> added_tokens;
 };
 
 struct ModelArguments {
@@ -54,6 +58,8 @@ struct DataArguments {
   /// "u16" or "u32" for raw ids.
   std::string token_type;
   std::optional<int64_t> micro_batch;
+  /// Results are wanted for each record, so one that has nothing to predict keeps its place.
+  bool per_record = false;
   std::string text_field;
   std::string long_rows = "split";
   /// One for each of `files`, or none.

@@ -8,9 +8,7 @@ int64_t vocabulary_of(const ModelSource* source) {
   return source == nullptr ? INT32_MAX : source->config->vocabulary;
 }
 
-}  // namespace
-
-Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* source) {
+Tokenizer stored_tokenizer(const ModelArguments& arguments, const ModelSource* source) {
   const nn::Path path = arguments.tokenizer;
   // The trained model is saved with this tokenizer, and transformers will then read the two together.
   const Tokenizer::Options options{arguments.encoding,
@@ -26,9 +24,18 @@ Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* sou
   return tokenizer;
 }
 
+}  // namespace
+
+Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* source) {
+  const Tokenizer stored = stored_tokenizer(arguments, source);
+  return source == nullptr || source->added_tokens.empty() ? stored
+                                                           : stored.with_special_tokens(source->added_tokens);
+}
+
 CorpusReader::Options reader_options(const DataArguments& data, const ModelSource* source) {
   CorpusReader::Options options{
       .vocabulary = vocabulary_of(source), .text_field = data.text_field, .pairs = data.pairs};
+  options.keeps_every_record = data.per_record;
   if (source != nullptr && !source->config->end_tokens.empty())
     options.end_token = source->config->end_tokens.front();
   if (!data.token_type.empty()) options.raw_id_bytes = data.token_type == "u16" ? 2 : 4;

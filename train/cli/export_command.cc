@@ -14,12 +14,12 @@
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/optimizer/gradient_norm.h"
 #include "weft/train/cli/commands.h"
+#include "weft/train/cli/data_options.h"
 #include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/generation_config.h"
 #include "weft/train/cli/new_folder.h"
 #include "weft/train/model_source.h"
 #include "weft/train/run_notes.h"
-#include "weft/train/text/tokenizer.h"
 
 namespace weft::train {
 namespace {
@@ -104,7 +104,7 @@ void run(const ExportArguments& arguments, const Console& console) {
                       {.dtype = arguments.dtype == "f32" ? f32 : bf16,
                        .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
     }
-    Tokenizer(config.vocabulary, trained.tokenizer).copy_files(to);
+    open_tokenizer({}, &trained).copy_files(to);
     write_generation_config(trained.generation_config(), to);
   });
   if (changed > 0)

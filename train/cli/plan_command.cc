@@ -12,6 +12,7 @@
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/device_choice.h"
+#include "weft/train/cli/freezing.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/dry_run.h"
 
@@ -75,13 +76,15 @@ void run(const PlanArguments& arguments, const Console& console) {
   const TrainArguments& train = arguments.train;
   const ModelSource source = open_model(train.model);
   const DeviceInfo device = planned_device(train.model.device);
-  const Workload workload{.device = device,
-                          .dtype = train.model.dtype_on(device.kind),
-                          .mesh = planned_mesh(train.model.mesh, arguments.ranks),
-                          .trainer = train.trainer,
-                          .make_rule = std::bind_front(make_rule, train),
-                          .batch = train.batch.value_or(source.recipe.batch),
-                          .seq = train.model.seq.value_or(source.recipe.seq)};
+  const Workload workload{
+      .device = device,
+      .dtype = train.model.dtype_on(device.kind),
+      .mesh = planned_mesh(train.model.mesh, arguments.ranks),
+      .trainer = train.trainer,
+      .make_rule = std::bind_front(make_rule, train),
+      .batch = train.batch.value_or(source.recipe.batch),
+      .seq = train.model.seq.value_or(source.recipe.seq),
+      .prepare = [&](nn::LanguageModel& model) { choose_trained_weights(model, train.model.adaptation); }};
   if (const int64_t rows = std::max<int64_t>(workload.batch, arguments.ranks);
       rows * workload.seq > kMostTokens) {
     throw ValueError(absl::StrCat("a step of ", rows, " rows of ", workload.seq,

@@ -3,8 +3,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
@@ -23,15 +21,13 @@ using distributed::Checkpoint;
 using distributed::CheckpointNotes;
 
 constexpr const char* kRolesNote = "roles";
-/// Between a flag's values. No word of a command line can hold it.
-constexpr absl::string_view kSeparator("\0", 1);
 
 Flags flags_of(const Checkpoint& checkpoint) {
   // Refuses a checkpoint of another program.
   config_of(checkpoint);
   Flags flags;
   for (const auto& [key, values] : checkpoint.notes()) {
-    if (key.starts_with("--")) flags[key] = absl::StrSplit(read_note(checkpoint.notes(), key), kSeparator);
+    if (key.starts_with("--")) flags[key] = read_list_note(checkpoint.notes(), key);
   }
   return flags;
 }
@@ -68,8 +64,8 @@ bool mean_the_same(const std::string& flag, std::array<std::string, 2> values) {
 /// As in "--lr was 1e-3, and is now 1e-4", or "" if it is as it was.
 std::string flag_change(const std::string& flag, const CheckpointNotes& before, const CheckpointNotes& now) {
   const auto shown = [&](const CheckpointNotes& notes) {
-    const std::string values = read_note(notes, flag);
-    return values.empty() ? "not given" : absl::StrReplaceAll(values, {{kSeparator, " "}});
+    const std::string values = absl::StrJoin(read_list_note(notes, flag), " ");
+    return values.empty() ? "not given" : values;
   };
   return mean_the_same(flag, {read_note(before, flag), read_note(now, flag)})
              ? ""
@@ -185,8 +181,7 @@ void Start::restore_roles(nn::Module& model) const {
 CheckpointNotes notes_of_flags(const Flags& flags) {
   CheckpointNotes notes;
   for (const auto& [flag, values] : flags) {
-    if (train_flag_rules().at(flag).on_resume != OnResume::forgotten)
-      write_note(notes, flag, absl::StrJoin(values, kSeparator));
+    if (train_flag_rules().at(flag).on_resume != OnResume::forgotten) write_list_note(notes, flag, values);
   }
   return notes;
 }

@@ -21,6 +21,7 @@
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/data_options.h"
 #include "weft/train/cli/device_choice.h"
+#include "weft/train/cli/freezing.h"
 #include "weft/train/cli/generation_config.h"
 #include "weft/train/cli/loaded_data.h"
 #include "weft/train/cli/optimizer_flags.h"
@@ -122,9 +123,11 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
 
 int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
   const DeviceInfo& device = placement_.device.info();
-  const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
-                                         std::bind_front(make_rule, arguments), batch,
-                                         longest_row_ > 0 ? longest_row_ : seq()});
+  const DryRun dry_run(
+      *source_.config,
+      {device, placement_.dtype, mesh_.shape(), arguments.trainer, std::bind_front(make_rule, arguments),
+       batch, longest_row_ > 0 ? longest_row_ : seq(),
+       [&](nn::LanguageModel& model) { choose_trained_weights(model, arguments.model.adaptation); }});
   with_memory_advice("--lora-rank, --experts nf4 or more ranks would need less", [&] {
     require_room("the weights, their gradients and the optimizer's state",
                  static_cast<double>(dry_run.state_bytes()), placement_.device);
@@ -144,7 +147,9 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
   return rows;
 }
 
-LoadedModel Setup::load() const { return load_with(source_.weights(seed_)); }
+LoadedModel Setup::load(const Preparation& prepare) const {
+  return load_with(source_.weights(seed_), prepare);
+}
 
 LoadedModel Setup::load_blank(const Preparation& prepare) const {
   return load_with([](const std::string& /*name*/, const Tensor& /*out*/, int64_t /*offset*/) {}, prepare);

@@ -39,7 +39,7 @@ std::string memory_advice(const TrainArguments& arguments, int64_t micro_batch);
 /// those is the only line that the user sees.
 class Setup {
  public:
-  using Preparation = std::function<void(nn::Module& model)>;
+  using Preparation = std::function<void(nn::LanguageModel& model)>;
 
   Setup(const ModelArguments& arguments, const Console& console, nn::Purpose purpose = nn::Purpose::training);
 
@@ -60,10 +60,10 @@ class Setup {
   /// Rows count as full, unless the data that has been read cannot fill them. Throws an OutOfMemoryError if
   /// training cannot fit at all.
   [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch);
-  /// Loads the model, and then gives the warnings.
-  [[nodiscard]] LoadedModel load() const;
+  /// Loads the model, and then gives the warnings. `prepare` sees it before it is sharded.
+  [[nodiscard]] LoadedModel load(const Preparation& prepare = {}) const;
   /// The same with weights that hold nothing, for a checkpoint to overwrite. No weight is read, drawn or
-  /// quantized. `prepare` sees the model before it is sharded.
+  /// quantized.
   [[nodiscard]] LoadedModel load_blank(const Preparation& prepare = {}) const;
   /// As `load`, with one more warning if the weights are random.
   [[nodiscard]] LoadedModel load_for_inference() const;

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <optional>
 #include <ostream>
+#include <set>
 
 #include "weft/dsl/error.h"
 #include "weft/train/cli/config_file.h"
 #include "weft/train/cli/finetune_defaults.h"
+#include "weft/train/cli/freezing.h"
 #include "weft/train/cli/optimizer_flags.h"
 #include "weft/train/cli/resume.h"
 #include "weft/train/cli/setup.h"
@@ -85,6 +87,14 @@ std::optional<double> peak_of_all_ranks(const TrainArguments& arguments, const S
   return peak ? std::optional(*peak * setup.mesh().world().size()) : std::nullopt;
 }
 
+std::set<int64_t> rows_of_added_tokens(const TrainArguments& arguments, const Setup& setup) {
+  std::set<int64_t> rows;
+  for (const std::string& token : arguments.model.adaptation.added_tokens) {
+    for (const int32_t id : setup.tokenizer().encode_bare(token, "--add-tokens")) rows.insert(id);
+  }
+  return rows;
+}
+
 /// Otherwise the run would only find at its end that it has no model to save.
 void forget_a_lost_best(Run& run, const Console& console) {
   if (!run.best || run.best->step == run.steps_done) return;
@@ -133,6 +143,7 @@ void run(const TrainArguments& given, const Console& console) {
   if (held_out) notes[kHeldOutNote] = absl::StrCat(held_out->corpus().fingerprint());
   if (const nn::Path& tokenizer = setup.source().tokenizer; !tokenizer.empty())
     write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));
+  write_list_note(notes, kAddedTokensNote, setup.source().added_tokens);
   start.note_roles(notes);
   start.check_same_run(notes);
   TrainerOptions options = arguments.trainer;
@@ -145,10 +156,17 @@ void run(const TrainArguments& given, const Console& console) {
                     .config_text = config_file_text(flags, train_flag_rules())});
   refuse_an_older_model(start, folder);
   setup.placement().device.reset_peak_memory();
-  const LoadedModel loaded = start.checkpoint
-                                 ? setup.load_blank([&](nn::Module& model) { start.restore_roles(model); })
-                                 : setup.load();
+  std::set<nn::ParameterId> token_tables;
+  const auto prepare = [&](nn::LanguageModel& model) {
+    start.restore_roles(model);
+    token_tables = choose_trained_weights(model, arguments.model.adaptation);
+  };
+  const LoadedModel loaded = start.checkpoint ? setup.load_blank(prepare) : setup.load(prepare);
 
+  if (!token_tables.empty()) {
+    options.edit_gradients = [token_tables, rows = rows_of_added_tokens(arguments, setup)](
+                                 const auto& model) { keep_gradient_rows(model, token_tables, rows); };
+  }
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;
   Trainer trainer(loaded.sharded, options);

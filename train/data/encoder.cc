@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "weft/dsl/error.h"
@@ -158,11 +159,15 @@ void DocumentEncoder::add(const JsonRecord& source, const nn::Path& file, Docume
   input_hash_ += hash_of(source.text, source.line);
   if (source.text.find('\0') != std::string::npos) refuse_zero_byte(origin);
   const Encoded encoded = encode_record(source.text, origin);
+  const size_t tokens_before = documents.ids.size();
   std::set<Finding> findings(encoded.findings.begin(), encoded.findings.end());
   if (std::ranges::any_of(encoded.documents, [](const Document& own) { return masks_all(own.labels); })) {
     findings.insert(Finding::no_target);
   } else {
     for (const Document& document : encoded.documents) documents.add(document.ids, document.labels);
+  }
+  if (options_.keeps_every_record && documents.ids.size() == tokens_before) {
+    for (int side = 0; side < (options_.pairs ? 2 : 1); ++side) documents.add(std::array{0}, {});
   }
   for (const Finding finding : findings) note(finding, file, source.line);
 }

@@ -89,22 +89,40 @@ Batch PackedRows::batch(std::span<const int64_t> rows) const {
   return batch;
 }
 
-void PackedRows::append(std::span<const int64_t> rows, Batch& batch) const {
+void PackedRows::for_each_row(std::span<const int64_t> rows,
+                              const std::function<void(std::span<const Piece>)>& visit) const {
   int64_t packed = -1;
   std::vector<Piece> pieces;
   for (const int64_t row : rows) {
     if (row < 0 || row >= size()) throw ValueError(absl::StrCat("PackedRows: row ", row, " of ", size()));
     const int64_t block = std::ranges::upper_bound(first_rows_, row) - first_rows_.begin() - 1;
     if (std::exchange(packed, block) != block) pieces = pack(block);
+    std::vector<Piece> own;
+    std::ranges::copy_if(pieces, std::back_inserter(own),
+                         [&](const Piece& piece) { return piece.row == row - first_rows_[block]; });
+    visit(own);
+  }
+}
+
+void PackedRows::append(std::span<const int64_t> rows, Batch& batch) const {
+  for_each_row(rows, [&](std::span<const Piece> pieces) {
     for (const Piece& piece : pieces) {
-      if (piece.row != row - first_rows_[block]) continue;
       std::ranges::copy(corpus_.ids(piece.begin, piece.end), std::back_inserter(batch.ids));
       std::ranges::copy(targets(piece), std::back_inserter(batch.labels));
       batch.labels.resize(batch.ids.size(), kIgnored);
       batch.documents.push_back(batch.tokens());
     }
     batch.rows.push_back(batch.tokens());
-  }
+  });
+}
+
+std::vector<int64_t> PackedRows::document_numbers(std::span<const int64_t> rows) const {
+  std::vector<int64_t> numbers;
+  for_each_row(rows, [&](std::span<const Piece> pieces) {
+    for (const Piece& piece : pieces)
+      numbers.push_back(corpus_.documents(piece.begin, piece.end).front().index);
+  });
+  return numbers;
 }
 
 }  // namespace weft::train

@@ -43,6 +43,8 @@ class PackedRows {
   /// The rows with these numbers, as a batch of their own or at the end of another.
   [[nodiscard]] Batch batch(std::span<const int64_t> rows) const;
   void append(std::span<const int64_t> rows, Batch& batch) const;
+  /// For each document of that batch, the number of the corpus's document that it is, or is a piece of.
+  [[nodiscard]] std::vector<int64_t> document_numbers(std::span<const int64_t> rows) const;
 
  private:
   struct Piece {
@@ -55,6 +57,9 @@ class PackedRows {
 
   /// The pieces that begin in a block.
   [[nodiscard]] std::vector<Piece> pack(int64_t block) const;
+  /// Calls `visit` with the pieces of each row.
+  void for_each_row(std::span<const int64_t> rows,
+                    const std::function<void(std::span<const Piece>)>& visit) const;
   /// What should follow each token of a piece, but a document's last.
   [[nodiscard]] std::vector<int32_t> targets(const Piece& piece) const;
 

@@ -40,6 +40,9 @@ class CorpusReader {
     /// Whether each record is a preference, which gives two documents: the prompt with the chosen answer, and
     /// then with the rejected one.
     bool pairs = false;
+    /// A record with nothing to predict then gives a document of one token, so that the two are numbered
+    /// alike.
+    bool keeps_every_record = false;
   };
 
   struct Counts {
