@@ -9,6 +9,7 @@
 
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/functions/fp8_scope.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/train/auxiliary_losses.h"
 #include "weft/train/expert_loads.h"
@@ -103,6 +104,7 @@ PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
 }
 
 PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
+  const nn::Fp8Scope precision(options_.fp8);
   model_.clear_gradients();
   const Device device = model_.device();
   const distributed::Communicator& data = model_.mesh().data();

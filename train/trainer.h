@@ -59,6 +59,9 @@ struct TrainerOptions {
   TrainingObjective objective;
   /// If given, every rank calls it with a step's finished gradients, before they are clipped.
   std::function<void(const distributed::ShardedBackbone&)> edit_gradients;
+  /// Multiplies in block-scaled FP8 in the experts and the projections of Weft's models. Weights, their
+  /// gradients and the optimizer stay as they are.
+  bool fp8 = false;
 };
 
 struct RouterReport {

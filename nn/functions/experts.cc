@@ -2,6 +2,7 @@
 
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/functions/fp8_scope.h"
 #include "weft/ops/check.h"
 #include "weft/ops/moe/dispatch.h"
 
@@ -40,8 +41,10 @@ Variable combine(const Variable& rows, const ops::DispatchPlan& plan, const Vari
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const ExpertProjection& gate_up, const ExpertProjection& down,
                  const ops::Activation& activation) {
-  const ops::Experts layer{
-      {gate_up.weights, gate_up.adapters.values()}, {down.weights, down.adapters.values()}, activation};
+  const ops::Experts layer{.gate_up = {gate_up.weights, gate_up.adapters.values()},
+                           .down = {down.weights, down.adapters.values()},
+                           .activation = activation,
+                           .fp8 = Fp8Scope::is_enabled()};
   ops::Check check("experts");
   check_experts(check, layer, x.value(), plan, routing.value());
   const ops::ExpertsResult result = run_experts(layer, x.value(), plan, routing.value());

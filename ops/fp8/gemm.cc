@@ -10,28 +10,32 @@
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/check.h"
 #include "weft/ops/matmul/tiling.h"
+#include "weft/ops/streaming.h"
 
 namespace weft::ops {
 namespace {
 
 using namespace dsl;
 
-void fp8_gemm(In x, In x_scales, std::optional<In> sources, In w, In w_scales, std::optional<In> list, Out y,
+void fp8_gemm(In x, In x_scales, std::optional<In> sources, In w, In w_scales,
+              const std::vector<TermIn>& terms, std::optional<In> list, InOut y, bool accumulate,
               const GemmConfig& c) {
   for (const GroupTile tile :
        list ? group_tiles(*list, y.size(1), c.n, c) : dense_tiles(y.size(0), y.size(1), c)) {
     const GroupRows left(x, sources, tile.rows);
     const GroupRows left_scales(x_scales, sources, tile.rows);
     const Tile at = left.index(tile.m, c.m);
-    const auto codes = [&](const Scalar& block) {
-      return Pair{left.load({at, block * kFp8Block}, {c.m, kFp8Block}),
-                  w[tile.group].load({tile.n, block * kFp8Block}, {c.n, kFp8Block})};
+    const auto codes = [&](const Scalar& k) {
+      return Pair{left.load({at, k}, {c.m, c.k}), w[tile.group].load({tile.n, k}, {c.n, c.k}).transposed()};
     };
-    const auto scales = [&](const Scalar& block) {
-      return Pair{left_scales.load({at, block}, {c.m, 1}),
-                  w_scales[tile.group].load({tile.n / kFp8Block, block}, {ceil_div(c.n, kFp8Block), 1})};
+    const auto scales = [&](const Scalar& k) {
+      return Pair{
+          left_scales.load({at, k / kFp8Block}, {c.m, 1}),
+          w_scales[tile.group].load({tile.n / kFp8Block, k / kFp8Block}, {ceil_div(c.n, kFp8Block), 1})};
     };
-    y.slice(tile.rows).store({tile.m, tile.n}, block_scaled_sum(x_scales.size(1), codes, scales, c));
+    Tile acc = block_scaled_sum(x.size(1), codes, scales, c);
+    add_terms(acc, terms, c, tile.group, tile.rows.begin + tile.m, tile.n);
+    deposit(y.slice(tile.rows), {tile.m, tile.n}, acc, accumulate);
   }
 }
 
@@ -43,28 +47,41 @@ void check_fp8_operands(Check& check, const Fp8Rows& x, const Fp8Weights& w, int
   check.tensor("w's scales", w.scales, {matrices, ceil_div(w.codes.size(1), kFp8Block), blocks}, f32);
 }
 
-/// `groups` is empty for a dense GEMM.
-Tensor multiply_fp8(const char* name, const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups,
-                    DType dtype, const Tensor& sources) {
-  const bool grouped = groups.offsets().defined();
-  const int64_t rows = grouped ? groups.rows() : x.codes.size(0);
+void multiply_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& terms, const Destination& out) {
+  const int64_t rows = x.count();
   const int64_t n = w.codes.size(1);
   const int64_t k = w.codes.size(2);
-  Tensor y = Tensor::empty({rows, n}, dtype, x.codes.device());
-  Check(name).floats("the result", y, y.shape());
-  const GemmProblem problem{
-      grouped ? GemmKind::grouped : GemmKind::dense, e4m3, rows / w.codes.size(0), n, k, sources.defined()};
-  tune::run({name, w.codes.shape(), {rows}, {x.codes, sources, w.codes}, {y}, product_operations(rows, n, k)},
-            gemm_configs(y.device().info(), problem), [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(fp8_gemm, x.codes, x.scales, sources, w.codes, w.scales,
-                     grouped ? GroupLists::tiles(groups, c.m) : Tensor(), to[0], c);
+  const GemmProblem problem{x.grouped() ? GemmKind::grouped : GemmKind::dense,
+                            e4m3,
+                            rows / w.codes.size(0),
+                            n,
+                            k,
+                            x.sources.defined()};
+  tune::run({x.grouped()      ? "fp8_grouped_matmul"
+             : out.accumulate ? "fp8_matmul_add"
+                              : "fp8_matmul",
+             w.codes.shape(),
+             {rows},
+             {x.matrix, x.sources, w.codes},
+             {out.tensor},
+             product_operations(rows, n, k)},
+            gemm_configs(x.matrix.device().info(), problem),
+            [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(fp8_gemm, x.matrix, x.scales, x.sources, w.codes, w.scales, terms,
+                     x.grouped() ? GroupLists::tiles(x.groups, c.m) : Tensor(), to[0], out.accumulate, c);
             });
+}
+
+Tensor multiply_fp8(Check& check, const GemmRows& x, const Fp8Weights& w, DType dtype) {
+  Tensor y = Tensor::empty({x.count(), w.codes.size(1)}, dtype, x.matrix.device());
+  check.floats("the result", y, y.shape());
+  multiply_fp8(x, w, {}, {y});
   return y;
 }
 
 }  // namespace
 
-Tile block_scaled_sum(const Scalar& blocks, const Fp8Loader& codes, const Fp8Loader& scales,
+Tile block_scaled_sum(const Scalar& depth, const TileLoader& codes, const TileLoader& scales,
                       const GemmConfig& c) {
   // A scale far below an earlier one would overflow the accumulator, so it is raised to this share of the
   // largest. The error is far below the rounding of that larger block.
@@ -76,12 +93,12 @@ Tile block_scaled_sum(const Scalar& blocks, const Fp8Loader& codes, const Fp8Loa
   Tile least = maximum(unit * kLeastShare, kLeastUnit);
   const Shape parts{c.m, unit.extent(1), c.n / unit.extent(1)};
   Tile acc = zeros({c.m, c.n});
-  for (Scalar block : range(blocks).pipelined(c.stages)) {
-    const auto [a, b] = codes(block);
-    const Pair next_scales = scales(block + 1);
-    const Tile sum = dot(a, b.transposed(), acc);
+  for (Scalar k : range(0, depth, kFp8Block).pipelined(c.stages)) {
+    const auto [a, b] = codes(k);
+    const Pair next_scales = scales(k + kFp8Block);
+    const Tile sum = dot(a, b, acc);
     // The tensor cores are at work while the ratio is computed.
-    const Tile next = where(block + 1 < blocks, maximum(combined(next_scales), least), 1.0F);
+    const Tile next = where(k + kFp8Block < depth, maximum(combined(next_scales), least), 1.0F);
     const Tile ratio = unit * reciprocal(next);
     unit = next;
     least = maximum(least, next * kLeastShare);
@@ -93,7 +110,7 @@ Tile block_scaled_sum(const Scalar& blocks, const Fp8Loader& codes, const Fp8Loa
 Tensor fp8_matmul(const Fp8Rows& x, const Fp8Weights& w, DType dtype) {
   Check check("fp8_matmul");
   check_fp8_operands(check, x, w, 1);
-  return multiply_fp8("fp8_matmul", x, w, {}, dtype, {});
+  return multiply_fp8(check, {.matrix = x.codes, .scales = x.scales}, w, dtype);
 }
 
 Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups, DType dtype,
@@ -106,7 +123,17 @@ Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups
   } else {
     check.shape("x's codes", x.codes, {groups.rows(), Check::kAny});
   }
-  return multiply_fp8("fp8_grouped_matmul", x, w, groups, dtype, sources);
+  return multiply_fp8(check, {x.codes, groups, sources, x.scales}, w, dtype);
+}
+
+void matmul_in_fp8(const GemmRows& x, const Tensor& w, const LowRankTerms& terms, const Destination& out) {
+  multiply_fp8(in_fp8(x), quantize_fp8_weights(w.rank() == 2 ? w.unsqueeze(0) : w), terms, out);
+}
+
+GemmRows in_fp8(const GemmRows& x) {
+  if (x.scales.defined()) return x;
+  const auto [codes, scales] = quantize_fp8_rows(x.matrix);
+  return {codes, x.groups, x.sources, scales};
 }
 
 }  // namespace weft::ops

@@ -1,13 +1,12 @@
 // GEMMs on block-scaled FP8.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 
 #include "weft/dsl/kernel.h"
 #include "weft/ops/fp8/quantize.h"
 #include "weft/ops/matmul/config.h"
-#include "weft/ops/matmul/row_groups.h"
+#include "weft/ops/matmul/low_rank.h"
 
 namespace weft::ops {
 
@@ -19,13 +18,19 @@ Tensor fp8_matmul(const Fp8Rows& x, const Fp8Weights& w, DType dtype);
 Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups, DType dtype,
                           const Tensor& sources = {});
 
-/// Loads a tile of each operand, codes or scales, for one block of K.
-using Fp8Loader = std::function<dsl::Pair(const dsl::Scalar& block)>;
+/// Either of those, with terms, on operands that the caller has checked. `x` is FP8, or floats to be
+/// quantized first. `w` is [G,N,K] or [N,K] floats, with any strides.
+void matmul_in_fp8(const GemmRows& x, const Tensor& w, const LowRankTerms& terms, const Destination& out);
 
-/// In a kernel: the main loop, which gives the f32 tile [c.m, c.n] of a sum over `blocks` blocks of K.
-/// `codes` loads [c.m, 128] and [c.n, 128]. `scales` loads [c.m, 1], and one scale for each equal part of the
-/// columns.
-dsl::Tile block_scaled_sum(const dsl::Scalar& blocks, const Fp8Loader& codes, const Fp8Loader& scales,
+/// `x` if it is FP8 already, and otherwise the same rows of its quantized matrix.
+GemmRows in_fp8(const GemmRows& x);
+
+/// Loads a tile of each operand, from a position along K.
+using TileLoader = std::function<dsl::Pair(const dsl::Scalar& k)>;
+
+/// In a kernel: the main loop, which gives the f32 tile [c.m, c.n] of a sum of `depth` terms. `codes` loads
+/// [c.m, 128] and [128, c.n]. `scales` loads [c.m, 1], and one scale for each equal part of the columns.
+dsl::Tile block_scaled_sum(const dsl::Scalar& depth, const TileLoader& codes, const TileLoader& scales,
                            const GemmConfig& c);
 
 }  // namespace weft::ops

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "weft/dsl/shape.h"
+#include "weft/ops/fp8/quantize.h"
 
 namespace weft::ops {
 namespace {
@@ -86,20 +87,21 @@ GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
 
 /// A step takes one block of scales, which is as many bytes as a step of bf16.
 GemmConfig fp8_config(const DeviceInfo& device, const GemmProblem& problem) {
-  // Without 8-bit tensor cores, both operands pass through registers.
-  GemmConfig c = device.cuda_generation == 90
-                     ? hopper_config(problem)
-                     : GemmConfig{.m = 64, .n = 64, .stages = 3, .schedule = {.warps = 8}};
-  c.k = 128;
-  // Pairs gain 3% on a dense GEMM, and lose up to 15% on a grouped one.
-  c.schedule.paired =
-      c.schedule.persistent && problem.kind == GemmKind::dense && problem.m >= 256 && problem.n >= 256;
+  // Without 8-bit tensor cores, a GPU passes both operands through registers.
+  GemmConfig c{.m = 64, .n = 64, .stages = 3, .slice = 32, .schedule = {.warps = 8}};
+  if (device.kind != DeviceKind::cuda) c = host_config(device, problem);
+  if (device.cuda_generation == 90) {
+    c = hopper_config(problem);
+    // Pairs gain 3% on a dense GEMM, and lose up to 15% on a grouped one.
+    c.schedule.paired = problem.kind == GemmKind::dense && problem.m >= 256 && problem.n >= 256;
+  }
+  c.k = kFp8Block;
   return c;
 }
 
 GemmConfig default_config(const DeviceInfo& device, const GemmProblem& problem) {
-  if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (is_fp8(problem.dtype)) return fp8_config(device, problem);
+  if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config(problem);
   return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
 }
@@ -118,7 +120,8 @@ std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem
     for (const int64_t m : {64, 128}) {
       for (const int64_t n : {64, 128, 256}) {
         for (const int64_t k : {128, 256})
-          add(m, fit(problem.n, 16, n), fit(problem.k, 32, k), first.band, {});
+          add(m, fit(problem.n, 16, n), is_fp8(problem.dtype) ? first.k : fit(problem.k, 32, k), first.band,
+              {});
       }
     }
     return configs;

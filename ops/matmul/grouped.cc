@@ -73,7 +73,7 @@ Tensor grouped_matmul(const Tensor& x, const Tensor& w, const RowGroups& groups,
 
 Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms& terms,
                       GroupedStrategy strategy) {
-  const auto& [x, groups, sources] = left;
+  const auto& [x, groups, sources, scales] = left;
   Check check("grouped_matmul");
   check_rows(check, "x", x, groups, sources);
   check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());

@@ -26,6 +26,8 @@ struct GemmRows {
   RowGroups groups;
   /// i32 [R], or absent. Row r is the matrix's row sources[r]. It needs groups.
   Tensor sources;
+  /// If the matrix holds FP8 codes: see Fp8Rows. Only the FP8 GEMMs take such rows.
+  Tensor scales;
 
   [[nodiscard]] bool grouped() const { return groups.offsets().defined(); }
   [[nodiscard]] int64_t count() const { return grouped() ? groups.rows() : matrix.size(0); }

@@ -6,6 +6,7 @@
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/elementwise/blocks.h"
 #include "weft/ops/elementwise/sum.h"
+#include "weft/ops/fp8/gemm.h"
 #include "weft/ops/matmul/tiling.h"
 #include "weft/ops/streaming.h"
 
@@ -29,21 +30,41 @@ void activate_kernel(Out out, In first, std::optional<In> second, const Activati
     out.store(at, activation(load_inputs(first, second, at, tile)));
 }
 
+/// The main loop of a GEMM. Its operands are FP8 if `scales` is given, and otherwise floats.
+Tile main_loop(const Scalar& depth, const TileLoader& operands, const TileLoader& scales,
+               const GemmConfig& c) {
+  if (scales) return block_scaled_sum(depth, operands, scales, c);
+  Tile acc = zeros({c.m, c.n});
+  for (Scalar k : range(0, depth, c.k).pipelined(c.stages)) {
+    const auto [left, right] = operands(k);
+    acc = dot(left, right, acc);
+  }
+  return acc;
+}
+
 /// h [R,P,I] = x[tokens] · gate_upᵀ, for gate_up [E,P,I,H] and terms whose factors are [E,parts,I,r]. A tile
-/// holds the same columns of all P parts, so its epilogue has whole inputs of the activation.
-void experts_up(In x, In tokens, In gate_up, const std::vector<TermIn>& terms, In list, Out h,
-                Out activations, const Activation& activation, const GemmConfig& c) {
+/// holds the same columns of all P parts, so its epilogue has whole inputs of the activation. With
+/// `activation_scales` it quantizes the activations, and then needs whole blocks of them.
+void experts_up(In x, std::optional<In> x_scales, In tokens, In gate_up, std::optional<In> weight_scales,
+                const std::vector<TermIn>& terms, In list, Out h, Out activations,
+                std::optional<Out> activation_scales, const Activation& activation, const GemmConfig& c) {
   const int64_t parts = activation.inputs();
   const int64_t columns = c.n / parts;
-  const int64_t width = std::min(c.slice, columns);
+  const int64_t width = std::min(activation_scales ? kFp8Block : c.slice, columns);
   for (const GroupTile tile : group_tiles(list, h.size(2), columns, c)) {
     const auto& [expert, rows, m, n] = tile;
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
-    Tile acc = zeros({c.m, c.n});
-    for (Scalar k : range(0, x.size(1), c.k).pipelined(c.stages)) {
-      const Tile weights = gate_up[expert].load({0, n, k}, {parts, columns, c.k}).reshape({c.n, c.k});
-      acc = dot(x.load({at, k}, {c.m, c.k}), weights.transposed(), acc);
-    }
+    const auto operands = [&](const Scalar& k) {
+      const Tile weights =
+          gate_up[tile.group].load({0, tile.n, k}, {parts, columns, c.k}).reshape({c.n, c.k});
+      return Pair{x.load({at, k}, {c.m, c.k}), weights.transposed()};
+    };
+    const auto scales = [&](const Scalar& k) {
+      return Pair{x_scales->load({at, k / kFp8Block}, {c.m, 1}),
+                  (*weight_scales)[tile.group].load({0, tile.n / kFp8Block, k / kFp8Block},
+                                                    {parts, ceil_div(columns, kFp8Block), 1})};
+    };
+    Tile acc = main_loop(x.size(1), operands, x_scales ? scales : TileLoader(), c);
     add_terms(acc, terms, c, [&](const TermIn& term, int64_t start, int64_t depth) {
       const Tile factor = term.factor[tile.group].load({-term.first, tile.n, start}, {parts, columns, depth});
       return Pair{term.thin.load({tile.rows.begin + tile.m, start}, {c.m, depth}),
@@ -54,7 +75,15 @@ void experts_up(In x, In tokens, In gate_up, const std::vector<TermIn>& terms, I
       for (int64_t part = 0; part < parts; ++part) inputs.push_back(acc.slice(1, part * columns + j, width));
       for (int64_t part = 0; part < parts; ++part)
         h.slice(rows).select(1, part).store({m, n + j}, inputs[part]);
-      activations.slice(rows).store({m, n + j}, activation(inputs));
+      if (!activation_scales) {
+        activations.slice(rows).store({m, n + j}, activation(inputs));
+        continue;
+      }
+      // Rounding first halves the registers that wait for the block's scale.
+      const Tile values = activation(inputs).to(h.dtype());
+      const Fp8Tile block = quantize_fp8(values, max(abs(values), 1));
+      activations.slice(rows).store({m, n + j}, block.codes);
+      activation_scales->slice(rows).store({m, (n + j) / kFp8Block}, block.scale);
     }
   }
 }
@@ -76,18 +105,26 @@ void backward_epilogue(const Activation& activation, const Tiles& inputs, const 
   for (size_t part = 0; part < rounded.size(); ++part) dh.select(1, part).store(origin, rounded[part]);
 }
 
-/// Each column tile gives its own part of the routing weights' gradient.
-void experts_down_backward(In dout, In tokens, In choices, In routing, In down,
-                           const std::vector<TermIn>& terms, In h, In list, Out dh, Out weighted,
-                           Out drouting_parts, const Activation& activation, const GemmConfig& c) {
+/// Each column tile gives its own part of the routing weights' gradient. `down` is [E,H,I], and its scales
+/// are those of its transpose.
+void experts_down_backward(In dout, std::optional<In> dout_scales, In tokens, In choices, In routing, In down,
+                           std::optional<In> weight_scales, const std::vector<TermIn>& terms, In h, In list,
+                           Out dh, Out weighted, Out drouting_parts, const Activation& activation,
+                           const GemmConfig& c) {
   const int64_t width = std::min(c.slice, c.n);
-  for (auto [expert, rows, m, n] : group_tiles(list, h.size(2), c.n, c)) {
+  for (const GroupTile tile : group_tiles(list, h.size(2), c.n, c)) {
+    const auto& [expert, rows, m, n] = tile;
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
     const Tile choice = choices.slice(rows).load({m}, {c.m}, -1);
-    Tile acc = zeros({c.m, c.n});
-    for (Scalar k : range(0, dout.size(1), c.k).pipelined(c.stages)) {
-      acc = dot(dout.load({at, k}, {c.m, c.k}), down[expert].load({k, n}, {c.k, c.n}), acc);
-    }
+    const auto operands = [&](const Scalar& k) {
+      return Pair{dout.load({at, k}, {c.m, c.k}), down[tile.group].load({k, tile.n}, {c.k, c.n})};
+    };
+    const auto scales = [&](const Scalar& k) {
+      return Pair{dout_scales->load({at, k / kFp8Block}, {c.m, 1}),
+                  (*weight_scales)[tile.group].load({tile.n / kFp8Block, k / kFp8Block},
+                                                    {ceil_div(c.n, kFp8Block), 1})};
+    };
+    Tile acc = main_loop(dout.size(1), operands, dout_scales ? scales : TileLoader(), c);
     add_terms(acc, terms, c, expert, rows.begin + m, n);
     const Tile weight = routing.at({choice}).column();
     Tile dweight = zeros({c.m, 1});
@@ -132,35 +169,51 @@ Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs)
 }
 
 Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
-                            const Activation& activation) {
+                            const Activation& activation, bool wants_fp8) {
   const int64_t experts = gate_up.size(0);
   const int64_t outputs = gate_up.size(1);
   const int64_t hidden = gate_up.size(2);
   const int64_t parts = activation.inputs();
   const int64_t inner = outputs / parts;
   const int64_t rows = x.count();
-  const Tensor weights = gate_up.reshape({experts, parts, inner, hidden});
   LowRankTerms by_part;
   for (const LowRankTerm& term : terms) {
     by_part.push_back({term.thin, term.factor.transposed().reshape({experts, -1, inner, term.factor.size(1)}),
                        term.first / inner});
   }
 
-  const Tensor h = Tensor::empty({rows, parts, inner}, gate_up.dtype(), gate_up.device());
-  const Tensor activations = Tensor::empty({rows, inner}, h.dtype(), h.device());
+  const bool fp8 = x.scales.defined();
+  Fp8Weights weights{gate_up.reshape({experts, parts, inner, hidden})};
+  if (fp8) {
+    const auto [codes, scales] = quantize_fp8_weights(gate_up.reshape({experts * parts, inner, hidden}));
+    weights = {codes.reshape(weights.codes.shape()),
+               scales.reshape({experts, parts, scales.size(1), scales.size(2)})};
+  }
+  const Device device = gate_up.device();
+  std::vector<GemmConfig> configs = gemm_configs(
+      device.info(), {GemmKind::activation, x.matrix.dtype(), rows / experts, outputs, hidden, true});
+  const auto splits_blocks = [&](const GemmConfig& c) { return c.n / parts < std::min(inner, kFp8Block); };
+  const bool quantizes = wants_fp8 && !splits_blocks(configs.front());
+  if (quantizes) std::erase_if(configs, splits_blocks);
+
+  const Tensor h = Tensor::empty({rows, parts, inner}, gate_up.dtype(), device);
+  const Fp8Rows activations = quantizes ? Fp8Rows::empty(rows, inner, device)
+                                        : Fp8Rows{Tensor::empty({rows, inner}, h.dtype(), device)};
+  tune::Tensors results{h, activations.codes};
+  if (quantizes) results.push_back(activations.scales);
   tune::run({"experts_up",
-             weights.shape(),
+             weights.codes.shape(),
              {rows},
-             {x.matrix, weights},
-             {h, activations},
+             {x.matrix, weights.codes},
+             results,
              product_operations(rows, outputs, hidden)},
-            gemm_configs(h.device().info(),
-                         {GemmKind::activation, h.dtype(), rows / experts, outputs, hidden, true}),
-            [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(experts_up, x.matrix, x.sources, weights, by_part, GroupLists::tiles(x.groups, c.m),
-                     to[0], to[1], activation, c);
+            configs, [&](const GemmConfig& c, const tune::Tensors& to) {
+              launch(experts_up, x.matrix, x.scales, x.sources, weights.codes, weights.scales, by_part,
+                     GroupLists::tiles(x.groups, c.m), to[0], to[1], quantizes ? to[2] : Tensor(), activation,
+                     c);
             });
-  return {h.reshape({rows, outputs}), activations};
+  return {h.reshape({rows, outputs}),
+          {.matrix = activations.codes, .groups = x.groups, .scales = activations.scales}};
 }
 
 void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& preactivations,
@@ -177,19 +230,22 @@ void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, cons
   const int64_t rows = dout.count();
   const int64_t hidden = down.size(1);
   const int64_t inner = down.size(2);
+  Fp8Weights transposed{down.transposed()};
+  if (dout.scales.defined()) transposed = quantize_fp8_weights(down.transposed());
+  const Tensor weights = transposed.codes.transposed();
   tune::run({"experts_down_backward",
              down.shape(),
              {rows},
-             {dout.matrix, down, preactivations},
+             {dout.matrix, weights, preactivations},
              {out.preactivations, out.weighted, out.routing},
              product_operations(rows, inner, hidden)},
-            gemm_configs(down.device().info(),
-                         {GemmKind::activation_backward, down.dtype(), rows / down.size(0), inner, hidden}),
+            gemm_configs(down.device().info(), {GemmKind::activation_backward, weights.dtype(),
+                                                rows / down.size(0), inner, hidden}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, down.device());
-              launch(experts_down_backward, dout.matrix, dout.sources, routing.choices, routing.weights, down,
-                     terms, preactivations, GroupLists::tiles(dout.groups, c.m), to[0], to[1], parts,
-                     activation, c);
+              launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,
+                     routing.weights, weights, transposed.scales, terms, preactivations,
+                     GroupLists::tiles(dout.groups, c.m), to[0], to[1], parts, activation, c);
               sum_leading(parts, {to[2]});
             });
 }

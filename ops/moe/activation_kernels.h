@@ -14,13 +14,14 @@ Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs)
 
 struct Activated {
   Tensor preactivations;  ///< [R,P·I]
-  Tensor activations;     ///< [R,I]
+  GemmRows activations;   ///< [R,I]
 };
 
 /// x·gate_upᵀ and its activation, for gathered rows and `gate_up` [E,P·I,H]. Each term covers whole inputs of
-/// the activation.
+/// the activation. If `x` is FP8, so is the GEMM. With `wants_fp8`, the epilogue quantizes the activations if
+/// its tiles allow.
 Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
-                            const Activation& activation);
+                            const Activation& activation, bool wants_fp8);
 
 /// Each row's routing weight is weights[choices[row]]. Both are [R]; if absent, all weights are 1.
 struct RowWeights {
@@ -43,7 +44,7 @@ void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& 
                          const ActivationGradients& out);
 
 /// The same from dout·down, for gathered rows, `down` [E,H,I] and `preactivations` [R,P,I]. Nothing is
-/// absent.
+/// absent. If `dout` is FP8, so is the GEMM.
 void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, const LowRankTerms& terms,
                                   const Tensor& preactivations, const RowWeights& routing,
                                   const Activation& activation, const ActivationGradients& out);

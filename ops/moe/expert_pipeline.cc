@@ -7,6 +7,7 @@
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
+#include "weft/ops/fp8/gemm.h"
 #include "weft/ops/moe/dispatch.h"
 #include "weft/ops/quant/check_packed.h"
 #include "weft/ops/quant/packed_gemm.h"
@@ -29,11 +30,15 @@ void check_matrix(Check& check, std::string_view name, const ExpertMatrix& matri
 
 /// rows·matrixᵀ in the forward pass and rows·matrix in the backward pass, with the terms.
 Tensor expert_gemm(Pass pass, const GemmRows& rows, const ExpertMatrix& matrix, const LowRankTerms& terms,
-                   GroupedStrategy strategy) {
+                   const Experts& experts) {
   if (const auto* packed = std::get_if<PackedProjection>(&matrix))
     return packed_matmul(pass, rows, packed->weights, terms, packed->decoding);
   const auto& floats = std::get<Tensor>(matrix);
-  return grouped_matmul(rows, pass == Pass::forward ? floats.transposed() : floats, terms, strategy);
+  const Tensor right = pass == Pass::forward ? floats.transposed() : floats;
+  if (!experts.fp8) return grouped_matmul(rows, right, terms, experts.strategy);
+  Tensor y = Tensor::empty({rows.count(), right.size(2)}, floats.dtype(), floats.device());
+  matmul_in_fp8(rows, right.transposed(), terms, {y});
+  return y;
 }
 
 /// The projection's weights, if they are one float tensor.
@@ -93,11 +98,11 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
     gradients.weighted = allocate({shape[0], shape[2]}, dout.matrix.dtype());
   if (routed) gradients.routing = allocate({shape[0]}, f32);
   if (fused) {
-    gemm_and_activation_backward(dout, std::get<Tensor>(down), lora.terms(),
+    gemm_and_activation_backward(experts.fp8 ? in_fp8(dout) : dout, std::get<Tensor>(down), lora.terms(),
                                  saved.preactivations.front().reshape(shape), routing, experts.activation,
                                  gradients);
   } else {
-    const Tensor dactivations = expert_gemm(Pass::backward, dout, down, lora.terms(), experts.strategy);
+    const Tensor dactivations = expert_gemm(Pass::backward, dout, down, lora.terms(), experts);
     lora.add_masked_terms(dactivations);
     activation_backward(dactivations, activation_inputs(experts.activation, saved.preactivations), routing,
                         experts.activation, gradients);
@@ -127,9 +132,9 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
   }
   if (!to.wants_input) return {};
 
-  Tensor drows = expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts.strategy);
+  Tensor drows = expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts);
   if (weights.size() > 1) {
-    add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts.strategy),
+    add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts),
              {drows, /*accumulate=*/true});
   }
   lora.add_masked_terms(drows);
@@ -171,21 +176,24 @@ ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
   SavedByExperts saved{.gate_up_terms = lora_forward(x, experts.gate_up.adapters)};
   GemmRows activations{.groups = x.groups};
   if (const Tensor* gate_up = float_weights(experts.gate_up); gate_up != nullptr && x.sources.defined()) {
-    const Activated result = gemm_and_activate(x, *gate_up, saved.gate_up_terms, experts.activation);
+    // An adapter reads the activations as floats.
+    const bool wants_fp8 =
+        experts.fp8 && float_weights(experts.down) != nullptr && experts.down.adapters.empty();
+    const Activated result = gemm_and_activate(experts.fp8 ? in_fp8(x) : x, *gate_up, saved.gate_up_terms,
+                                               experts.activation, wants_fp8);
     saved.preactivations = {result.preactivations};
-    activations.matrix = result.activations;
+    activations = result.activations;
   } else {
     for (const ExpertMatrix& matrix : experts.gate_up.weights) {
       const int64_t first = std::ssize(saved.preactivations) * shape_of(matrix)[1];
       saved.preactivations.push_back(
-          expert_gemm(Pass::forward, x, matrix, from_column(saved.gate_up_terms, first), experts.strategy));
+          expert_gemm(Pass::forward, x, matrix, from_column(saved.gate_up_terms, first), experts));
     }
     activations.matrix =
         activate(experts.activation, activation_inputs(experts.activation, saved.preactivations));
   }
   saved.down_terms = lora_forward(activations, experts.down.adapters);
-  return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms,
-                      experts.strategy),
+  return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms, experts),
           saved};
 }
 

@@ -31,6 +31,9 @@ struct Experts {
   Activation activation = Swiglu();
   /// For float weights with no activation fused to them.
   GroupedStrategy strategy = GroupedStrategy::automatic;
+  /// Multiplies float weights in block-scaled FP8. Their gradients' GEMMs stay in the tokens' dtype, since
+  /// FP8 tensor cores would need transposed copies of both operands.
+  bool fp8 = false;
 };
 
 /// Throws unless the experts fit the float tokens x [T,H], the plan and `routing`, f32 [T,k].

@@ -77,7 +77,7 @@ std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWei
 
 void packed_gemm(Pass pass, const GemmRows& left, const PackedWeights& weights, const LowRankTerms& terms,
                  const Tensor& y) {
-  const auto& [x, groups, sources] = left;
+  const auto& [x, groups, sources, scales] = left;
   const int64_t rows = groups.rows();
   const PackedArgument argument(weights);
   tune::run({scheme_name(weights.scheme) + (pass == Pass::forward ? "_matmul" : "_matmul_backward"),

@@ -41,7 +41,7 @@ void decode_and_multiply(Pass pass, const GemmRows& rows, const PackedWeights& w
 
 Tensor packed_matmul(Pass pass, const GemmRows& rows, const PackedWeights& weights, const LowRankTerms& terms,
                      const Decoding& decoding) {
-  const auto& [x, groups, sources] = rows;
+  const auto& [x, groups, sources, scales] = rows;
   const bool forward = pass == Pass::forward;
   Check check(forward ? "packed_matmul" : "packed_matmul_backward");
   check_packed(check, "weights", weights);

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <optional>
 
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/functions/fp8_scope.h"
 #include "weft/nn/functions/lora.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/matmul/matmul.h"
@@ -220,6 +222,46 @@ TEST_P(EveryBackend, AdaptedPackedExpertsMatchMergedWeights) {
   }
 }
 
+/// ‖got − expected‖ / ‖expected‖
+double relative_distance(const Array& got, const Array& expected) {
+  const auto squares = [](const Array& x) {
+    return std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0);
+  };
+  return std::sqrt(squares(got + -1 * expected) / squares(expected));
+}
+
+/// Rounding to e4m3 changes a normal value by 2.7% on average. A result has passed through up to eight such
+/// roundings, whose errors add as a random walk. A distance far below one rounding means that FP8 was not
+/// used.
+testing::Matcher<double> is_fp8_rounding() {
+  return testing::AllOf(testing::Gt(0.01), testing::Lt(0.027 * std::sqrt(8)));
+}
+
+TEST_P(EveryBackend, Fp8ExpertsDifferFromFloatsByTheirRounding) {
+  const auto expect = [&](const AdaptedCase& c, bool adapted) {
+    SCOPED_TRACE(describe(c.dtype, {c.tokens, c.hidden, c.inner}));
+    const auto results = [&](Device on, bool fp8) {
+      AdaptedLayer layer(c, on);
+      layer.experts.fp8 = fp8;
+      if (!adapted) layer.experts.gate_up.adapters = layer.experts.down.adapters = {};
+      const Tensor dgate_up = Tensor::empty(layer.gate_up.shape(), f32, on);
+      const Tensor ddown = Tensor::empty(layer.down.shape(), f32, on);
+      std::vector<Tensor> all = Tokens(c.tokens, c.hidden, kFewExperts, on, c.dtype)
+                                    .through(layer.experts, {{{{dgate_up}}}, {{{ddown}}}});
+      all.insert(all.end(), {dgate_up, ddown});
+      return all;
+    };
+    const std::vector<Tensor> got = results(device(), true);
+    const std::vector<Tensor> expected = results(Device::cpu(), false);
+    for (size_t i = 0; i < got.size(); ++i)
+      EXPECT_THAT(relative_distance(got[i], expected[i]), is_fp8_rounding()) << "result " << i;
+  };
+  expect({.tokens = is_gpu(GetParam()) ? 1500 : 70, .hidden = 272, .inner = 320}, false);
+  if (device().is_cuda() && !is_gpu(GetParam())) return;
+  expect({.hidden = 256, .inner = 256}, true);
+  expect({.dtype = f32, .hidden = 131, .inner = 37}, false);
+}
+
 TEST(AdaptedExperts, TakeAnyRankAndWidthAndNoTokens) {
   const Device device = Device::interpreter();
   AdaptedCase c{.dtype = f32, .tokens = 9, .hidden = 37, .inner = 21, .rank = 3, .adapts_gate = false};
@@ -364,6 +406,27 @@ void expect_adapted_projection(int64_t rows, int64_t inputs, const Shape& parts,
   for (size_t i = 0; i < adapters.values().size(); ++i)
     expect_adapter_gradients(adapters.values()[i], gradients[2 * i].value(), gradients[2 * i + 1].value(),
                              dmerged, error);
+}
+
+TEST_P(EveryBackend, Fp8ProjectionsDifferFromFloatsByTheirRounding) {
+  if (device().is_cuda() && !is_gpu(GetParam())) GTEST_SKIP() << "the experts' test compiles the same kernel";
+  const Tensor dy = randn({300, 264}, Seed{3}, device(), bf16);
+  const auto results = [&](bool fp8) {
+    const nn::Fp8Scope precision(fp8);
+    const nn::Variable x = nn::Variable::tracked(randn({300, 200}, Seed{2}, device(), bf16));
+    const nn::Variable weight = nn::Variable::tracked(random_matrices(0, 264, 200, 1, device(), bf16));
+    nn::Tape tape;
+    // The second use adds to the gradients.
+    const std::array y{nn::adapted_linear(x, weight, {}), nn::adapted_linear(x, weight, {})};
+    for (const nn::Variable& each : y) each.gradient().add_shared(dy);
+    tape.backward();
+    return std::array{y[0].value(), x.gradient().value(), weight.gradient().value()};
+  };
+  const auto [y, dx, dweight] = results(true);
+  const auto [exact_y, exact_dx, exact_dweight] = results(false);
+  EXPECT_THAT(relative_distance(y, exact_y), is_fp8_rounding());
+  EXPECT_THAT(relative_distance(dx, exact_dx), is_fp8_rounding());
+  EXPECT_THAT(dweight, IsExactly(exact_dweight));
 }
 
 TEST_P(EveryBackend, AdaptedProjectionsMatchMergedWeights) {

@@ -23,13 +23,13 @@ TEST_P(Soak, TheHybridModel) {
                                 .layout = ops::PackedLayout({0, 5000, 8192}, device()),
                                 .wants_indexer_loss = true};
   const Tensor dhidden = values({8192, 512});
+  const Tensor dlosses = values({2}, f32);
   check_repeatable("the hybrid model", [&] {
     nn::Tape tape;
     nn::UnitRunner runner;
     const nn::BackboneOutput output = model->hidden_states(input, runner);
     output.hidden.gradient().add_shared(dhidden);
-    output.indexer_loss.gradient().add_shared(
-        scalar(1, device()).reshape(output.indexer_loss.value().shape()));
+    output.indexer_loss.gradient().add_shared(dlosses);
     tape.backward();
     std::vector results{output.hidden.value(), output.indexer_loss.value()};
     for (const nn::Parameter& parameter : model->trainable_parameters()) {

@@ -13,6 +13,7 @@
 #include "weft/ops/matmul/matmul.h"
 #include "weft/ops/moe/balance.h"
 #include "weft/ops/moe/dispatch.h"
+#include "weft/ops/moe/expert_pipeline.h"
 #include "weft/ops/moe/fused_experts.h"
 #include "weft/ops/moe/route.h"
 #include "weft/ops/moe/swiglu.h"
@@ -193,6 +194,20 @@ TEST_P(Soak, FloatExperts) {
     const auto [dx, drouting] =
         ops::fused_experts_backward(x, x, weights, plan, routing, kept, {dgate_up}, {ddown});
     return std::vector{out, dx, drouting, dgate_up, ddown};
+  });
+}
+
+TEST_P(Soak, Fp8Experts) {
+  const Tensor gate_up = values({kExperts, 2 * kIntermediate, kHidden}, bf16, 0.03F);
+  const Tensor down = values({kExperts, kHidden, kIntermediate}, bf16, 0.03F);
+  const ops::Experts experts{.gate_up = {{gate_up}}, .down = {{down}}, .fp8 = true};
+  const Tensor x = values({kTokens, kHidden});
+  const Tensor routing = values({kTokens, kTopK}, f32);
+  const ops::DispatchPlan plan = random_plan(device());
+  check_repeatable("FP8 experts", [&] {
+    const auto [out, saved] = run_experts(experts, x, plan, routing);
+    const auto [dx, drouting] = run_experts_backward(experts, x, x, plan, routing, saved, {});
+    return std::vector{out, dx, drouting};
   });
 }
 

@@ -218,6 +218,37 @@ TEST(Parallel, AdaptersOverFloatAndQuantizedExpertsGetOneProcesssGradients) {
   }
 }
 
+TEST(Parallel, Fp8IsExactUnderFsdpAndRoundsNoMoreOnOtherMeshes) {
+  // Every token takes every expert, since a rounding that changed a router's choice would change far more.
+  ModelSource source = open("qwen3_moe");
+  source.set_field("num_experts_per_tok", "8");
+  const TrainerOptions options{.recompute = true, .fp8 = true};
+  expect_same_on({{.shards = 2}}, source, source.weights(), options);
+
+  // Tensor parallelism cuts the blocks elsewhere. Expert parallelism takes a routing weight's gradient from
+  // the forward GEMM's result, and one process takes it from the backward GEMM's.
+  const auto gradients_on = [&](const Mesh& mesh, const TrainerOptions& with) {
+    const Part part(source, mesh, source.weights());
+    Trainer(part.sharded, with).compute_gradients(rows());
+    return part.gradients();
+  };
+  const Arrays exact = gradients_on(Mesh(), {});
+  const auto rounding_on = [&](const Mesh& mesh) {
+    double squares = 0;
+    for (const auto& [name, gradient] : gradients_on(mesh, options)) {
+      const Array error = gradient + -1 * exact.at(name);
+      for (const double difference : error.values) squares += difference * difference;
+    }
+    return std::sqrt(squares);
+  };
+  const double alone = rounding_on(Mesh());
+  for (const MeshShape& shape : {MeshShape{.shards = 2, .experts = 2}, MeshShape{.tensors = 2}}) {
+    on_mesh(shape, [&](const Mesh& mesh) {
+      EXPECT_THAT(rounding_on(mesh) / alone, testing::AllOf(testing::Gt(0.7), testing::Lt(1.3)));
+    });
+  }
+}
+
 std::string refusal(const ModelSource& source, const MeshShape& shape) {
   return message_of<ValueError>(
       [&] { Part(source, Mesh(distributed::mirrored_world(shape.ranks()), shape), {}); });

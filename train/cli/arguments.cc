@@ -193,6 +193,7 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "Rows in the model at once (the most that fit)");
   flags.toggle("--recompute", train.trainer.recompute,
                "Compute each layer again in backward, to save memory");
+  flags.toggle("--fp8", train.trainer.fp8, "Run the GEMMs of experts and projections in block-scaled FP8");
   flags.number("--peak-tflops", train.peak_teraflops, kPositive,
                "A device's peak, for MFU (known for the A100, H100 and H200)");
   add_optimizer(flags, train);
