@@ -147,7 +147,8 @@ void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, con
 bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   const ir::Type& type = e.type(op.operands[0]);
   const std::optional<Shape> box = warp_box(type, layout);
-  if (!box || !may_write_behind(e, op) || !suits_tma(e.kernel, e.facts, op)) return false;
+  if (e.block.shared.direct_stores || !box || !may_write_behind(e, op) || !suits_tma(e.kernel, e.facts, op))
+    return false;
   e.block.needs.store_buffers = true;
 
   SharedPlace place{

@@ -51,10 +51,7 @@ SharedPlan lay_out(const Pipeline& pipeline, const SharedNeeds& needs, int warps
   return plan;
 }
 
-}  // namespace
-
-SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams,
-                              int limit) {
+SharedPlan fit_rings(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams, int limit) {
   const std::vector<Channel>& channels = pipeline.channels;
   Depths depths{{}, 2};
   for (const Channel& channel : channels) depths.rings.push_back(channel.depth);
@@ -88,6 +85,29 @@ SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs
   // A block that is not persistent leaves the rest to other blocks.
   grow(depths.store_buffers, pipeline.consumer.schedule.persistent ? 4 : 2);
   return lay_out(pipeline, needs, warps, teams, depths);
+}
+
+/// The rings that were asked to run ahead of their loops, and cannot.
+int stalling_rings(const Pipeline& pipeline, const SharedPlan& plan) {
+  int count = 0;
+  for (size_t i = 0; i < plan.rings.size(); ++i) {
+    const Channel& channel = pipeline.channels[i];
+    count += channel.nested && channel.depth > 1 && plan.rings[i].depth == 1 ? 1 : 0;
+  }
+  return count;
+}
+
+}  // namespace
+
+SharedPlan plan_shared_memory(const Pipeline& pipeline, const SharedNeeds& needs, int warps, int teams,
+                              int limit) {
+  SharedPlan buffered = fit_rings(pipeline, needs, warps, teams, limit);
+  SharedNeeds fewer = needs;
+  fewer.store_buffers = false;
+  SharedPlan direct = fit_rings(pipeline, fewer, warps, teams, limit);
+  if (stalling_rings(pipeline, direct) >= stalling_rings(pipeline, buffered)) return buffered;
+  direct.direct_stores = true;
+  return direct;
 }
 
 }  // namespace weft::jit::cuda

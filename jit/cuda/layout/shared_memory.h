@@ -40,6 +40,8 @@ struct SharedPlan {
   int producer_scratch = 0;
   int store_buffers = 0;
   int store_buffers_per_warp = 0;
+  /// Epilogues store from their registers, since a loop needs the room of their buffers more.
+  bool direct_stores = false;
   /// For ping-pong: a barrier for each team, and then each channel's position.
   int turns = 0;
   /// For paired blocks: see pairing.h.

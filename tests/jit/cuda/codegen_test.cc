@@ -239,6 +239,28 @@ TEST(CudaCode, DecodesTwoHalvesWithEachInstruction) {
               testing::AllOf(HasSubstr("and_or("), HasSubstr("mul_f16("), Not(HasSubstr("from_f16("))));
 }
 
+TEST(CudaCode, GivesTheRoomOfStoreBuffersToALoopThatCannotRunAhead) {
+  // 128 KiB stay for the whole loop, and its two loads take 32 KiB a stage each.
+  const auto stores_by_tma = [](int stages) {
+    const auto body = [&] {
+      for (Scalar m : tiles(In(0).size(0), 128).warps(8)) {
+        const Tile resident = In(0).load({m, 0}, {128, 512});
+        Tile acc = zeros({128, 32});
+        for (Scalar n : range(0, In(1).size(0), 64).pipelined(stages)) {
+          for (const int half : {0, 32})
+            acc = dot(resident, In(1).load({n + half, 0}, {32, 512}).transposed(), acc);
+        }
+        Out(2).store({m, 0}, acc);
+      }
+    };
+    const ir::Kernel kernel =
+        trace({matrix(Kind::in, bf16), matrix(Kind::in, bf16), matrix(Kind::out, bf16)}, i32, body);
+    return kernel_text(generate(kernel, cuda_target(90))).find("tma_store") != std::string::npos;
+  };
+  EXPECT_TRUE(stores_by_tma(1));
+  EXPECT_FALSE(stores_by_tma(2));
+}
+
 TEST(CudaCode, DropsStagesToFitAndRefusesWhatCannot) {
   const int limit = cuda_target(90).shared_memory;
   EXPECT_THAT(product_program(90, 64, 16).shared_bytes,
