@@ -7,7 +7,17 @@ from functools import partial
 import torch
 from gpu_moe import MoeLayer, group_ends
 from gpu_triton import Tiling, bound_gemm, increment
-from gpu_workloads import ATTENTION_SHAPES, DEVICE, GEMM_SHAPES, MOE_SHAPES, Row, milliseconds, normal, speed
+from gpu_workloads import (
+    ATTENTION_SHAPES,
+    DEVICE,
+    GEMM_SHAPES,
+    MOE_SHAPES,
+    WIDE_ATTENTION_SHAPES,
+    Row,
+    milliseconds,
+    normal,
+    speed,
+)
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -85,6 +95,35 @@ def attention() -> Iterator[Row]:
             # Two products forward and five backward, each over half of the scores.
             flops = 7 * batch * heads * length**2 * head_size
             yield {"work": "attention", "shape": shape, "peer": peer, **speed(ms, flops)}
+
+
+def attend_ungrouped(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    """For the back end that takes no grouped queries."""
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def wide_attention() -> Iterator[Row]:
+    """A back end that refuses a shape gives no row for it."""
+    grouped_attention = partial(functional.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
+    peers: dict[str, tuple[SDPBackend, Callable[..., torch.Tensor]]] = {
+        "flash2": (SDPBackend.FLASH_ATTENTION, grouped_attention),
+        "cudnn": (SDPBackend.CUDNN_ATTENTION, grouped_attention),
+        "efficient": (SDPBackend.EFFICIENT_ATTENTION, attend_ungrouped),
+        "math": (SDPBackend.MATH, grouped_attention),
+    }
+    for (batch, heads, kv_heads, length, head_size), value_size in WIDE_ATTENTION_SHAPES:
+        sizes = (heads, head_size), (kv_heads, head_size), (kv_heads, value_size)
+        qkv = [normal(batch, n, length, size).requires_grad_() for n, size in sizes]
+        shape = f"b{batch}h{heads}kv{kv_heads}s{length}d{head_size}v{value_size}"
+        for peer, (backend, attend) in peers.items():
+            try:
+                with sdpa_kernel(backend):
+                    ms = both_passes_ms(partial(attend, *qkv), qkv, normal(batch, heads, length, value_size))
+            except RuntimeError:
+                continue
+            flops = batch * heads * length**2 * (4 * head_size + 3 * value_size)
+            yield {"work": "wide_attention", "shape": shape, "peer": peer, **speed(ms, flops)}
 
 
 def launch() -> Iterator[Row]:

@@ -50,6 +50,12 @@ ATTENTION_SHAPES = [
     AttentionShape(batch=8, heads=16, kv_heads=8, length=2048, head_size=64),
     AttentionShape(batch=4, heads=32, kv_heads=4, length=4096, head_size=128),
 ]
+# Each with the head size of its values.
+WIDE_ATTENTION_SHAPES = [
+    (AttentionShape(batch=4, heads=16, kv_heads=2, length=4096, head_size=256), 256),
+    (AttentionShape(batch=4, heads=16, kv_heads=16, length=4096, head_size=192), 128),
+    (AttentionShape(batch=2, heads=16, kv_heads=2, length=4096, head_size=512), 512),
+]
 MOE_1_3B = ModelShape(
     vocabulary=49152, layers=24, attention=ATTENTION_SHAPES[0], moe=MOE_SHAPES["granite-1b"]
 )

@@ -6,203 +6,33 @@
 #include <array>
 #include <cmath>
 #include <functional>
-#include <limits>
-#include <numbers>
+#include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/attention/config.h"
+#include "weft/ops/attention/kernels.h"
 #include "weft/ops/attention/tile_lists.h"
 #include "weft/ops/check.h"
 
 namespace weft::ops {
 namespace {
 
-using namespace dsl;
 using Heaviest = TileLists::Heaviest;
-
-/// One head's tile of a document.
-struct HeadTile {
-  Scalar head;
-  Segment document;
-  Scalar origin;
-};
-
-Grid<HeadTile> head_tiles(const In& list, const Scalar& heads, const AttentionConfig& c,
-                          Location location = Location::current()) {
-  const auto decode = [=](const Scalar& i) {
-    const In entry = list[i / heads];
-    return HeadTile{i % heads, {entry.at({0}), entry.at({1})}, entry.at({2})};
-  };
-  return Grid<HeadTile>(list.size(0) * heads, list.size(0) * heads, decode, location).scheduled(c.schedule);
-}
-
-/// A document's [tokens, d] of one head.
-template <class AnyView>
-AnyView sequence(const AnyView& view, const Segment& document, const Scalar& head) {
-  return view.slice(document).select(1, head);
-}
-
-/// Which keys a query sees: none after itself, and with a `window` above 0 only the last so many.
-struct Sight {
-  int64_t window = 0;
-
-  /// Only a tile on an edge of the band pays for this.
-  void mask(Tile& scores, int query_axis, const Scalar& first_query, const Scalar& first_key) const {
-    const Tile rows = iota(scores.extent(0)).column();
-    const Tile columns = iota(scores.extent(1));
-    const Scalar lead = first_query - first_key;
-    when(lead < scores.extent(1 - query_axis) - 1, [&] {
-      scores = where(query_axis == 0 ? columns <= rows + lead : rows - lead <= columns, scores, -kInfinity);
-    });
-    if (window == 0) return;
-    when(lead > window - scores.extent(query_axis), [&] {
-      scores = where((query_axis == 0 ? rows - columns : columns - rows) < window - lead, scores, -kInfinity);
-    });
-  }
-
-  /// The steps over the keys that a tile of queries from `m` on sees.
-  [[nodiscard]] Range keys(const Scalar& m, const Scalar& length, const AttentionConfig& c) const {
-    const Scalar first = window == 0 ? Scalar(0) : Scalar(maximum(m - (window - 1), 0) / c.step * c.step);
-    return range(first, minimum(m + c.own, length), c.step).pipelined(c.stages);
-  }
-
-  /// The steps over the queries that see a tile of keys from `n` on.
-  [[nodiscard]] Range queries(const Scalar& n, const Scalar& length, const AttentionConfig& c) const {
-    const Scalar end = window == 0 ? length : Scalar(minimum(n + (c.own + window - 1), length));
-    return range(n, end, c.step).pipelined(c.stages);
-  }
-
-  bool operator==(const Sight&) const = default;
-};
-
-/// Values weighed by a softmax whose scores come a step at a time.
-struct RunningSoftmax {
-  /// `top` starts finite, since a window may hide all of a row's first step.
-  explicit RunningSoftmax(const AttentionConfig& c)
-      : top(full({c.own, 1}, std::numeric_limits<float>::lowest())),
-        total(zeros({c.own, 1})),
-        acc(zeros({c.own, c.d})) {}
-
-  void add(const Tile& scores, const Scalar& factor, const In& values, const Scalar& first) {
-    const Tile new_top = maximum(top, max(scores, 1) * factor);
-    const Tile p = exp2(scores * factor - new_top);
-    const Tile shrink = exp2(top - new_top);
-    top = new_top;
-    total = total * shrink + sum(p, 1);
-    acc = dot(p.to(values.dtype()), values.load({first, 0}, {scores.extent(1), acc.extent(1)}), acc * shrink);
-  }
-
-  [[nodiscard]] Tile result() const { return acc * reciprocal(total); }
-
-  Tile top;
-  Tile total;
-  Tile acc;
-};
-
-void attend(In q, In k, In v, In list, Scalar scale, Out out, Out log_sum, Sight sight,
-            const AttentionConfig& c) {
-  const Scalar factor = scale * std::numbers::log2e;
-  for (auto [head, document, m] : head_tiles(list, q.size(1), c)) {
-    const Scalar shared_head = head / (q.size(1) / k.size(1));
-    const In keys = sequence(k, document, shared_head);
-    const In values = sequence(v, document, shared_head);
-    const Tile queries = sequence(q, document, head).load({m, 0}, {c.own, c.d});
-    RunningSoftmax softmax(c);
-    for (Scalar n : sight.keys(m, keys.size(0), c)) {
-      Tile scores = dot(queries, keys.load({n, 0}, {c.step, c.d}).transposed());
-      sight.mask(scores, 0, m, n);
-      softmax.add(scores, factor, values, n);
-    }
-    sequence(out, document, head).store({m, 0}, softmax.result());
-    log_sum[head].slice(document).store({m}, (softmax.top + log2(softmax.total)).reshape({c.own}));
-  }
-}
-
-/// q and `out` are [kv_heads, group, d]: the heads that share their keys are the rows of one tile.
-void attend_from_last(In q, In k, In v, Scalar scale, Out out, const AttentionConfig& c) {
-  const Scalar factor = scale * std::numbers::log2e;
-  for (auto [shared_head, m] : tiles(q.size(0), 1, q.size(1), c.own).scheduled(c.schedule)) {
-    const Tile queries = q[shared_head].load({m, 0}, {c.own, c.d});
-    RunningSoftmax softmax(c);
-    for (Scalar n : range(0, k.size(0), c.step).pipelined(c.stages)) {
-      const Tile scores = dot(queries, k.select(1, shared_head).load({n, 0}, {c.step, c.d}).transposed());
-      softmax.add(where(iota(c.step) < k.size(0) - n, scores, -kInfinity), factor, v.select(1, shared_head),
-                  n);
-    }
-    out[shared_head].store({m, 0}, softmax.result());
-  }
-}
-
-/// Also gives `delta` = Σ dout·out, the term that a softmax's gradient subtracts from each row.
-void attend_backward_queries(In q, In k, In v, In out, In dout, In log_sum, In list, Scalar scale, Out dq,
-                             Out delta, Sight sight, const AttentionConfig& c) {
-  const Scalar factor = scale * std::numbers::log2e;
-  for (auto [head, document, m] : head_tiles(list, q.size(1), c)) {
-    const Scalar shared_head = head / (q.size(1) / k.size(1));
-    const In all_keys = sequence(k, document, shared_head);
-    const In all_values = sequence(v, document, shared_head);
-    const Tile queries = sequence(q, document, head).load({m, 0}, {c.own, c.d});
-    const Tile gradients = sequence(dout, document, head).load({m, 0}, {c.own, c.d});
-    const Tile normalizer = log_sum[head].slice(document).load({m}, {c.own}).column();
-    const Tile mean = sum(gradients * sequence(out, document, head).load({m, 0}, {c.own, c.d}), 1);
-    Tile acc = zeros({c.own, c.d});
-    for (Scalar n : sight.keys(m, all_keys.size(0), c)) {
-      const Tile keys = all_keys.load({n, 0}, {c.step, c.d});
-      const Tile values = all_values.load({n, 0}, {c.step, c.d});
-      Tile scores = dot(queries, keys.transposed());
-      const Tile dp = dot(gradients, values.transposed());
-      sight.mask(scores, 0, m, n);
-      const Tile p = exp2(scores * factor - normalizer);
-      acc = dot((p * (dp - mean)).to(k.dtype()), keys, acc);
-    }
-    sequence(dq, document, head).store({m, 0}, acc * scale);
-    delta[head].slice(document).store({m}, mean.reshape({c.own}));
-  }
-}
-
-/// Works on transposed scores, with a key in each row, so that they are the left operand of both sums.
-void attend_backward_keys(In q, In k, In v, In dout, In log_sum, In delta, In list, Scalar scale, Out dk,
-                          Out dv, Sight sight, const AttentionConfig& c) {
-  const Scalar factor = scale * std::numbers::log2e;
-  const Scalar group = q.size(1) / k.size(1);
-  for (auto [shared_head, document, n] : head_tiles(list, k.size(1), c)) {
-    const Tile keys = sequence(k, document, shared_head).load({n, 0}, {c.own, c.d});
-    const Tile values = sequence(v, document, shared_head).load({n, 0}, {c.own, c.d});
-    Tile dkeys = zeros({c.own, c.d});
-    Tile dvalues = zeros({c.own, c.d});
-    for (Scalar head : range(shared_head * group, (shared_head + 1) * group)) {
-      for (Scalar m : sight.queries(n, document.end - document.begin, c)) {
-        const Tile queries = sequence(q, document, head).load({m, 0}, {c.step, c.d});
-        const Tile gradients = sequence(dout, document, head).load({m, 0}, {c.step, c.d});
-        const Tile normalizer = log_sum[head].slice(document).load({m}, {c.step});
-        const Tile mean = delta[head].slice(document).load({m}, {c.step});
-        Tile scores = dot(keys, queries.transposed());
-        const Tile dp = dot(values, gradients.transposed());
-        sight.mask(scores, 1, m, n);
-        const Tile p = exp2(scores * factor - normalizer);
-        const Tile ds = p * (dp - mean);
-        dvalues = dot(p.to(q.dtype()), gradients, dvalues);
-        dkeys = dot(ds.to(q.dtype()), queries, dkeys);
-      }
-    }
-    sequence(dk, document, shared_head).store({n, 0}, dkeys * scale);
-    sequence(dv, document, shared_head).store({n, 0}, dvalues);
-  }
-}
 
 void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys) {
   check.floats("q", in.q, {queries, Check::kAny, Check::kAny});
   check.tensor("k", in.k, {keys, Check::kAny, in.q.size(2)}, in.q.dtype());
-  check.tensor("v", in.v, in.k.shape(), in.q.dtype());
+  check.tensor("v", in.v, {in.k.size(0), in.k.size(1), Check::kAny}, in.q.dtype());
   if (in.k.size(1) < 1 || in.q.size(1) % in.k.size(1) != 0) {
     throw ShapeError(
         check.message(absl::StrCat("k has ", in.k.size(1), " heads, needs a divisor of q's ", in.q.size(1))));
   }
-  if (in.q.size(2) < 1 || in.q.size(2) > kMaxHeadSize) {
+  for (const auto& [name, size] : {std::pair{"q", in.q.size(2)}, std::pair{"v", in.v.size(2)}}) {
+    if (size >= 1 && size <= kMaxHeadSize) continue;
     throw ShapeError(check.message(
-        absl::StrCat("the head size is ", in.q.size(2), ", needs to be from 1 to ", kMaxHeadSize)));
+        absl::StrCat("the head size is ", size, " in ", name, ", needs to be from 1 to ", kMaxHeadSize)));
   }
 }
 
@@ -221,26 +51,58 @@ float check_options(const Check& check, const Qkv& in, const AttentionOptions& o
   return scale;
 }
 
-/// Runs one of the three kernels with its best configuration.
-void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, Sight sight,
-              const tune::Tensors& outputs,
-              const std::function<void(const AttentionConfig&, const tune::Tensors&)>& operate) {
-  constexpr std::array kNames{"attention", "attention_dq", "attention_dkv"};
-  const auto number = static_cast<size_t>(pass);
-  const Tensor& q = in.q;
+HeadShape head_shape(const Qkv& in) { return {in.q.dtype(), in.q.size(2), in.v.size(2)}; }
+Shape output_shape(const Qkv& in) { return {in.q.size(0), in.q.size(1), in.v.size(2)}; }
+
+/// The fewest heads that keep the device busy for a few rounds, in whole groups that share their keys.
+int64_t head_band(const Tensor& list, int64_t heads, int64_t group) {
+  constexpr int64_t kRounds = 4;
+  const int64_t instances = kRounds * list.device().info().processors;
+  int64_t band = group;
+  while (band < heads && (heads % band != 0 || band * list.size(0) < instances)) band += group;
+  return band;
+}
+
+/// The channels, summed over a pass's matmuls, that each pair of a query and a key goes through.
+int64_t multiplied_channels(AttentionPass pass, const HeadShape& head) {
+  if (pass == AttentionPass::forward || pass == AttentionPass::dv) return head.key_size + head.value_size;
+  return 2 * head.key_size + (pass == AttentionPass::dkv ? 2 : 1) * head.value_size;
+}
+
+using PassLauncher = std::function<void(const AttentionConfig& c, const Tensor& list, int64_t band,
+                                        const tune::Tensors& outputs)>;
+
+/// Runs one kernel with its best configuration.
+void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, CausalMask mask,
+              const tune::Tensors& outputs, const PassLauncher& launch_pass) {
+  constexpr std::array kNames{"attention", "attention_dq", "attention_dkv", "attention_dk", "attention_dv"};
+  const auto& [q, k, v] = in;
+  const HeadShape head = head_shape(in);
   // A query has half of its document's keys on average, or fewer through a window.
   const auto length = static_cast<double>(layout.longest());
-  const double band = sight.window == 0 ? length : std::min(length, static_cast<double>(sight.window));
-  const double keys = band * (1 - band / (2 * std::max(length, 1.0)));
-  // The passes have two, three and four products.
-  const double operations = 2 * static_cast<double>(number + 2) * static_cast<double>(q.elements()) * keys;
-  Shape sizes{q.size(1), in.k.size(1), q.size(2)};
-  if (sight.window > 0) sizes.push_back(sight.window);
+  const double reach = mask.window == 0 ? length : std::min(length, static_cast<double>(mask.window));
+  const double keys = reach * (1 - reach / (2 * std::max(length, 1.0)));
+  const double operations =
+      2 * static_cast<double>(q.size(0) * q.size(1) * multiplied_channels(pass, head)) * keys;
+  Shape sizes{q.size(1), k.size(1), head.key_size};
+  if (mask.window > 0 || head.value_size != head.key_size) sizes.push_back(mask.window);
+  if (head.value_size != head.key_size) sizes.push_back(head.value_size);
   const DeviceInfo& device = q.device().info();
+  const bool owns_queries = pass == AttentionPass::forward || pass == AttentionPass::dq;
   tune::run(
-      {kNames.at(number), sizes, {layout.tokens(), layout.longest()}, {q, in.k, in.v}, outputs, operations},
-      default_attention_config(device, pass, q.dtype(), q.size(2)),
-      [&] { return attention_configs(device, pass, q.dtype(), q.size(2)); }, operate);
+      {kNames.at(static_cast<size_t>(pass)),
+       sizes,
+       {layout.tokens(), layout.longest()},
+       {q, k, v},
+       outputs,
+       operations},
+      default_attention_config(device, pass, head), [&] { return attention_configs(device, pass, head); },
+      [&](const AttentionConfig& c, const tune::Tensors& to) {
+        const Tensor& list = TileLists::of(layout, c.block, owns_queries ? Heaviest::last : Heaviest::first);
+        const int64_t kv_heads = in.k.size(1);
+        const int64_t heads = owns_queries ? in.q.size(1) : kv_heads;
+        launch_pass(c, list, head_band(list, heads, heads / kv_heads), to);
+      });
 }
 
 }  // namespace
@@ -249,14 +111,13 @@ AttentionResult attention(const Qkv& in, const PackedLayout& layout, const Atten
   Check check("attention");
   check_inputs(check, in, layout);
   const float scale = check_options(check, in, options);
-  const Sight sight{options.window};
+  const CausalMask mask{options.window};
   const Tensor& q = in.q;
-  AttentionResult result{Tensor::empty(q.shape(), q.dtype(), q.device()),
+  AttentionResult result{Tensor::empty(output_shape(in), q.dtype(), q.device()),
                          Tensor::empty({q.size(1), q.size(0)}, f32, q.device())};
-  run_pass(AttentionPass::forward, in, layout, sight, {result.out, result.log_sum},
-           [&](const AttentionConfig& c, const tune::Tensors& to) {
-             launch(attend, in.q, in.k, in.v, TileLists::of(layout, c.own, Heaviest::last), scale, to[0],
-                    to[1], sight, c);
+  run_pass(AttentionPass::forward, in, layout, mask, {result.out, result.log_sum},
+           [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
+             launch(attend, in.q, in.k, in.v, list, band, scale, to[0], to[1], mask, c);
            });
   return result;
 }
@@ -266,26 +127,33 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   Check check("attention_backward");
   check_inputs(check, in, layout);
   const float scale = check_options(check, in, options);
-  const Sight sight{options.window};
+  const CausalMask mask{options.window};
   const auto& [q, k, v] = in;
-  check.tensor("dout", dout, q.shape(), q.dtype());
-  check.tensor("out", result.out, q.shape(), q.dtype());
+  check.tensor("dout", dout, output_shape(in), q.dtype());
+  check.tensor("out", result.out, output_shape(in), q.dtype());
   check.tensor("log_sum", result.log_sum, {q.size(1), q.size(0)}, f32);
   check.tensor("dq", gradients.q, q.shape(), q.dtype());
   check.tensor("dk", gradients.k, k.shape(), q.dtype());
   check.tensor("dv", gradients.v, v.shape(), q.dtype());
 
   const Tensor delta = Tensor::empty(result.log_sum.shape(), f32, q.device());
-  run_pass(AttentionPass::query_gradient, in, layout, sight, {gradients.q, delta},
-           [&](const AttentionConfig& c, const tune::Tensors& to) {
-             launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum,
-                    TileLists::of(layout, c.own, Heaviest::last), scale, to[0], to[1], sight, c);
+  run_pass(AttentionPass::dq, in, layout, mask, {gradients.q, delta},
+           [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
+             launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum, list, band,
+                    scale, to[0], to[1], mask, c);
            });
-  run_pass(AttentionPass::key_value_gradient, in, layout, sight, {gradients.k, gradients.v},
-           [&](const AttentionConfig& c, const tune::Tensors& to) {
-             launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta,
-                    TileLists::of(layout, c.own, Heaviest::first), scale, to[0], to[1], sight, c);
-           });
+  const auto run_key_pass = [&](AttentionPass pass, const tune::Tensors& outputs) {
+    run_pass(pass, in, layout, mask, outputs,
+             [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
+               launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta, list, band, scale,
+                      pass == AttentionPass::dv ? Tensor() : to.front(),
+                      pass == AttentionPass::dk ? Tensor() : to.back(), mask, c);
+             });
+  };
+  if (fuses_dkv(q.device().info(), head_shape(in)))
+    return run_key_pass(AttentionPass::dkv, {gradients.k, gradients.v});
+  run_key_pass(AttentionPass::dk, {gradients.k});
+  run_key_pass(AttentionPass::dv, {gradients.v});
 }
 
 Tensor attention_of_last(const Qkv& in, const AttentionOptions& options) {
@@ -296,10 +164,12 @@ Tensor attention_of_last(const Qkv& in, const AttentionOptions& options) {
   check.positive("the number of keys", static_cast<double>(end));
   const int64_t begin = options.window == 0 ? 0 : std::max<int64_t>(end - options.window, 0);
   const Tensor& q = in.q;
-  Tensor out = Tensor::empty(q.shape(), q.dtype(), q.device());
-  const Shape grouped{in.k.size(1), q.size(1) / in.k.size(1), q.size(2)};
-  launch(attend_from_last, q.reshape(grouped), in.k.slice(0, begin, end), in.v.slice(0, begin, end), scale,
-         out.reshape(grouped), last_token_config(q.dtype(), q.size(2)));
+  Tensor out = Tensor::empty(output_shape(in), q.dtype(), q.device());
+  const auto grouped = [&](const Tensor& x) {
+    return x.reshape({in.k.size(1), x.size(1) / in.k.size(1), x.size(2)});
+  };
+  launch(attend_from_last, grouped(q), in.k.slice(0, begin, end), in.v.slice(0, begin, end), scale,
+         grouped(out), last_token_config(head_shape(in)));
   return out;
 }
 

@@ -10,10 +10,10 @@
 
 namespace weft::ops {
 
-constexpr int64_t kMaxHeadSize = 256;
+constexpr int64_t kMaxHeadSize = 512;
 
-/// q is [T,heads,d], and k and v are [T,kv_heads,d], where kv_heads divides heads. They share a float
-/// dtype and may be slices of one tensor.
+/// q is [T,heads,d], k is [T,kv_heads,d] and v is [T,kv_heads,dv], where kv_heads divides heads. They share
+/// a float dtype and may be slices of one tensor.
 struct Qkv {
   Tensor q;
   Tensor k;
@@ -28,7 +28,7 @@ struct AttentionOptions {
 };
 
 struct AttentionResult {
-  Tensor out;      ///< [T,heads,d]
+  Tensor out;      ///< [T,heads,dv]
   Tensor log_sum;  ///< f32 [heads,T]: log2 of each softmax's denominator, for backward.
 };
 
@@ -40,7 +40,7 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
                         const PackedLayout& layout, const Qkv& gradients,
                         const AttentionOptions& options = {});
 
-/// One step of generation: [1,heads,d] for a q of one token, the last of the one or more in k and v.
+/// One step of generation: [1,heads,dv] for a q of one token, the last of the one or more in k and v.
 Tensor attention_of_last(const Qkv& in, const AttentionOptions& options = {});
 
 }  // namespace weft::ops

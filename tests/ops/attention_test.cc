@@ -19,7 +19,9 @@ struct HostAttention {
   /// whose terms nearly cancel.
   Array stored_out;
   double scale;
-  Array out = 0 * q, dq = 0 * q, dk = 0 * k, dv = 0 * v;
+  /// Backward's probabilities and the scores' gradients are operands of matmuls, and so are rounded to this.
+  DType operand_dtype = f32;
+  Array out = 0 * dout, dq = 0 * q, dk = 0 * k, dv = 0 * v;
 
   /// Token t sees those from `first` on.
   void add_query(int64_t first, int64_t t, int64_t head) {
@@ -28,20 +30,24 @@ struct HostAttention {
     Array scores = Array::filled({t + 1 - first});
     Array dp = scores;
     for (int64_t s = first; s <= t; ++s) {
-      for (int64_t i = 0; i < size; ++i) {
-        scores(s - first) += scale * q(t, head, i) * k(s, shared, i);
-        dp(s - first) += dout(t, head, i) * v(s, shared, i);
-      }
+      for (int64_t i = 0; i < size; ++i) scores(s - first) += scale * q(t, head, i) * k(s, shared, i);
+      for (int64_t i = 0; i < v.size(2); ++i) dp(s - first) += dout(t, head, i) * v(s, shared, i);
     }
     const Array p = reference::softmax(scores);
     double mean_dp = 0;
-    for (int64_t i = 0; i < size; ++i) mean_dp += dout(t, head, i) * stored_out(t, head, i);
+    for (int64_t i = 0; i < v.size(2); ++i) mean_dp += dout(t, head, i) * stored_out(t, head, i);
+    Array ds = p;
+    for (int64_t i = 0; i <= t - first; ++i) ds(i) *= dp(i) - mean_dp;
+    const Array rounded_p = p.to(Device::interpreter(), operand_dtype);
+    const Array rounded_ds = ds.to(Device::interpreter(), operand_dtype);
     for (int64_t s = first; s <= t; ++s) {
       const double weight = p(s - first);
-      const double dscore = scale * weight * (dp(s - first) - mean_dp);
-      for (int64_t i = 0; i < size; ++i) {
+      const double dscore = scale * rounded_ds(s - first);
+      for (int64_t i = 0; i < v.size(2); ++i) {
         out(t, head, i) += weight * v(s, shared, i);
-        dv(s, shared, i) += weight * dout(t, head, i);
+        dv(s, shared, i) += rounded_p(s - first) * dout(t, head, i);
+      }
+      for (int64_t i = 0; i < size; ++i) {
         dq(t, head, i) += dscore * k(s, shared, i);
         dk(s, shared, i) += dscore * q(t, head, i);
       }
@@ -54,6 +60,7 @@ struct AttentionCase {
   int64_t heads, kv_heads, head_size;
   std::vector<int64_t> boundaries;
   int64_t window = 0;
+  int64_t value_size = head_size;
 };
 
 void expect_attention(const AttentionCase& c, Device device) {
@@ -61,17 +68,18 @@ void expect_attention(const AttentionCase& c, Device device) {
   SCOPED_TRACE(describe(c.dtype, fused));
   const auto parts = [&](const Tensor& x) -> ops::Qkv {
     const int64_t values = c.heads + c.kv_heads;
-    return {x.slice(1, 0, c.heads), x.slice(1, c.heads, values), x.slice(1, values, fused[1])};
+    return {x.slice(1, 0, c.heads), x.slice(1, c.heads, values),
+            x.slice(1, values, fused[1]).slice(2, 0, c.value_size)};
   };
   const ops::Qkv in = parts(randn(fused, Seed{1}, device, c.dtype));
   const ops::Qkv gradients = parts(Tensor::empty(fused, c.dtype, device));
-  const Tensor dout = randn(in.q.shape(), Seed{2}, device, c.dtype);
+  const Tensor dout = randn({fused[0], c.heads, c.value_size}, Seed{2}, device, c.dtype);
   const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
   const ops::PackedLayout layout(c.boundaries, device);
   const ops::AttentionResult result = ops::attention(in, layout, {.window = c.window});
   ops::attention_backward(dout, in, result, layout, gradients, {.window = c.window});
 
-  HostAttention host{in.q, in.k, in.v, dout, result.out, scale};
+  HostAttention host{in.q, in.k, in.v, dout, result.out, scale, c.dtype};
   for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
     for (int64_t t = c.boundaries[d]; t < c.boundaries[d + 1]; ++t) {
       const int64_t first = std::max(c.boundaries[d], c.window > 0 ? t + 1 - c.window : 0);
@@ -94,6 +102,24 @@ TEST_P(EveryBackend, AttentionKeepsPackedDocumentsApart) {
 
 TEST_P(EveryBackend, AttentionTakesWideHeads) { expect_attention({bf16, 2, 1, 128, {0, 5, 310}}, device()); }
 
+/// The host's reference takes long for wide heads, so only a GPU, whose pipelines need several steps to show
+/// a fault, gets a long document.
+std::vector<int64_t> wide_boundaries(Backend backend) {
+  return is_gpu(backend) ? std::vector<int64_t>{0, 5, 310} : std::vector<int64_t>{0, 3, 38};
+}
+
+TEST_P(EveryBackend, AttentionTakesHeadsOf256) {
+  expect_attention({bf16, 2, 1, 256, wide_boundaries(GetParam())}, device());
+}
+
+TEST_P(EveryBackend, AttentionTakesHeadsOf192WithNarrowerValues) {
+  expect_attention({bf16, 2, 2, 192, wide_boundaries(GetParam()), 0, 128}, device());
+}
+
+TEST_P(EveryBackend, AttentionTakesHeadsOf512InAWindow) {
+  expect_attention({bf16, 2, 1, 512, wide_boundaries(GetParam()), 33}, device());
+}
+
 TEST_P(EveryBackend, AttentionTakesNarrowAndOddHeads) {
   expect_attention({f16, 2, 2, 16, {0, 140, 150}}, device());
   expect_attention({bf16, 3, 1, 21, {0, 3, 140}}, device());
@@ -112,11 +138,14 @@ TEST(Attention, AWindowMayBeShorterOrLongerThanAnyTile) {
 }
 
 TEST_P(EveryBackend, TheLastTokenAloneAttendsToAllKeys) {
-  for (const auto& [dtype, heads, size, keys] : {std::tuple{bf16, 6, 64, 131}, std::tuple{f32, 34, 10, 19}}) {
+  for (const auto& [dtype, heads, size, value_size, keys] :
+       {std::tuple{bf16, 6, 64, 64, 131}, std::tuple{f32, 34, 10, 10, 19},
+        std::tuple{bf16, 2, 192, 128, 35}}) {
     const Tensor q = randn({keys, heads, size}, Seed{1}, device(), dtype);
     const Tensor k = randn({keys, 2, size}, Seed{2}, device(), dtype);
-    const Tensor v = randn({keys, 2, size}, Seed{3}, device(), dtype);
-    HostAttention host{q, k, v, q, q, 0.25};
+    const Tensor v = randn({keys, 2, value_size}, Seed{3}, device(), dtype);
+    const Array unused = Array::filled({keys, heads, value_size});
+    HostAttention host{q, k, v, unused, unused, 0.25};
     for (int64_t head = 0; head < heads; ++head) host.add_query(0, keys - 1, head);
     EXPECT_THAT(ops::attention_of_last({q.slice(0, keys - 1, keys), k, v}, {.scale = 0.25F}),
                 IsClose(host.out.to(Device::interpreter()).slice(0, keys - 1, keys),
@@ -149,6 +178,8 @@ TEST(Attention, ErrorsNameTheCause) {
   };
   EXPECT_THAT(message_of<ShapeError>([&] { run({4, 2, 8}, {4, 2, 8}); }), HasSubstr("q has shape [4, 2, 8]"));
   EXPECT_THAT(message_of<ShapeError>([&] { run({5, 3, 8}, {5, 2, 8}); }), HasSubstr("heads"));
+  EXPECT_THAT(message_of<ShapeError>([&] { run({5, 1, 513}, {5, 1, 513}); }),
+              HasSubstr("the head size is 513 in q, needs to be from 1 to 512"));
   EXPECT_THAT(message_of<ValueError>([&] { const ops::PackedLayout layout({0, 5, 3}, device); }),
               HasSubstr("boundaries"));
 }

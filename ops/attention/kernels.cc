@@ -1,0 +1,204 @@
+#include "weft/ops/attention/kernels.h"
+
+#include <limits>
+#include <numbers>
+
+#include "weft/ops/attention/head_block.h"
+
+namespace weft::ops {
+namespace {
+
+using namespace dsl;
+
+/// One head's tile of a document.
+struct HeadTile {
+  Scalar head;
+  Segment document;
+  Scalar origin;
+};
+
+/// Instances that run together belong to one band of heads, and so share their loads in the cache. The list
+/// has the longest tiles first, and the bands walk it in alternate directions, the last one forwards. The
+/// work then changes smoothly from one instance to the next, which a persistent kernel's zigzag order evens
+/// out.
+Grid<HeadTile> head_tiles(const In& list, const Scalar& heads, const Scalar& band, const AttentionConfig& c,
+                          Location location = Location::current()) {
+  const Scalar tiles = list.size(0);
+  const auto decode = [=](const Scalar& i) {
+    const Scalar first_head = i / (tiles * band) * band;
+    const Scalar place = i / band % tiles;
+    const In entry = list[where((heads - first_head) / band % 2 == 1, place, tiles - 1 - place)];
+    return HeadTile{first_head + i % band, {entry.at({0}), entry.at({1})}, entry.at({2})};
+  };
+  return Grid<HeadTile>(tiles * heads, tiles * heads, decode, location).scheduled(c.schedule);
+}
+
+/// A document's [tokens, channels] of one head.
+template <class AnyView>
+AnyView sequence(const AnyView& view, const Segment& document, const Scalar& head) {
+  return view.slice(document).select(1, head);
+}
+
+/// Only a tile on an edge of the mask pays for this.
+void apply_mask(CausalMask mask, Tile& scores, int query_axis, const Scalar& first_query,
+                const Scalar& first_key) {
+  const Tile rows = iota(scores.extent(0)).column();
+  const Tile columns = iota(scores.extent(1));
+  const Scalar lead = first_query - first_key;
+  when(lead < scores.extent(1 - query_axis) - 1, [&] {
+    scores = where(query_axis == 0 ? columns <= rows + lead : rows - lead <= columns, scores, -kInfinity);
+  });
+  if (mask.window == 0) return;
+  when(lead > mask.window - scores.extent(query_axis), [&] {
+    scores =
+        where((query_axis == 0 ? rows - columns : columns - rows) < mask.window - lead, scores, -kInfinity);
+  });
+}
+
+/// The steps over the keys that a block of queries from `m` on sees.
+Range visible_keys(CausalMask mask, const Scalar& m, const Scalar& length, const AttentionConfig& c) {
+  const Scalar first =
+      mask.window == 0 ? Scalar(0) : Scalar(maximum(m - (mask.window - 1), 0) / c.step * c.step);
+  return range(first, minimum(m + c.block, length), c.step).pipelined(c.stages);
+}
+
+/// The steps over the queries that see a block of keys from `n` on.
+Range seeing_queries(CausalMask mask, const Scalar& n, const Scalar& length, const AttentionConfig& c) {
+  const Scalar end = mask.window == 0 ? length : Scalar(minimum(n + (c.block + mask.window - 1), length));
+  return range(n, end, c.step).pipelined(c.stages);
+}
+
+/// Values weighted by a softmax whose scores come a step at a time.
+struct OnlineSoftmax {
+  /// `top` starts finite, since a window may hide all of a row's first step.
+  explicit OnlineSoftmax(const AttentionConfig& c)
+      : top(full({c.block, 1}, std::numeric_limits<float>::lowest())),
+        total(zeros({c.block, 1})),
+        acc(HeadBlock::zeros(c.block, c.value_width)),
+        width(c.value_width) {}
+
+  void add(const Tile& scores, const Scalar& factor, const In& values, const Scalar& first) {
+    const Tile new_top = maximum(top, max(scores, 1) * factor);
+    const Tile p = exp2(scores * factor - new_top);
+    const Tile shrink = exp2(top - new_top);
+    top = new_top;
+    total = total * shrink + sum(p, 1);
+    acc.scale(shrink);
+    acc.add_dot(p, HeadBlock::load(values, first, scores.extent(1), width));
+  }
+
+  void finish(const Out& out, const Scalar& first) {
+    acc.scale(reciprocal(total));
+    acc.store(out, first);
+  }
+
+  Tile top;
+  Tile total;
+  HeadBlock acc;
+  int64_t width;
+};
+
+}  // namespace
+
+void attend(In q, In k, In v, In list, Scalar band, Scalar scale, Out out, Out lse, CausalMask mask,
+            const AttentionConfig& c) {
+  const Scalar factor = scale * std::numbers::log2e;
+  for (auto [head, document, m] : head_tiles(list, q.size(1), band, c)) {
+    const Scalar kv_head = head / (q.size(1) / k.size(1));
+    const In keys = sequence(k, document, kv_head);
+    const In values = sequence(v, document, kv_head);
+    const auto queries = HeadBlock::load(sequence(q, document, head), m, c.block, c.key_width);
+    OnlineSoftmax softmax(c);
+    for (Scalar n : visible_keys(mask, m, keys.size(0), c)) {
+      Tile scores = queries.dot_transposed(HeadBlock::load(keys, n, c.step, c.key_width));
+      apply_mask(mask, scores, 0, m, n);
+      softmax.add(scores, factor, values, n);
+    }
+    softmax.finish(sequence(out, document, head), m);
+    lse[head].slice(document).store({m}, (softmax.top + log2(softmax.total)).reshape({c.block}));
+  }
+}
+
+void attend_backward_queries(In q, In k, In v, In out, In dout, In lse, In list, Scalar band, Scalar scale,
+                             Out dq, Out delta, CausalMask mask, const AttentionConfig& c) {
+  const Scalar factor = scale * std::numbers::log2e;
+  for (auto [head, document, m] : head_tiles(list, q.size(1), band, c)) {
+    const Scalar kv_head = head / (q.size(1) / k.size(1));
+    const In all_keys = sequence(k, document, kv_head);
+    const In all_values = sequence(v, document, kv_head);
+    const auto queries = HeadBlock::load(sequence(q, document, head), m, c.block, c.key_width);
+    const auto gradients = HeadBlock::load(sequence(dout, document, head), m, c.block, c.value_width);
+    const Tile normalizer = lse[head].slice(document).load({m}, {c.block}).column();
+    const Tile mean =
+        gradients.dot_rows(HeadBlock::load(sequence(out, document, head), m, c.block, c.value_width));
+    auto acc = HeadBlock::zeros(c.block, c.key_width);
+    for (Scalar n : visible_keys(mask, m, all_keys.size(0), c)) {
+      const auto keys = HeadBlock::load(all_keys, n, c.step, c.key_width);
+      const auto load_values = [&] { return HeadBlock::load(all_values, n, c.step, c.value_width); };
+      std::optional<HeadBlock> values;
+      if (!c.separate_rings) values = load_values();
+      Tile scores = queries.dot_transposed(keys);
+      if (!values) values = load_values();
+      const Tile dp = gradients.dot_transposed(*values);
+      apply_mask(mask, scores, 0, m, n);
+      const Tile p = exp2(scores * factor - normalizer);
+      acc.add_dot(p * (dp - mean), keys);
+    }
+    acc.scale(scale);
+    acc.store(sequence(dq, document, head), m);
+    delta[head].slice(document).store({m}, mean.reshape({c.block}));
+  }
+}
+
+// The scores are transposed, with a key in each row, so that they are the left operand of both sums.
+void attend_backward_keys(In q, In k, In v, In dout, In lse, In delta, In list, Scalar band, Scalar scale,
+                          std::optional<Out> dk, std::optional<Out> dv, CausalMask mask,
+                          const AttentionConfig& c) {
+  const Scalar factor = scale * std::numbers::log2e;
+  const Scalar group = q.size(1) / k.size(1);
+  for (auto [kv_head, document, n] : head_tiles(list, k.size(1), band, c)) {
+    const auto keys = HeadBlock::load(sequence(k, document, kv_head), n, c.block, c.key_width);
+    const auto values = HeadBlock::load(sequence(v, document, kv_head), n, c.block, c.value_width);
+    // The compiler drops all that only an absent gradient needs.
+    auto dkeys = HeadBlock::zeros(c.block, c.key_width);
+    auto dvalues = HeadBlock::zeros(c.block, c.value_width);
+    for (Scalar head : range(kv_head * group, (kv_head + 1) * group)) {
+      const In all_gradients = sequence(dout, document, head);
+      for (Scalar m : seeing_queries(mask, n, document.end - document.begin, c)) {
+        const auto queries = HeadBlock::load(sequence(q, document, head), m, c.step, c.key_width);
+        const auto load_gradients = [&] { return HeadBlock::load(all_gradients, m, c.step, c.value_width); };
+        std::optional<HeadBlock> gradients;
+        if (!c.separate_rings) gradients = load_gradients();
+        const Tile normalizer = lse[head].slice(document).load({m}, {c.step});
+        const Tile mean = delta[head].slice(document).load({m}, {c.step});
+        Tile scores = keys.dot_transposed(queries);
+        if (!gradients) gradients = load_gradients();
+        const Tile dp = values.dot_transposed(*gradients);
+        apply_mask(mask, scores, 1, m, n);
+        const Tile p = exp2(scores * factor - normalizer);
+        const Tile ds = p * (dp - mean);
+        dvalues.add_dot(p, *gradients);
+        dkeys.add_dot(ds, queries);
+      }
+    }
+    dkeys.scale(scale);
+    if (dk) dkeys.store(sequence(*dk, document, kv_head), n);
+    if (dv) dvalues.store(sequence(*dv, document, kv_head), n);
+  }
+}
+
+void attend_from_last(In q, In k, In v, Scalar scale, Out out, const AttentionConfig& c) {
+  const Scalar factor = scale * std::numbers::log2e;
+  for (auto [kv_head, m] : tiles(q.size(0), 1, q.size(1), c.block).scheduled(c.schedule)) {
+    const auto queries = HeadBlock::load(q[kv_head], m, c.block, c.key_width);
+    OnlineSoftmax softmax(c);
+    for (Scalar n : range(0, k.size(0), c.step).pipelined(c.stages)) {
+      const Tile scores =
+          queries.dot_transposed(HeadBlock::load(k.select(1, kv_head), n, c.step, c.key_width));
+      softmax.add(where(iota(c.step) < k.size(0) - n, scores, -kInfinity), factor, v.select(1, kv_head), n);
+    }
+    softmax.finish(out[kv_head], m);
+  }
+}
+
+}  // namespace weft::ops
