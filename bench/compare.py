@@ -29,6 +29,9 @@ WORKS = {
     "grouped": ["grouped"],
     "gemm": ["gemm"],
     "attention": ["attention"],
+    "wide_attention": ["wide_attention"],
+    "newton_schulz": ["newton_schulz"],
+    "adamw": ["adamw"],
     "launch": ["launch"],
 }
 
@@ -51,6 +54,9 @@ COMPARISONS = [
     Comparison("Dense products · Triton", "gemm", "triton"),
     Comparison("Attention, both passes · cuDNN", "attention", "cudnn"),
     Comparison("Attention, both passes · FlashAttention-2", "attention", "flash2"),
+    Comparison("Attention, heads of 192 and 256 · cuDNN", "wide_attention", "cudnn"),
+    Comparison("Muon's Newton-Schulz steps · cuBLAS", "newton_schulz", "torch"),
+    Comparison("Clipping and AdamW · PyTorch's fused kernels", "adamw", "torch-fused"),
     Comparison("Launch of a kernel · Triton", "launch", "triton", "us"),
 ]
 
@@ -71,10 +77,12 @@ def weft_row(work: str, result: dict[str, Any]) -> Row:
     row: Row = {"work": work, "peer": "weft"}
     if work == "launch":
         return row | {"us": round(result["real_time"], 3)}
-    if work == "gemm":
+    if work in ("gemm", "newton_schulz", "adamw"):
         parts = ["x".join(parts)]
     if work == "attention":
         parts = ["b{}h{}kv{}s{}d{}".format(*parts)]
+    if work == "wide_attention":
+        parts = ["b{}h{}kv{}s{}d{}v{}".format(*parts)]
     row |= dict(zip(("shape", "form"), parts, strict=False)) | {"ms": round(result["real_time"] / 1e3, 4)}
     for counter in ("peak_GiB", "kept_MiB", "first_step_s"):
         if counter in result:

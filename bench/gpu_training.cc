@@ -1,9 +1,13 @@
-// A whole training step of moe-1.3b.
+// A whole training step of moe-1.3b, and of its variants.
 #include <algorithm>
 #include <chrono>
+#include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/bench/gpu_timing.h"
+#include "weft/optim/muon.h"
 #include "weft/train/model_source.h"
 #include "weft/train/trainer.h"
 
@@ -16,15 +20,34 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+struct Variant {
+  /// Fields of the model's config, with their values in JSON, in an order that keeps it valid.
+  std::vector<std::pair<std::string, std::string>> fields;
+  bool muon = false;
+};
+
+/// As `weft train --optimizer muon` has it.
+optim::Rule muon_rule(nn::LanguageModel& model) {
+  std::set<nn::ParameterId> matrices;
+  for (const nn::Parameter& parameter : model.trainable_parameters()) {
+    if (parameter.value().rank() >= 2) matrices.insert(parameter.id());
+  }
+  matrices.erase(model.head_weight().id());
+  return optim::with_masters(
+      optim::muon_with_adamw(std::move(matrices), {.weight_decay = 0.1F, .stacks = true}, train::kUsualAdam));
+}
+
 /// As for the peers: nine steps on random tokens by the wall clock, and the median of the last six.
-void training_step(benchmark::State& state) {
+void training_step(benchmark::State& state, const Variant& variant) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   device->release_cached_memory();
   device->reset_peak_memory();
-  const train::ModelSource source = train::ModelSource::open("moe-1.3b");
+  train::ModelSource source = train::ModelSource::open("moe-1.3b");
+  for (const auto& [name, value] : variant.fields) source.set_field(name, value);
   const auto model = source.load({*device, bf16});
-  train::Trainer trainer(*model, {});
+  train::Trainer trainer(
+      *model, variant.muon ? train::TrainerOptions{.rule = muon_rule(*model)} : train::TrainerOptions{});
   const auto random_batch = [&](int seed) {
     return train::random_batch(source.recipe.batch, source.recipe.seq, source.config->vocabulary, seed);
   };
@@ -46,7 +69,12 @@ void training_step(benchmark::State& state) {
   print_profile([&] { static_cast<void>(trainer.step(random_batch(0), 1e-4).wait()); });
 }
 
-BENCHMARK(training_step)->Name("gpu_train/moe-1.3b")->Apply(timed_once);
+BENCHMARK_CAPTURE(training_step, plain, {})->Name("gpu_train/moe-1.3b")->Apply(timed_once);
+BENCHMARK_CAPTURE(training_step, muon, {.muon = true})->Name("gpu_train/muon")->Apply(timed_once);
+BENCHMARK_CAPTURE(training_step, wide_heads,
+                  {{{"head_dim", "256"}, {"num_key_value_heads", "2"}, {"num_attention_heads", "4"}}})
+    ->Name("gpu_train/wide_heads")
+    ->Apply(timed_once);
 
 }  // namespace
 }  // namespace weft::bench

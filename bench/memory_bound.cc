@@ -202,11 +202,10 @@ Work adamw(Inputs& in) {
   const Tensor gradient = in.normal(kParameter, f32);
   const ops::Weights weights{ops::cast(parameter, f32), parameter};
   const ops::AdamMoments moments{in.zeros(kParameter), in.zeros(kParameter)};
-  const Tensor coefficients = Tensor::from_floats(ops::adam_coefficients(0.1, 1, {}), {3}, f32, in.device());
   const ops::GradientClip clip = ops::gradient_clip(ops::sum_of_squares({&gradient, 1}), 1);
   return {7 * gradient.bytes() + parameter.bytes(), [=] {
-            ops::adam_update(weights, {gradient, 1, clip.factor, clip.skip}, moments, coefficients,
-                             {.weight_decay = 1e-4F});
+            const ops::AdamUpdate update{weights, {gradient, 1, clip.factor, clip.skip}, moments, 0.1};
+            ops::adam_update({&update, 1}, {.weight_decay = 1e-4F});
             return Tensor(parameter);
           }};
 }

@@ -1,7 +1,11 @@
 #include "weft/optim/adam.h"
 
+#include <span>
+#include <vector>
+
 #include "weft/dsl/error.h"
 #include "weft/ops/optimizer/adam.h"
+#include "weft/optim/list_rule.h"
 
 namespace weft::optim {
 namespace {
@@ -15,21 +19,26 @@ Rule make_rule(const AdamOptions& options, ops::Decay decay, float usual_decay) 
   const ops::AdamRule given{options.beta1, options.beta2, options.epsilon,
                             options.weight_decay.value_or(usual_decay), decay};
   // This refuses bad options now, rather than at the first step.
-  ops::adam_coefficients(0, 1, given);
-  return [=](const Update& update, State& state) {
-    if (!state.moments) state.moments = new_moments(update.weights.values, options.amsgrad);
-    Moments& moments = *state.moments;
-    if (moments.largest_second.defined() != options.amsgrad) {
-      throw ValueError("adam: a state was made with another setting of amsgrad");
+  ops::check_adam_rule(given);
+  return ListRule{[=](std::span<PendingUpdate> pending) {
+    std::vector<ops::AdamUpdate> updates;
+    for (const auto& [update, state] : pending) {
+      if (!state->moments) state->moments = new_moments(update.weights.values, options.amsgrad);
+      const Moments& moments = *state->moments;
+      if (moments.largest_second.defined() != options.amsgrad) {
+        throw ValueError("adam: a state was made with another setting of amsgrad");
+      }
+      updates.push_back(
+          {.weights = update.weights,
+           .gradient = update.gradient,
+           .moments = {moments.first, moments.second, moments.largest_second},
+           .learning_rate = update.learning_rate,
+           .step = moments.steps + 1,
+           .decays = options.decay_vectors || !nn::is_vector(update.role, update.whole.shape.size())});
     }
-    ops::AdamRule rule = given;
-    if (nn::is_vector(update.role, update.whole.shape.size()) && !options.decay_vectors)
-      rule.weight_decay = 0;
-    ops::adam_update(update.weights, update.gradient, {moments.first, moments.second, moments.largest_second},
-                     update.upload(ops::adam_coefficients(update.learning_rate, moments.steps + 1, rule)),
-                     rule);
-    ++moments.steps;
-  };
+    ops::adam_update(updates, given);
+    for (const auto& [update, state] : pending) ++state->moments->steps;
+  }};
 }
 
 }  // namespace

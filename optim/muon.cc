@@ -4,11 +4,17 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <span>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/optimizer/muon.h"
+#include "weft/optim/list_rule.h"
 
 namespace weft::optim {
 namespace {
@@ -21,14 +27,31 @@ void check_shape(const Shape& shape, bool stacks) {
                    (stacks ? " or a stack of them," : "") + " with some elements");
 }
 
-/// This rank's part of the result, from its part of the direction.
-Tensor orthogonalized(const Tensor& part, const Whole& whole, DType dtype) {
-  const auto each_matrix = [&](const Tensor& matrices) {
-    const Shape stack{-1, whole.shape.end()[-2], whole.shape.back()};
-    return ops::orthogonalize(matrices.reshape(stack), dtype).reshape(matrices.shape());
-  };
-  if (whole.shape.size() == 3 && whole.keeps_entries_whole) return each_matrix(part);
-  return whole.cut(each_matrix(whole.gather(part)));
+/// Whether a rank has to see the other ranks' shards.
+bool needs_whole(const Whole& whole) { return whole.shape.size() != 3 || !whole.keeps_entries_whole; }
+
+DType gemm_dtype(const Update& update) {
+  return (update.weights.rounded.defined() ? update.weights.rounded : update.weights.values).dtype();
+}
+
+/// Sorts the parameters into batches of equal matrices, since one small matrix leaves most of a GPU idle.
+/// Only whole shapes decide, so that all ranks gather in the same order.
+std::vector<std::vector<const PendingUpdate*>> equal_matrices(std::span<const PendingUpdate> pending) {
+  // Bounds the memory for a batch's intermediate results.
+  constexpr int64_t kMostElements = int64_t{1} << 26;
+  std::vector<std::vector<const PendingUpdate*>> batches;
+  std::map<std::tuple<Shape, DType, const DeviceInfo*>, size_t> open;
+  for (const PendingUpdate& next : pending) {
+    const Shape& shape = next.update.whole.shape;
+    const Device device = next.update.weights.values.device();
+    size_t& number =
+        open.try_emplace({shape, gemm_dtype(next.update), &device.info()}, batches.size()).first->second;
+    if (number < batches.size() && std::ssize(batches[number]) >= kMostElements / element_count(shape))
+      number = batches.size();
+    if (number == batches.size()) batches.emplace_back();
+    batches[number].push_back(&next);
+  }
+  return batches;
 }
 
 double rate_factor(MuonScale scale, const Shape& shape) {
@@ -37,40 +60,77 @@ double rate_factor(MuonScale scale, const Shape& shape) {
   return scale == MuonScale::aspect ? std::sqrt(std::max(1.0, out / in)) : 0.2 * std::sqrt(std::max(out, in));
 }
 
+/// Advances the momentum, and fills `matrices` with the directions that this rank orthogonalizes.
+void write_direction(const PendingUpdate& pending, const MuonOptions& options, const Tensor& matrices) {
+  const auto& [update, state] = pending;
+  const Shape& shard = update.weights.values.shape();
+  const Device device = matrices.device();
+  if (!state->moments) state->moments = Moments{.first = Tensor::zeros(shard, f32, device)};
+  const Tensor direction = element_count(shard) == matrices.elements()
+                               ? matrices.reshape(shard)
+                               : Tensor::empty(shard, matrices.dtype(), device);
+  ops::advance_momentum(update.gradient, state->moments->first,
+                        {options.beta, options.nesterov, options.average}, direction);
+  if (!needs_whole(update.whole)) return;
+  const Tensor whole = update.whole.gather(direction);
+  if (whole.data() != matrices.data()) ops::copy(whole, matrices.reshape(whole.shape()));
+}
+
+void descend_along(const PendingUpdate& pending, const MuonOptions& options, const Tensor& orthogonal) {
+  const auto& [update, state] = pending;
+  const Whole& whole = update.whole;
+  const Tensor own = needs_whole(whole) ? whole.cut(orthogonal.reshape(whole.shape)) : orthogonal;
+  const std::array coefficients{
+      static_cast<float>(1 - update.learning_rate * options.weight_decay),
+      static_cast<float>(update.learning_rate * rate_factor(options.scale, whole.shape))};
+  ops::descend(update.weights, {.values = own, .skip = update.gradient.skip}, update.upload(coefficients));
+  ++state->moments->steps;
+}
+
+void update_batch(std::span<const PendingUpdate* const> batch, const MuonOptions& options) {
+  const Update& first = batch.front()->update;
+  const int64_t rows = first.whole.shape.end()[-2];
+  const int64_t columns = first.whole.shape.back();
+  std::vector<int64_t> starts{0};
+  for (const PendingUpdate* pending : batch) {
+    const Update& update = pending->update;
+    const Shape& held = needs_whole(update.whole) ? update.whole.shape : update.weights.values.shape();
+    starts.push_back(starts.back() + element_count(held) / (rows * columns));
+  }
+  // f16 has too little range for a direction that is not yet normalized.
+  const DType dtype = gemm_dtype(first);
+  Tensor stack = Tensor::empty({starts.back(), rows, columns}, dtype == f16 ? f32 : dtype,
+                               first.weights.values.device());
+  const auto part = [&](size_t i) { return stack.slice(0, starts[i], starts[i + 1]); };
+  for (size_t i = 0; i < batch.size(); ++i) write_direction(*batch[i], options, part(i));
+  stack = ops::orthogonalize(std::move(stack), dtype);
+  for (size_t i = 0; i < batch.size(); ++i) descend_along(*batch[i], options, part(i));
+}
+
 }  // namespace
 
 Rule muon(const MuonOptions& options) {
   const ops::Check check("muon");
   check.within("beta", options.beta, 0, std::nextafter(1.0F, 0.0F));
   check.within("weight_decay", options.weight_decay, 0, kLargest);
-  return [options](const Update& update, State& state) {
-    const Shape& shape = update.whole.shape;
-    check_shape(shape, options.stacks);
-    const auto& [values, rounded] = update.weights;
-    if (!state.moments) state.moments = Moments{.first = Tensor::zeros(values.shape(), f32, values.device())};
-
-    const Tensor direction = ops::advance_momentum(update.gradient, state.moments->first,
-                                                   {options.beta, options.nesterov, options.average});
-    const Tensor orthogonal =
-        orthogonalized(direction, update.whole, (rounded.defined() ? rounded : values).dtype());
-    const std::array coefficients{
-        static_cast<float>(1 - update.learning_rate * options.weight_decay),
-        static_cast<float>(update.learning_rate * rate_factor(options.scale, shape))};
-    ops::descend(update.weights, {.values = orthogonal, .skip = update.gradient.skip},
-                 update.upload(coefficients));
-    ++state.moments->steps;
-  };
+  return ListRule{[options](std::span<PendingUpdate> pending) {
+    for (const auto& [update, state] : pending) check_shape(update.whole.shape, options.stacks);
+    for (const std::vector<const PendingUpdate*>& batch : equal_matrices(pending))
+      update_batch(batch, options);
+  }};
 }
 
 Rule muon_with_adamw(std::set<nn::ParameterId> matrices, const MuonOptions& muon_options,
                      const AdamOptions& adamw_options, double adamw_rate) {
   ops::Check("muon_with_adamw").within("adamw_rate", adamw_rate, 0, kLargest);
-  return [matrices = std::move(matrices), listed = muon(muon_options), others = adamw(adamw_options),
-          adamw_rate](Update update, State& state) {
-    if (matrices.contains(update.id)) return listed(std::move(update), state);
-    update.learning_rate *= adamw_rate;
-    others(std::move(update), state);
-  };
+  return ListRule{[matrices = std::move(matrices), listed = muon(muon_options), others = adamw(adamw_options),
+                   adamw_rate](std::span<PendingUpdate> pending) {
+    const auto rest = std::ranges::stable_partition(
+        pending, [&](const PendingUpdate& next) { return matrices.contains(next.update.id); });
+    for (PendingUpdate& next : rest) next.update.learning_rate *= adamw_rate;
+    apply_rule(listed, {pending.begin(), rest.begin()});
+    apply_rule(others, rest);
+  }};
 }
 
 }  // namespace weft::optim

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/optim/list_rule.h"
 
 namespace weft::optim {
 
@@ -22,6 +23,8 @@ void Optimizer::step(std::span<const nn::Parameter> parameters, double learning_
   }
   last_updated_.clear();
   std::map<std::pair<const DeviceInfo*, std::vector<float>>, Tensor> uploaded;
+  std::vector<PendingUpdate> pending;
+  std::vector<nn::ParameterId> ids;
   for (const nn::Parameter& parameter : parameters) {
     const Tensor gradient = parameter.gradient().take();
     if (!gradient.defined()) continue;
@@ -30,16 +33,18 @@ void Optimizer::step(std::span<const nn::Parameter> parameters, double learning_
       if (!tensor.defined()) tensor = Tensor::from_floats(numbers, {std::ssize(numbers)}, f32, device);
       return tensor;
     };
-    rule_({.id = parameter.id(),
-           .weights = {.values = parameter.value()},
-           .gradient = {.values = gradient, .factor = clip.factor, .skip = clip.skip},
-           .learning_rate = learning_rate,
-           .whole = wholes_ ? wholes_(parameter.id()) : Whole{.shape = gradient.shape()},
-           .upload = upload,
-           .role = parameter.role()},
-          states_[parameter.id()]);
-    last_updated_.push_back(parameter.id());
+    pending.push_back({{.id = parameter.id(),
+                        .weights = {.values = parameter.value()},
+                        .gradient = {.values = gradient, .factor = clip.factor, .skip = clip.skip},
+                        .learning_rate = learning_rate,
+                        .whole = wholes_ ? wholes_(parameter.id()) : Whole{.shape = gradient.shape()},
+                        .upload = upload,
+                        .role = parameter.role()},
+                       &states_[parameter.id()]});
+    ids.push_back(parameter.id());
   }
+  apply_rule(rule_, pending);
+  last_updated_ = std::move(ids);
 }
 
 void Optimizer::discount_last_step() {

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 
 import gpu_hybrid
 import gpu_kernels
+import gpu_optimizer
 import gpu_training
 import torch
 import triton
@@ -25,6 +26,9 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "grouped": gpu_kernels.grouped,
     "moe": gpu_kernels.moe,
     "attention": gpu_kernels.attention,
+    "wide_attention": gpu_kernels.wide_attention,
+    "newton_schulz": gpu_optimizer.newton_schulz,
+    "adamw": gpu_optimizer.adamw,
     "hybrid": gpu_hybrid.hybrid,
     "launch": gpu_kernels.launch,
     "train": gpu_training.train,

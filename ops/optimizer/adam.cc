@@ -1,9 +1,12 @@
 #include "weft/ops/optimizer/adam.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <vector>
 
+#include "weft/ops/optimizer/launch_groups.h"
 #include "weft/ops/optimizer/operand_views.h"
 
 namespace weft::ops {
@@ -11,33 +14,98 @@ namespace {
 
 using namespace dsl;
 
-void adam_kernel(const WeightsView& weights, const GradientView& gradient, const InOut& first_moment,
-                 const InOut& second_moment, const std::optional<InOut>& largest, const In& coefficients,
-                 const Scalar& beta1, const Scalar& beta2, const Scalar& epsilon, const Scalar& weight_decay,
-                 Decay decay, int64_t extent) {
-  for (const Scalar first : tiles(weights.values.size(0), extent)) {
+/// The columns of the f32 table that has a row for each parameter. The corrections are 1 - beta^step.
+enum Coefficient : uint8_t {
+  kRate,
+  kFirstCorrection,
+  kSecondCorrection,
+  kWeightDecay,
+  kScale,
+  kCoefficients
+};
+
+void adam_kernel(const List<InOut>& weights, const std::optional<List<Out>>& rounded,
+                 const List<In>& gradients, const List<InOut>& first_moments,
+                 const List<InOut>& second_moments, const std::optional<List<InOut>>& largest_moments,
+                 const In& coefficients, const std::optional<In>& factor, const std::optional<In>& skip,
+                 const Scalar& beta1, const Scalar& beta2, const Scalar& epsilon, Decay decay,
+                 int64_t extent) {
+  for (const std::array<Scalar, 2> tile : tiles(weights, extent)) {
+    const Scalar& i = tile[0];
+    const Scalar& first = tile[1];
+    const auto coefficient = [&](Coefficient column) { return coefficients.at({i, +column}); };
+    const GradientView gradient{gradients[i], coefficient(kScale), factor, skip};
     when(gradient.counts(), [&] {
-      const Scalar rate = coefficients.at({0});
-      Tile p = weights.values.load({first}, {extent}).to(f32);
+      const Scalar rate = coefficient(kRate);
+      const Scalar weight_decay = coefficient(kWeightDecay);
+      Tile p = weights[i].load({first}, {extent}).to(f32);
       Tile g = gradient.load(first, extent);
       if (decay == Decay::coupled) g += weight_decay * p;
-      const Tile m = beta1 * first_moment.load({first}, {extent}) + (1 - beta1) * g;
-      const Tile v = beta2 * second_moment.load({first}, {extent}) + (1 - beta2) * g * g;
-      const Tile used = largest ? maximum(v, largest->load({first}, {extent})) : v;
+      const Tile m = beta1 * first_moments[i].load({first}, {extent}) + (1 - beta1) * g;
+      const Tile v = beta2 * second_moments[i].load({first}, {extent}) + (1 - beta2) * g * g;
+      const Tile used = largest_moments ? maximum(v, (*largest_moments)[i].load({first}, {extent})) : v;
       const Scalar kept = 1 - rate * weight_decay;
       if (decay == Decay::decoupled) p *= kept;
       if (decay == Decay::cautious) p *= where((p >= 0) ^ (m >= 0), 1.0F, kept);
-      const Tile denominator = sqrt(used * reciprocal(coefficients.at({2}))) + epsilon;
-      p -= rate / coefficients.at({1}) * m * reciprocal(denominator);
-      first_moment.store({first}, m);
-      second_moment.store({first}, v);
-      if (largest) largest->store({first}, used);
-      weights.store(first, p);
+      const Tile denominator = sqrt(used * reciprocal(coefficient(kSecondCorrection))) + epsilon;
+      p -= rate / coefficient(kFirstCorrection) * m * reciprocal(denominator);
+      first_moments[i].store({first}, m);
+      second_moments[i].store({first}, v);
+      if (largest_moments) (*largest_moments)[i].store({first}, used);
+      weights[i].store({first}, p);
+      if (rounded) (*rounded)[i].store({first}, p);
     });
   }
 }
 
-void check_rule(const Check& check, const AdamRule& rule) {
+/// With tensors of one dimension.
+AdamUpdate checked(const AdamUpdate& update) {
+  Check check("adam_update");
+  check.positive("step", static_cast<double>(update.step));
+  const Shape& shape = update.weights.values.shape();
+  const auto& [first, second, largest] = update.moments;
+  return {flat(check, update.weights, shape),
+          flat(check, update.gradient, shape),
+          {flat_state(check, "the first moment", first, shape),
+           flat_state(check, "the second moment", second, shape),
+           largest.defined() ? flat_state(check, "the largest second moment", largest, shape) : Tensor()},
+          update.learning_rate,
+          update.step,
+          update.decays};
+}
+
+void update_group(std::span<const AdamUpdate> updates, std::span<const size_t> group, const AdamRule& rule) {
+  std::vector<Tensor> weights;
+  std::vector<Tensor> rounded;
+  std::vector<Tensor> gradients;
+  std::vector<Tensor> first;
+  std::vector<Tensor> second;
+  std::vector<Tensor> largest;
+  std::vector<float> coefficients;
+  for (const size_t i : group) {
+    const AdamUpdate& update = updates[i];
+    weights.push_back(update.weights.values);
+    if (update.weights.rounded.defined()) rounded.push_back(update.weights.rounded);
+    gradients.push_back(update.gradient.values);
+    first.push_back(update.moments.first);
+    second.push_back(update.moments.second);
+    if (update.moments.largest_second.defined()) largest.push_back(update.moments.largest_second);
+    const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, update.step)); };
+    coefficients.insert(coefficients.end(), {static_cast<float>(update.learning_rate), correction(rule.beta1),
+                                             correction(rule.beta2), update.decays ? rule.weight_decay : 0,
+                                             update.gradient.scale});
+  }
+  const Device device = weights.front().device();
+  const ScaledGradient& any = updates[group.front()].gradient;
+  launch(adam_kernel, weights, rounded, gradients, first, second, largest,
+         Tensor::from_floats(coefficients, {std::ssize(group), kCoefficients}, f32, device), any.factor,
+         any.skip, rule.beta1, rule.beta2, rule.epsilon, rule.decay, update_extent(device));
+}
+
+}  // namespace
+
+void check_adam_rule(const AdamRule& rule) {
+  const Check check("adam");
   const double below_one = std::nextafter(1.0F, 0.0F);
   check.within("beta1", rule.beta1, 0, below_one);
   check.within("beta2", rule.beta2, 0, below_one);
@@ -45,30 +113,17 @@ void check_rule(const Check& check, const AdamRule& rule) {
   check.within("weight_decay", rule.weight_decay, 0, std::numeric_limits<float>::max());
 }
 
-}  // namespace
-
-std::array<float, 3> adam_coefficients(double learning_rate, int64_t step, const AdamRule& rule) {
-  const Check check("adam");
-  check_rule(check, rule);
-  check.positive("step", static_cast<double>(step));
-  const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, step)); };
-  return {static_cast<float>(learning_rate), correction(rule.beta1), correction(rule.beta2)};
-}
-
-void adam_update(const Weights& weights, const ScaledGradient& gradient, const AdamMoments& moments,
-                 const Tensor& coefficients, const AdamRule& rule) {
-  Check check("adam_update");
-  const Shape& shape = weights.values.shape();
-  const Weights flat_weights = flat(check, weights, shape);
-  check.tensor("coefficients", coefficients, {3}, f32);
-  check_rule(check, rule);
-  const Tensor& largest = moments.largest_second;
-  launch(adam_kernel, flat_weights, flat(check, gradient, shape),
-         flat_state(check, "the first moment", moments.first, shape),
-         flat_state(check, "the second moment", moments.second, shape),
-         largest.defined() ? flat_state(check, "the largest second moment", largest, shape) : Tensor(),
-         coefficients, rule.beta1, rule.beta2, rule.epsilon, rule.weight_decay, rule.decay,
-         update_extent(coefficients.device()));
+void adam_update(std::span<const AdamUpdate> updates, const AdamRule& rule) {
+  check_adam_rule(rule);
+  std::vector<AdamUpdate> all;
+  LaunchGroups launches;
+  for (const AdamUpdate& update : updates) {
+    all.push_back(checked(update));
+    launches.add({&update.weights.values, &update.weights.rounded, &update.gradient.values,
+                  &update.moments.largest_second},
+                 {&update.gradient.factor, &update.gradient.skip});
+  }
+  for (const std::vector<size_t>& group : launches.groups()) update_group(all, group, rule);
 }
 
 }  // namespace weft::ops

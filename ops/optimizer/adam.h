@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <span>
 
 #include "weft/ops/optimizer/operands.h"
 
@@ -29,12 +29,23 @@ struct AdamMoments {
   Tensor largest_second;
 };
 
-/// What changes from step to step, for the caller to upload: the learning rate, 1 - beta1^step and
-/// 1 - beta2^step. The first step is 1. Checks the rule.
-std::array<float, 3> adam_coefficients(double learning_rate, int64_t step, const AdamRule& rule);
+/// One parameter's share of a step.
+struct AdamUpdate {
+  Weights weights;
+  ScaledGradient gradient;
+  AdamMoments moments;
+  double learning_rate = 0;
+  /// From 1 on.
+  int64_t step = 1;
+  /// Whether the rule's weight decay applies.
+  bool decays = true;
+};
 
-/// One step, in one pass over memory. `coefficients` (f32 [3]) holds `adam_coefficients`.
-void adam_update(const Weights& weights, const ScaledGradient& gradient, const AdamMoments& moments,
-                 const Tensor& coefficients, const AdamRule& rule);
+/// Throws a ValueError that names the option at fault.
+void check_adam_rule(const AdamRule& rule);
+
+/// One step of all the parameters, in one pass over memory. Those that agree in their dtypes, alignment,
+/// factor and skip flag share a launch.
+void adam_update(std::span<const AdamUpdate> updates, const AdamRule& rule);
 
 }  // namespace weft::ops

@@ -6,6 +6,7 @@
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
+#include "weft/ops/optimizer/launch_groups.h"
 #include "weft/ops/streaming.h"
 
 namespace weft::ops {
@@ -13,11 +14,13 @@ namespace {
 
 using namespace dsl;
 
-/// One partial sum for each tile, from `first_partial` on.
-void sum_squares_kernel(const In& x, const Out& partials, const Scalar& first_partial, int64_t extent) {
-  for (const Scalar tile : grid(ceil_div(x.size(0), extent))) {
-    const Tile value = x.load({tile * extent}, {extent});
-    partials.store_at({first_partial + tile}, sum(value * value));
+/// One partial sum for each tile. Those of tensor i start at `first_partials[i]`.
+void sum_squares_kernel(const List<In>& tensors, const In& first_partials, const Out& partials,
+                        int64_t extent) {
+  for (const auto [i, first] : tiles(tensors, extent)) {
+    const Tile value = tensors[i].load({first}, {extent});
+    const Scalar place = where(first < tensors[i].size(0), first_partials.at({i}) + first / extent, -1);
+    partials.store_at({place}, sum(value * value));
   }
 }
 
@@ -41,12 +44,21 @@ Tensor sum_of_squares(std::span<const Tensor> tensors) {
   const Device device = tensors.front().device();
   const int64_t extent = tile_elements(device, /*per_thread=*/64);
   std::vector<int64_t> starts{0};
+  LaunchGroups launches;
   for (const Tensor& tensor : tensors) {
-    starts.push_back(starts.back() + ceil_div(tensor.elements(), extent));
+    starts.push_back(starts.back() + ceil_div(check.flat("a tensor", tensor).elements(), extent));
+    launches.add({&tensor});
   }
   const Tensor partials = Tensor::empty({starts.back()}, f32, device);
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    launch(sum_squares_kernel, check.flat("a tensor", tensors[i]), partials, starts[i], extent);
+  for (const std::vector<size_t>& group : launches.groups()) {
+    std::vector<Tensor> members;
+    std::vector<int64_t> first_partials;
+    for (const size_t i : group) {
+      members.push_back(tensors[i]);
+      first_partials.push_back(starts[i]);
+    }
+    launch(sum_squares_kernel, members,
+           Tensor::from_integers(first_partials, {std::ssize(group)}, i64, device), partials, extent);
   }
   Tensor total = Tensor::empty({}, f32, device);
   sum_leading(partials, {total});

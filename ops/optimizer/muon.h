@@ -13,12 +13,15 @@ struct MomentumRule {
   bool average = false;
 };
 
-/// Updates the contiguous f32 `momentum` to beta·m + g, and gives the direction in f32.
-Tensor advance_momentum(const ScaledGradient& gradient, const Tensor& momentum, const MomentumRule& rule);
+/// Updates the f32 `momentum` to beta·m + g, and writes the `direction`, in any float dtype. Both are
+/// contiguous.
+void advance_momentum(const ScaledGradient& gradient, const Tensor& momentum, const MomentumRule& rule,
+                      const Tensor& direction);
 
 /// Brings the singular values of each matrix of a contiguous float stack [G,M,N] close to 1, by five
-/// Newton-Schulz steps with Keller Jordan's coefficients. The products and the result are in `dtype`.
-Tensor orthogonalize(const Tensor& stack, DType dtype);
+/// Newton-Schulz steps with Keller Jordan's coefficients. The GEMMs and the result are in `dtype`. The stack
+/// is only read, and let go after the first step.
+Tensor orthogonalize(Tensor stack, DType dtype);
 
 /// p = c[0]·p - c[1]·direction, for `coefficients` c (f32 [2]).
 void descend(const Weights& weights, const ScaledGradient& direction, const Tensor& coefficients);

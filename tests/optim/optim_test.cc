@@ -179,7 +179,8 @@ TEST_P(EveryBackend, MuonOrthogonalizesEachMatrixOfAStackInBf16) {
         expected(matrix, is_tall ? j : i, is_tall ? i : j) = s;
       }
     }
-    EXPECT_THAT(ops::orthogonalize(given.to(device()), bf16), IsClose(expected, tolerance(bf16, 1, 15)));
+    EXPECT_THAT(ops::orthogonalize(given.to(device(), bf16), bf16),
+                IsClose(expected, tolerance(bf16, 1, 15)));
   }
 }
 

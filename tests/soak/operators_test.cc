@@ -136,14 +136,16 @@ TEST_P(Soak, Fp8Gemms) {
 
 TEST_P(Soak, Attention) {
   const ops::PackedLayout layout({0, 4000, 4001, 6100, 8192}, device());
-  for (const int64_t width : {32, 64, 128, 256}) {
-    const auto heads = [&](int64_t count) { return values({8192, count, width}); };
-    const ops::Qkv in{heads(8), heads(2), heads(2)};
-    const ops::Qkv gradients{heads(8), heads(2), heads(2)};
-    check_repeatable("attention", [&] {
-      const ops::AttentionOptions options{.window = width == 64 ? 500 : 0};
+  for (const Shape& sizes :
+       {Shape{32, 32}, {64, 64}, {128, 128}, {192, 128}, {192, 192}, {256, 256}, {512, 512}}) {
+    const auto heads = [&](int64_t count, size_t size) { return values({8192, count, sizes[size]}); };
+    const ops::Qkv in{heads(8, 0), heads(2, 0), heads(2, 1)};
+    const ops::Qkv gradients{heads(8, 0), heads(2, 0), heads(2, 1)};
+    const Tensor dout = heads(8, 1);
+    check_repeatable("attention " + to_string(sizes), [&] {
+      const ops::AttentionOptions options{.window = sizes[0] == 64 ? 500 : 0};
       const ops::AttentionResult result = ops::attention(in, layout, options);
-      ops::attention_backward(in.q, in, result, layout, gradients, options);
+      ops::attention_backward(dout, in, result, layout, gradients, options);
       const Tensor last = ops::attention_of_last({in.q.slice(0, 8191, 8192), in.k, in.v}, options);
       return std::vector{result.out, result.log_sum, gradients.q, gradients.k, gradients.v, last};
     });
@@ -232,14 +234,22 @@ TEST_P(Soak, QuantizedExperts) {
 
 TEST_P(Soak, Optimizers) {
   const Tensor gradient = values({kExperts, kIntermediate, kHidden}, f32);
-  const Tensor coefficients = Tensor::from_floats(ops::adam_coefficients(1e-3, 1, {}), {3}, f32, device());
   check_repeatable("optimizers", [&] {
     const auto zeros = [&] { return Tensor::zeros(gradient.shape(), f32, device()); };
     const ops::Weights weights{zeros(), empty(gradient.shape(), bf16)};
     const ops::AdamMoments moments{zeros(), zeros()};
-    ops::adam_update(weights, {gradient}, moments, coefficients, {});
-    const Tensor direction = ops::orthogonalize(ops::advance_momentum({gradient}, moments.first, {}), bf16);
-    return std::vector{weights.values, weights.rounded, moments.second, ops::contiguous(direction),
+    std::vector<ops::AdamUpdate> updates;
+    for (int64_t expert = 0; expert < kExperts; ++expert) {
+      const auto own = [&](const Tensor& all) { return all.select(0, expert); };
+      updates.push_back({{own(weights.values), own(weights.rounded)},
+                         {own(gradient)},
+                         {own(moments.first), own(moments.second)},
+                         1e-3});
+    }
+    ops::adam_update(updates, {});
+    const Tensor direction = empty(gradient.shape(), bf16);
+    ops::advance_momentum({gradient}, moments.first, {}, direction);
+    return std::vector{weights.values, weights.rounded, moments.second, ops::orthogonalize(direction, bf16),
                        ops::sum_of_squares(std::array{gradient, moments.first})};
   });
 }
