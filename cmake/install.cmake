@@ -34,7 +34,7 @@ weft_install_headers(nn/models config language_model pretrained weights)
 weft_install_headers(optim adam clip master muon optimizer schedule state tensor_shard)
 weft_install_headers(distributed checkpoint communicator error job losses mesh model_plan piece regions scope
                      sharded_model transport)
-weft_install_headers(train evaluate generate model_source objective trainer)
+weft_install_headers(train dpo evaluate generate model_source objective trainer)
 weft_install_headers(train/data batch corpus packing reader shuffled_batches)
 weft_install_headers(train/text tokenizer)
 

@@ -77,14 +77,14 @@ nn::ParallelHooks hooks_of(const Mesh& mesh, const Shape& head) {
   return hooks;
 }
 
-}  // namespace
-
-ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source) {
+ShardedBackbone shard_and_connect(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source,
+                                  const ShardedModel* share_frozen_with) {
   check_fits(model, mesh.shape());
   const auto plan = [&](const std::string& /*name*/, const nn::Parameter& whole) {
     return distribution_of(whole, mesh.shape());
   };
-  ShardedBackbone sharded(model, mesh, {.source = source, .plan = plan});
+  ShardedBackbone sharded(model, mesh,
+                          {.source = source, .plan = plan, .share_frozen_with = share_frozen_with});
   if (mesh.shape().experts == 1 && mesh.shape().tensors == 1) return sharded;
 
   const nn::ParallelHooks hooks = hooks_of(mesh, sharded.shard(model.head_weight().id()).piece.whole_shape());
@@ -92,6 +92,17 @@ ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::Wei
   model.for_each_module(
       [&](const std::string& /*name*/, nn::Module& layer) { layer.set_parallel_hooks(hooks); });
   return sharded;
+}
+
+}  // namespace
+
+ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source) {
+  return shard_and_connect(model, mesh, source, nullptr);
+}
+
+ShardedBackbone shard_reference(nn::Backbone& model, const ShardedModel& trained,
+                                const nn::WeightSource& source) {
+  return shard_and_connect(model, trained.mesh(), source, &trained);
 }
 
 }  // namespace weft::distributed

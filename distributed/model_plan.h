@@ -12,4 +12,10 @@ namespace weft::distributed {
 /// sizes and the model stays as it was.
 ShardedBackbone shard_model(nn::Backbone& model, const Mesh& mesh, const nn::WeightSource& source = {});
 
+/// The same for a reference model, as DPO has one: a second build of `trained`'s config, on its mesh. Only
+/// what training changes is read from `source`. The frozen weights under adapters are shared, and take no
+/// memory.
+ShardedBackbone shard_reference(nn::Backbone& model, const ShardedModel& trained,
+                                const nn::WeightSource& source);
+
 }  // namespace weft::distributed

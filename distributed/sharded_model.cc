@@ -54,6 +54,16 @@ Tensor read(const Piece& piece, const std::string& name, const Tensor& like, con
   return flat.reshape(piece.shape());
 }
 
+/// By name. `model` may be null.
+std::map<std::string, Tensor> frozen_pieces(const ShardedModel* model) {
+  std::map<std::string, Tensor> pieces;
+  if (model == nullptr) return pieces;
+  for (const auto& [name, parameter, piece] : model->shards()) {
+    if (!parameter.trainable() && !parameter.is_buffer()) pieces.emplace(name, parameter.value());
+  }
+  return pieces;
+}
+
 bool keeps_entries_whole(const Piece& piece) {
   const Shape& whole = piece.whole_shape();
   if (whole.empty() || element_count(whole) == 0) return false;
@@ -69,6 +79,7 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
       places_(std::make_shared<std::map<nn::ParameterId, size_t>>()),
       gatherer_(std::make_shared<Gatherer>(mesh.group({Axis::shard, Axis::expert}))) {
   require_equal_aliases(model);
+  const std::map<std::string, Tensor> shared = frozen_pieces(options.share_frozen_with);
   model.map_parameters([&](const std::string& name, const nn::Parameter& whole) {
     const Tensor& held = whole.value();
     if (!held.has_memory() && !options.source)
@@ -77,7 +88,10 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
         held.shape(),
         options.plan ? options.plan(name, whole) : Distribution{.fully_sharded = !whole.is_buffer()},
         mesh.shape(), mesh.rank());
-    const Tensor own = held.has_memory() ? piece.cut_from(held) : read(piece, name, held, options);
+    const Tensor own = shared.contains(name) ? shared.at(name)
+                       : held.has_memory()   ? piece.cut_from(held)
+                                             : read(piece, name, held, options);
+    ops::Check("ShardedModel").shape(name, own, piece.shape());
     const bool is_unchanged = held.has_memory() && own.data() == held.data();
     nn::Parameter shard = is_unchanged ? whole : whole.with_value(own);
     places_->try_emplace(shard.id(), shards_->size());

@@ -23,6 +23,7 @@ struct Shard {
 };
 
 class Gatherer;
+class ShardedModel;
 
 struct ShardingOptions {
   /// Fills a contiguous `out` with the row-major elements of a whole parameter from `offset` on, as an
@@ -30,6 +31,9 @@ struct ShardingOptions {
   std::function<void(const std::string& name, const Tensor& out, int64_t offset)> source;
   /// By default nothing is cut, and all but buffers is fully sharded.
   std::function<Distribution(const std::string& name, const nn::Parameter& whole)> plan;
+  /// Another model of the same parameters, plan and mesh. Those that never change there, being neither
+  /// trainable nor buffers, share their memory with this one's and are not read from `source`.
+  const ShardedModel* share_frozen_with = nullptr;
 };
 
 /// Takes over a model's parameters. The model is left with parameters of each slice's shape. Those that are

@@ -92,7 +92,12 @@ Footprint DryRun::measure(int64_t micro_batch, int64_t seq) const {
   for (const distributed::Shard& shard : sharded_.shards()) {
     const Tensor& value = shard.parameter.value();
     footprint.weights += value.bytes();
-    if (shard.parameter.trainable()) footprint.gradients += value.elements() * size_of(f32);
+    if (!shard.parameter.trainable()) continue;
+    footprint.gradients += value.elements() * size_of(f32);
+    if (workload_.has_reference) {
+      footprint.weights += value.bytes();
+      footprint.peak += value.bytes();
+    }
   }
   for (const auto& [id, state] : trainer.optimizer().states()) footprint.optimizer += bytes_of(state);
   return footprint;

@@ -26,6 +26,8 @@ struct Workload {
   int64_t seq = 1;
   /// If given, it sees the model before that is sharded, and may freeze parts of it.
   std::function<void(nn::LanguageModel&)> prepare;
+  /// Whether a reference model keeps the first values of what is trained, as under DPO.
+  bool has_reference = false;
 };
 
 /// In bytes. Experts count as evenly loaded.

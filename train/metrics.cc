@@ -26,6 +26,7 @@ Scalars common_scalars(const StepMetrics& metrics) {
   for (const auto& [name, value] : result.metrics) all.emplace_back(name, value);
   for (const auto& [name, value] : result.auxiliary_losses) all.emplace_back(name, value);
   if (metrics.held_out_loss) all.emplace_back("eval_loss", *metrics.held_out_loss);
+  for (const auto& [name, value] : metrics.held_out_metrics) all.emplace_back("eval_" + name, value);
   return all;
 }
 

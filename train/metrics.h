@@ -28,6 +28,7 @@ struct StepMetrics {
   size_t peak_memory_bytes = 0;
   /// After the step's update.
   std::optional<double> held_out_loss;
+  std::vector<NamedValue> held_out_metrics;
 
   /// Its line of metrics.jsonl.
   [[nodiscard]] std::string json_line() const;

@@ -18,6 +18,8 @@ inline constexpr const char* kDataNote = "data";
 inline constexpr const char* kEncodingNote = "encoding";
 inline constexpr const char* kGenerationConfigNote = "generation_config";
 inline constexpr const char* kHeldOutNote = "held_out";
+/// Of a DPO run: see `reference_fingerprint`.
+inline constexpr const char* kReferenceNote = "reference";
 inline constexpr const char* kTokenizerNote = "tokenizer";
 
 /// These keep any bytes, such as a path that is not UTF-8. An absent note reads as "".

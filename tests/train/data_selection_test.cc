@@ -188,7 +188,7 @@ class Preferences : public DataSelection {
   [[nodiscard]] std::vector<std::string> targets(const std::string& records, int64_t seq = 64,
                                                  const char* long_rows = "split") const {
     const train::LoadedData data =
-        load({.files = {file("a.jsonl", json(records))}, .long_rows = long_rows, .pairs = true}, seq);
+        load({.files = {file("a.jsonl", json(records))}, .long_rows = long_rows, .objective = "dpo"}, seq);
     const train::Batch batch = all_of(data.sources.front());
     const train::Tokenizer tokenizer(264, tokenizer_);
     std::vector<std::string> texts(batch.documents.size() - 1);
@@ -235,7 +235,7 @@ TEST_F(Preferences, PairsStayTogetherAcrossBlocksAndInTheHeldOutShare) {
     records += json("{'prompt_ids': [" + std::to_string(index % 250) +
                     "], 'chosen_ids': [1, 1], 'rejected_ids': [2, 2, 2]}\n");
   const train::LoadedData data =
-      load({.files = {file("a.jsonl", records)}, .held_out_share = 0.1, .pairs = true}, 8);
+      load({.files = {file("a.jsonl", records)}, .held_out_share = 0.1, .objective = "dpo"}, 8);
   for (const auto& [rows, count] : {std::pair(data.sources.front(), 810), std::pair(*data.held_out, 90)}) {
     ASSERT_EQ(rows.size(), count);
     const std::vector<int32_t> ids = all_of(rows).ids;

@@ -113,6 +113,8 @@ void add_long_rows(FlagTable& flags, DataArguments& data) {
 
 /// Which records a run trains on, and how often.
 void add_data_selection(FlagTable& flags, DataArguments& data) {
+  flags.choice("--objective", data.objective, "cross-entropy|dpo", "dpo trains on preference pairs")
+      .on_resume(OnResume::fixed);
   add_long_rows(flags, data);
   const auto store_weights = [&data](const std::vector<std::string>& parts) {
     data.weights.clear();
@@ -209,6 +211,7 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "Weight of the hybrid model's indexer loss (1)");
   flags.number("--indexer-warmup", train.trainer.indexer.warmup_steps, kWhole,
                "Steps in which it attends to all visible entries");
+  flags.number("--dpo-beta", train.dpo_beta, kPositive, "How firmly DPO holds the model to its reference");
   flags.number("--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
   flags.files("--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics")
       .excludes(flags["--eval-split"]);

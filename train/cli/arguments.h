@@ -10,6 +10,7 @@
 
 #include "weft/nn/io/files.h"
 #include "weft/train/cli/flag_table.h"
+#include "weft/train/dpo.h"
 #include "weft/train/generate.h"
 #include "weft/train/text/tokenizer.h"
 #include "weft/train/trainer.h"
@@ -65,8 +66,11 @@ struct DataArguments {
   /// One for each of `files`, or none.
   std::vector<double> weights;
   double held_out_share = 0;
+  /// What the records are read for.
+  std::string objective = "cross-entropy";
+
   /// Whether the records are preferences.
-  bool pairs = false;
+  [[nodiscard]] bool pairs() const { return objective == "dpo"; }
 };
 
 struct TrainArguments {
@@ -92,6 +96,7 @@ struct TrainArguments {
   std::optional<double> least_rate;
   optim::AdamOptions adam = kUsualAdam;
   TrainerOptions trainer;
+  float dpo_beta = kUsualDpoBeta;
   std::vector<nn::Path> held_out_files;
   std::optional<int64_t> evaluate_every;
   /// Of one device, in 10^12 operations a second.

@@ -34,7 +34,7 @@ Tokenizer open_tokenizer(const ModelArguments& arguments, const ModelSource* sou
 
 CorpusReader::Options reader_options(const DataArguments& data, const ModelSource* source) {
   CorpusReader::Options options{
-      .vocabulary = vocabulary_of(source), .text_field = data.text_field, .pairs = data.pairs};
+      .vocabulary = vocabulary_of(source), .text_field = data.text_field, .pairs = data.pairs()};
   options.keeps_every_record = data.per_record;
   if (source != nullptr && !source->config->end_tokens.empty())
     options.end_token = source->config->end_tokens.front();

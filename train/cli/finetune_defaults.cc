@@ -9,7 +9,8 @@ namespace {
 constexpr double kAdamShareUnderMuon = 0.015;
 
 double finetune_rate(const TrainArguments& arguments, bool has_adapters) {
-  const double rate = has_adapters ? 2e-4 : 2e-5;
+  const double full_rate = arguments.data.pairs() ? 1e-6 : 2e-5;
+  const double rate = has_adapters ? 2e-4 : full_rate;
   // Muon's rates are on another scale. This gives its AdamW part the usual one.
   return arguments.optimizer == "muon" ? rate / kAdamShareUnderMuon : rate;
 }

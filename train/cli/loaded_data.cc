@@ -85,8 +85,8 @@ class HeldOutShare {
 LoadedData LoadedData::load(const DataArguments& data, const ModelSource& model, const Tokenizer& tokenizer,
                             const Options& options) {
   const int64_t seq = model.recipe.seq;
-  const PackingOptions packing{.long_rows = long_rows_of(data), .pairs = data.pairs};
-  const int64_t documents_in_record = data.pairs ? 2 : 1;
+  const PackingOptions packing{.long_rows = long_rows_of(data), .pairs = data.pairs()};
+  const int64_t documents_in_record = data.pairs() ? 2 : 1;
 
   std::vector<DataSource> sources;
   Corpus all;

@@ -84,7 +84,8 @@ void run(const PlanArguments& arguments, const Console& console) {
       .make_rule = std::bind_front(make_rule, train),
       .batch = train.batch.value_or(source.recipe.batch),
       .seq = train.model.seq.value_or(source.recipe.seq),
-      .prepare = [&](nn::LanguageModel& model) { choose_trained_weights(model, train.model.adaptation); }};
+      .prepare = [&](nn::LanguageModel& model) { choose_trained_weights(model, train.model.adaptation); },
+      .has_reference = train.data.pairs()};
   if (const int64_t rows = std::max<int64_t>(workload.batch, arguments.ranks);
       rows * workload.seq > kMostTokens) {
     throw ValueError(absl::StrCat("a step of ", rows, " rows of ", workload.seq,

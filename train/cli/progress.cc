@@ -22,6 +22,9 @@ void Progress::update(const StepMetrics& metrics) {
   if (!is_first && !stays && seconds_ < (console_->is_terminal ? 0.5 : 5)) return;
 
   std::string line = absl::StrFormat("step %d/%d  loss %.4f", metrics.step, steps_, metrics.result.loss);
+  // An objective lists its main metric first.
+  if (const std::vector<NamedValue>& own = metrics.result.metrics; !own.empty())
+    absl::StrAppendFormat(&line, "  %s %.2f", own.front().name, own.front().value);
   if (metrics.held_out_loss) absl::StrAppendFormat(&line, "  held-out %.4f", *metrics.held_out_loss);
   absl::StrAppendFormat(&line, "  epoch %.2f", metrics.epoch);
   if (metrics.result.skipped) {

@@ -135,6 +135,10 @@ void Start::check_same_run(const CheckpointNotes& now) const {
   }
   if (read_note(before, kDataNote) != read_note(now, kDataNote))
     refuse("--data has changed: its files, or their tokenizer, give other tokens than before");
+  if (read_note(before, kReferenceNote) != read_note(now, kReferenceNote))
+    refuse(
+        "the weights that the run began with, which are DPO's reference, have changed in --model or "
+        "--adapters");
   if (arguments.steps < steps_done()) {
     refuse(absl::StrCat(arguments.epochs ? "--epochs ends at step " : "--steps is ", arguments.steps,
                         ", but counts from the start of the run, which has done ", steps_done()));

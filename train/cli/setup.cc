@@ -127,7 +127,8 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
       *source_.config,
       {device, placement_.dtype, mesh_.shape(), arguments.trainer, std::bind_front(make_rule, arguments),
        batch, longest_row_ > 0 ? longest_row_ : seq(),
-       [&](nn::LanguageModel& model) { choose_trained_weights(model, arguments.model.adaptation); }});
+       [&](nn::LanguageModel& model) { choose_trained_weights(model, arguments.model.adaptation); },
+       arguments.data.pairs()});
   with_memory_advice("--lora-rank, --experts nf4 or more ranks would need less", [&] {
     require_room("the weights, their gradients and the optimizer's state",
                  static_cast<double>(dry_run.state_bytes()), placement_.device);

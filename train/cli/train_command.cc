@@ -9,6 +9,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/train/cli/config_file.h"
+#include "weft/train/cli/dpo_reference.h"
 #include "weft/train/cli/finetune_defaults.h"
 #include "weft/train/cli/freezing.h"
 #include "weft/train/cli/optimizer_flags.h"
@@ -65,6 +66,9 @@ void refuse_idle_flags(const TrainArguments& given, const TrainArguments& argume
   refuse_if(arguments.keep == 0, "--save-every", "a --keep above 0");
   refuse_if(arguments.held_out_files.empty() && arguments.data.held_out_share == 0, "--eval-every",
             "--eval-data or --eval-split");
+  refuse_if(!arguments.data.pairs(), "--dpo-beta", "--objective dpo");
+  refuse_if(arguments.data.pairs() && arguments.trainer.label_smoothing != 0, "--label-smoothing",
+            "--objective cross-entropy");
   refuse_if(arguments.schedule != "wsd", "--decay-ratio", "--schedule wsd");
   refuse_if(arguments.schedule == "constant", "--min-lr", "a --schedule that falls");
   if (arguments.keep_best && arguments.keep == 0) throw ValueError("--keep-best needs a --keep above 0");
@@ -145,6 +149,7 @@ void run(const TrainArguments& given, const Console& console) {
     write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));
   write_list_note(notes, kAddedTokensNote, setup.source().added_tokens);
   start.note_roles(notes);
+  if (arguments.data.pairs()) notes[kReferenceNote] = reference_fingerprint(arguments.model, setup);
   start.check_same_run(notes);
   TrainerOptions options = arguments.trainer;
   options.micro_batch = setup.fit_micro_batch(arguments, batch);
@@ -167,6 +172,11 @@ void run(const TrainArguments& given, const Console& console) {
     options.edit_gradients = [token_tables, rows = rows_of_added_tokens(arguments, setup)](
                                  const auto& model) { keep_gradient_rows(model, token_tables, rows); };
   }
+  std::optional<LoadedModel> reference;
+  if (arguments.data.pairs()) {
+    reference = load_reference(arguments.model, setup, loaded);
+    options.objective = dpo_objective(reference->sharded, arguments.dpo_beta);
+  }
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;
   Trainer trainer(loaded.sharded, options);
@@ -183,6 +193,7 @@ void run(const TrainArguments& given, const Console& console) {
           .trainer = trainer,
           .batches = batches,
           .held_out = held_out,
+          .held_out_objective = reference ? options.objective : cross_entropy_objective(),
           .steps_in_an_epoch = steps_in_an_epoch,
           .schedule = schedule,
           .flops = StepFlops(*setup.source().config),

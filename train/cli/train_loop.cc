@@ -59,7 +59,7 @@ class Loop {
       std::optional<StepMetrics> metrics = take_step();
       if (!metrics) return;
       if (run_.held_out && (is_done() || falls_on(metrics->step, arguments_.evaluate_every)))
-        metrics->held_out_loss = held_out_loss();
+        evaluate_held_out(*metrics);
       attempt([&] { run_.folder.log(*metrics); });
       progress.update(*metrics);
       count_skipped(*metrics);
@@ -172,7 +172,7 @@ class Loop {
     return metrics;
   }
 
-  std::optional<double> held_out_loss() {
+  void evaluate_held_out(StepMetrics& metrics) {
     const PackedRows& rows = *run_.held_out;
     // A rank that met a bad row in the evaluation would leave the others inside a collective.
     if (console_.world.size() > 1) {
@@ -180,11 +180,14 @@ class Loop {
         for (int64_t row = 0; row < rows.size(); ++row) static_cast<void>(rows.batch(std::array{row}));
       });
       share_fault();
-      if (!fault_.empty()) return std::nullopt;
+      if (!fault_.empty()) return;
     }
-    std::optional<double> loss;
-    attempt_together([&] { loss = evaluate(run_.trainer.sharded(), rows, run_.trainer.micro_batch()).loss; });
-    return loss;
+    attempt_together([&] {
+      const Evaluation evaluation =
+          evaluate(run_.trainer.sharded(), rows, run_.trainer.micro_batch(), run_.held_out_objective);
+      metrics.held_out_loss = evaluation.loss;
+      metrics.held_out_metrics = evaluation.metrics;
+    });
   }
 
   void count_skipped(const StepMetrics& metrics) {

@@ -19,6 +19,8 @@ struct Run {
   Trainer& trainer;
   ShuffledBatches& batches;
   const std::optional<PackedRows>& held_out;
+  /// The trainer's, without label smoothing.
+  TrainingObjective held_out_objective;
   int64_t steps_in_an_epoch;
   optim::Schedule schedule;
   StepFlops flops;
