@@ -129,9 +129,14 @@ TEST_F(Saving, AUsersFilesOutlastTheModelAroundThem) {
   EXPECT_THAT(nn::entry_names(out_ / "model.kept-1"), ElementsAre("tokenizer.json"));
 }
 
-TEST(StoredModelRecord, VersionOneIsRead) {
-  EXPECT_THAT(train::ModelRecord::read(test_data("model-record-v1")).value(),
-              testing::FieldsAre(6, ElementsAre("config.json", "model.safetensors")));
+// The model of two steps with adapters on qwen3_moe_odd, and the held-out loss that its run logged.
+TEST_F(Saving, VersionOneOfARecordAndOfALinkedBaseAreRead) {
+  const nn::Path stored = test_data("run-model-v1");
+  EXPECT_THAT(train::ModelRecord::read(stored).value(),
+              testing::FieldsAre(2, ElementsAre("base", "config.json", "model.safetensors")));
+  const std::string answer =
+      succeed(run("eval", {"--model", stored, "--data", test_data("qwen3_moe_odd/batch.jsonl")}));
+  EXPECT_NEAR(nn::Json::parse(answer, "eval")["loss"].number(), 4.13506607, 1e-4);
 }
 
 TEST_F(Saving, TheModelsFolderMayChangeOrVanishDuringTheRun) {
