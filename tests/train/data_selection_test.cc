@@ -6,6 +6,7 @@
 
 #include "weft/tests/support/bytes.h"
 #include "weft/tests/train/chat_folder.h"
+#include "weft/tests/train/runs.h"
 #include "weft/train/cli/loaded_data.h"
 #include "weft/train/data/reader.h"
 
@@ -147,7 +148,7 @@ TEST_F(DataSelection, WeightsDoNotChangeWhichRecordsAreHeldOut) {
   EXPECT_EQ(trained, targets_of(plain.sources.front()));
 }
 
-TEST_F(DataSelection, AResumedRunKeepsItsSelection) {
+TEST_F(DataSelection, AResumedRunKeepsItsSelectionOnAnyMesh) {
   const Words flags = {"--data",
                        file("a.jsonl", numbered(1, 30)),
                        file("b.jsonl", json(uneven_)),
@@ -180,6 +181,11 @@ TEST_F(DataSelection, AResumedRunKeepsItsSelection) {
     expect_mistake(weft({"train", "--resume", "--out", out_, change[0], change[1]}), change[0] + " was");
   succeed(weft({"train", "--resume", "--out", out_, "--steps", "5"}));
   EXPECT_EQ(std::pair(logged("loss"), logged("eval_loss")), unbroken);
+
+  train("2");
+  succeed_on(2, {"train", "--resume", "--out", out_, "--steps", "5"});
+  EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(1e-4), unbroken.first));
+  EXPECT_THAT(logged("eval_loss"), testing::Pointwise(testing::DoubleNear(1e-4), unbroken.second));
 }
 
 class Preferences : public DataSelection {

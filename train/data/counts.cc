@@ -102,7 +102,8 @@ int64_t DataCounts::length_percentile(int percent) const {
   for (const auto& [length, records] : sorted) all += records;
   int64_t wanted = ceil_div(all * percent, int64_t{100});
   for (const auto& [length, records] : sorted) {
-    if ((wanted -= records) <= 0) return length;
+    wanted -= records;
+    if (wanted <= 0) return length;
   }
   return 0;
 }

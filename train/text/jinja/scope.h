@@ -31,7 +31,8 @@ struct Run {
     // Most uses of a list or a mapping take one part, so what its parts hold counts for little.
     auto bytes = static_cast<int64_t>(value.is(Value::Kind::string) ? value.weight() : value.weight() / 1024);
     if (value.is(Value::Kind::list)) bytes += std::ssize(value.list());
-    if ((bytes_left -= bytes) < 0) throw ValueError("the template handles far more text than it was given");
+    bytes_left -= bytes;
+    if (bytes_left < 0) throw ValueError("the template handles far more text than it was given");
   }
 };
 
