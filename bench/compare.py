@@ -25,6 +25,7 @@ Row = dict[str, Any]
 # Each is weft_bench's gpu_NAME, and these commands of the peers.
 WORKS = {
     "train": ["train", "train_hf"],
+    "generate": ["generate"],
     "moe": ["moe"],
     "grouped": ["grouped"],
     "gemm": ["gemm"],
@@ -48,6 +49,7 @@ COMPARISONS = [
     Comparison("Training step of moe-1.3b · transformers", "train", "transformers"),
     Comparison("Training step of moe-1.3b · torch.compile", "train", "torch-compile"),
     Comparison("Its peak memory · torch.compile", "train", "torch-compile", "peak_gib"),
+    Comparison("Generation, 1 and 64 texts · transformers", "generate", "transformers"),
     Comparison("MoE layer, both passes · torch.compile", "moe", "torch-compile"),
     Comparison("Grouped products · torch._grouped_mm", "grouped", "torch"),
     Comparison("Dense products · cuBLAS", "gemm", "cublas"),

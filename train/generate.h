@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <random>
 #include <span>
 #include <vector>
@@ -40,10 +41,31 @@ struct GenerationOptions {
   /// These end the text, as do those of the model's config.
   std::vector<int64_t> end_tokens;
   SamplingOptions sampling;
+  /// The most texts that `generate_batch` has in the model at once.
+  int64_t batch = 64;
 };
 
 /// Continues `tokens`, which are not empty, and hands each new one to `emit`. Stops before an end token.
 void generate(nn::LanguageModel& model, std::vector<int32_t> tokens, const GenerationOptions& options,
               const std::function<void(int32_t)>& emit);
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  /// In place of the options' seed.
+  std::optional<uint64_t> seed;
+};
+
+struct Completion {
+  std::vector<int32_t> tokens;
+  /// By an end token, which is not among `tokens`, rather than by `max_tokens`.
+  bool has_ended = false;
+};
+
+/// Gives each prompt what `generate` would give it alone, but for the model's rounding. When a text is done,
+/// the next prompt takes its place. `finish` is called for each prompt's number in rising order, as soon as
+/// it can be.
+void generate_batch(nn::LanguageModel& model, std::span<const Prompt> prompts,
+                    const GenerationOptions& options,
+                    const std::function<void(size_t number, const Completion& completion)>& finish);
 
 }  // namespace weft::train

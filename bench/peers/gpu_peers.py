@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times PyTorch, Triton and transformers on the GPU workloads of weft_bench.
 
-Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, and transformers for train_hf.
+Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, and transformers for train_hf
+and generate.
 """
 
 import argparse
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "launch": gpu_kernels.launch,
     "train": gpu_training.train,
     "train_hf": gpu_training.train_hf,
+    "generate": gpu_training.generate,
 }
 
 

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from gpu_moe import MoeLayer
@@ -130,8 +131,8 @@ def train() -> Iterator[Row]:
         yield time_steps("torch-compile", model, model)
 
 
-def train_hf() -> Iterator[Row]:
-    # Only this command needs transformers.
+def transformers_model() -> torch.nn.Module:
+    # Only these commands need transformers.
     import transformers
 
     vocabulary, layers, attention, moe = MOE_1_3B
@@ -150,9 +151,29 @@ def train_hf() -> Iterator[Row]:
         use_cache=False,
     )
     with torch.device(DEVICE):
-        model = transformers.AutoModelForCausalLM.from_config(
+        model: torch.nn.Module = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.bfloat16, experts_implementation="grouped_mm"
         )
+    return model
+
+
+def generate() -> Iterator[Row]:
+    """256 tokens drawn after each prompt of 16."""
+    model: Any = transformers_model().eval()
+    for texts in (1, 64):
+        prompts = torch.randint(MOE_1_3B.vocabulary, (texts, 16), device=DEVICE)
+        options = {"do_sample": True, "top_k": 0, "use_cache": True, "pad_token_id": 0}
+        model.generate(prompts, max_new_tokens=8, **options)
+        start = time.perf_counter()
+        model.generate(prompts, max_new_tokens=256, **options)
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        row: Row = {"work": "generate", "shape": str(texts), "peer": "transformers"}
+        yield row | {"ms": 1e3 * seconds, "tokens_per_s": round(256 * texts / seconds)}
+
+
+def train_hf() -> Iterator[Row]:
+    model = transformers_model()
     yield time_steps(
         "transformers", model, lambda inputs, targets: mean_cross_entropy(model(inputs).logits, targets)
     )

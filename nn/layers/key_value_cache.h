@@ -3,10 +3,12 @@
 #include <cstdint>
 
 #include "weft/nn/attention.h"
+#include "weft/nn/layers/sublayer.h"
+#include "weft/ops/attention/decode.h"
 
 namespace weft::nn {
 
-/// One layer's keys and values of one text, for generation.
+/// One layer's KV cache, for generation. Each of its slots holds a text, and it grows with the longest.
 class KeyValueCache {
  public:
   KeyValueCache() = default;
@@ -14,18 +16,14 @@ class KeyValueCache {
   KeyValueCache(const KeyValueCache& other);
   KeyValueCache& operator=(const KeyValueCache&) = delete;
 
-  /// `attention` for the text's next tokens, with no gradient.
+  /// `attention` for the tokens that go to the context's places, with no gradient.
   Variable attend(const Variable& qkv, const HeadNorms& norms, const Tensor& rope_table,
-                  const AttentionOptions& options);
-
-  [[nodiscard]] int64_t tokens() const { return tokens_; }
+                  const AttentionOptions& options, const LayerContext& context);
 
  private:
-  void append(const Tensor& keys, const Tensor& values);
+  void make_room(const ops::Qkv& added, int64_t slots, int64_t tokens);
 
-  /// [2,room,kv_heads,head_size]: the keys, then the values.
-  Tensor kept_;
-  int64_t tokens_ = 0;
+  ops::KvCache kept_;
 };
 
 }  // namespace weft::nn

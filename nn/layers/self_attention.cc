@@ -60,7 +60,7 @@ Variable SelfAttention::forward(const Variable& x, LayerContext& context) const 
   const Tensor rope_table = context.rope_table(rope);
   auto* cache = cache_in<KeyValueCache>(context);
   const Variable mixed = cache == nullptr ? attention(fused, norms, rope_table, context.input.layout, part)
-                                          : cache->attend(fused, norms, rope_table, part);
+                                          : cache->attend(fused, norms, rope_table, part, context);
   return output.biased(region.leave(output.product(mixed)));
 }
 

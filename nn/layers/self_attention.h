@@ -31,6 +31,7 @@ class SelfAttention : public Sublayer {
   void visit_in_layer(const Visitor& visit) override { visit("attention", *this); }
   void set_parallel_hooks(const ParallelHooks& hooks) override { region = hooks.region; }
   Variable forward(const Variable& x, LayerContext& context) const override;
+  [[nodiscard]] bool generates_batches() const override { return true; }
 
   /// Its head counts are those of the whole layer. `forward` takes them from the weights.
   AttentionOptions options;

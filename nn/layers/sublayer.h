@@ -10,6 +10,7 @@
 #include "weft/nn/backbone.h"
 #include "weft/nn/layers/parameter_spec.h"
 #include "weft/nn/layers/rope.h"
+#include "weft/ops/attention/decode.h"
 
 namespace weft::nn {
 
@@ -26,6 +27,10 @@ struct LayerContext {
   /// In generation, whatever the token mixer keeps of the `cached_tokens` before the input. Null otherwise.
   std::any* cache = nullptr;
   int64_t cached_tokens = 0;
+  /// The cache has a slot for each of several texts only if all mixers `generates_batches`. Each document of
+  /// the input then continues one of them, and `cached_tokens` is the most that any has.
+  int64_t slots = 1;
+  ops::CachePlaces places;
   /// f32 [documents]. A token mixer that has an indexer sets it, if the input asks for that.
   Variable indexer_loss;
 };
@@ -39,6 +44,8 @@ class Sublayer : public Module {
   virtual std::optional<RouterInfo> router_info() { return std::nullopt; }
   /// For a token mixer: whether it honors `BackboneInput::valid`.
   [[nodiscard]] virtual bool takes_mask() const { return false; }
+  /// For a token mixer: whether its generation cache honors `LayerContext::places`.
+  [[nodiscard]] virtual bool generates_batches() const { return false; }
 
  protected:
   /// The generation cache, which starts empty, or null outside generation. Its copies go on apart.

@@ -41,6 +41,8 @@ class Decoder : public LanguageModel {
   [[nodiscard]] bool has_parallel_head() const override { return true; }
   /// Each token mixer keeps a cache.
   [[nodiscard]] Continuation start_text() override;
+  /// The texts share each pass if all token mixers can.
+  [[nodiscard]] BatchContinuation start_batch(int64_t slots) override;
 
   Parameter& head_weight() override { return head_; }
   Unit head_unit() override;
@@ -52,9 +54,9 @@ class Decoder : public LanguageModel {
   std::vector<DecoderLayer> layers;
 
  private:
-  /// `caches` has one for each layer, or none.
-  BackboneOutput forward(const BackboneInput& input, UnitRunner& runner, std::span<std::any> caches,
-                         int64_t cached_tokens);
+  [[nodiscard]] BatchContinuation batch_in_one_cache(int64_t slots);
+  /// `caches` has one for each layer, or none. The context has the input, and its places in the caches.
+  BackboneOutput forward(LayerContext context, UnitRunner& runner, std::span<std::any> caches);
   /// The two operands of one matmul that gives the logits with an adapter's update, so that they still never
   /// exist whole.
   [[nodiscard]] std::pair<Variable, Variable> head_operands(const Variable& hidden) const;

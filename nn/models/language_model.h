@@ -16,6 +16,17 @@ class LanguageModel : public Backbone {
   /// on from the same text on its own.
   using Continuation = std::function<Tensor(std::span<const int32_t> ids)>;
 
+  /// One or more tokens for one text of a batch.
+  struct Addition {
+    int64_t slot = 0;
+    /// The tokens that the slot's text has so far, or 0 to start a new text there.
+    int64_t length = 0;
+    std::span<const int32_t> ids;
+  };
+  /// Takes one or more additions, each for another slot, and gives the logits [additions,V] of the tokens
+  /// after them. Long ones are fastest in a call in which all start new texts.
+  using BatchContinuation = std::function<Tensor(std::span<const Addition> additions)>;
+
   explicit LanguageModel(const Placement& placement) : placement_(placement) {}
 
   [[nodiscard]] virtual const ModelConfig& config() const = 0;
@@ -26,10 +37,15 @@ class LanguageModel : public Backbone {
   /// Starts an empty text, which the model must outlive. This one passes over all of it at each call; a
   /// model that can keep its keys and values does better.
   [[nodiscard]] virtual Continuation start_text();
+  /// Starts `slots` empty texts. This one keeps a `Continuation` for each, and so runs them one at a time.
+  [[nodiscard]] virtual BatchContinuation start_batch(int64_t slots);
 
  protected:
   /// `ids` as one document.
   [[nodiscard]] BackboneInput as_input(std::span<const int32_t> ids) const;
+  /// Each addition as a document. Throws a ValueError unless they suit texts of these `lengths`, which it
+  /// updates.
+  [[nodiscard]] BackboneInput as_input(std::span<const Addition> additions, std::span<int64_t> lengths) const;
   [[nodiscard]] Tensor last_logits(const Variable& hidden);
 
  private:

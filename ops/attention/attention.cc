@@ -1,16 +1,12 @@
 #include "weft/ops/attention/attention.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <functional>
-#include <utility>
 
-#include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
 #include "weft/jit/tune/tuner.h"
+#include "weft/ops/attention/check_heads.h"
 #include "weft/ops/attention/config.h"
 #include "weft/ops/attention/kernels.h"
 #include "weft/ops/attention/tile_lists.h"
@@ -21,34 +17,12 @@ namespace {
 
 using Heaviest = TileLists::Heaviest;
 
-void check_inputs(Check& check, const Qkv& in, int64_t queries, int64_t keys) {
-  check.floats("q", in.q, {queries, Check::kAny, Check::kAny});
-  check.tensor("k", in.k, {keys, Check::kAny, in.q.size(2)}, in.q.dtype());
-  check.tensor("v", in.v, {in.k.size(0), in.k.size(1), Check::kAny}, in.q.dtype());
-  if (in.k.size(1) < 1 || in.q.size(1) % in.k.size(1) != 0) {
-    throw ShapeError(
-        check.message(absl::StrCat("k has ", in.k.size(1), " heads, needs a divisor of q's ", in.q.size(1))));
-  }
-  for (const auto& [name, size] : {std::pair{"q", in.q.size(2)}, std::pair{"v", in.v.size(2)}}) {
-    if (size >= 1 && size <= kMaxHeadSize) continue;
-    throw ShapeError(check.message(
-        absl::StrCat("the head size is ", size, " in ", name, ", needs to be from 1 to ", kMaxHeadSize)));
-  }
-}
-
-void check_inputs(Check& check, const Qkv& in, const PackedLayout& layout) {
-  check.present("the layout", layout.positions());
-  check_inputs(check, in, layout.tokens(), layout.tokens());
-}
-
 /// Gives the scale.
-float check_options(const Check& check, const Qkv& in, const AttentionOptions& options) {
-  check.within("window", static_cast<double>(options.window), 0, 1 << 30);
-  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(in.q.size(2))));
-  if (!std::isfinite(scale) || scale <= 0) {
-    throw ValueError(check.message(absl::StrCat("scale is ", scale, ", needs to be positive and finite")));
-  }
-  return scale;
+float check_inputs(Check& check, const Qkv& in, const PackedLayout& layout, const AttentionOptions& options) {
+  check.present("the layout", layout.positions());
+  check.floats("q", in.q, {layout.tokens(), Check::kAny, Check::kAny});
+  check.floats("k", in.k, {layout.tokens(), Check::kAny, in.q.size(2)});
+  return check_heads(check, in, options);
 }
 
 HeadShape head_shape(const Qkv& in) { return {in.q.dtype(), in.q.size(2), in.v.size(2)}; }
@@ -109,8 +83,7 @@ void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, Cau
 
 AttentionResult attention(const Qkv& in, const PackedLayout& layout, const AttentionOptions& options) {
   Check check("attention");
-  check_inputs(check, in, layout);
-  const float scale = check_options(check, in, options);
+  const float scale = check_inputs(check, in, layout, options);
   const CausalMask mask{options.window};
   const Tensor& q = in.q;
   AttentionResult result{Tensor::empty(output_shape(in), q.dtype(), q.device()),
@@ -125,8 +98,7 @@ AttentionResult attention(const Qkv& in, const PackedLayout& layout, const Atten
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
                         const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options) {
   Check check("attention_backward");
-  check_inputs(check, in, layout);
-  const float scale = check_options(check, in, options);
+  const float scale = check_inputs(check, in, layout, options);
   const CausalMask mask{options.window};
   const auto& [q, k, v] = in;
   check.tensor("dout", dout, output_shape(in), q.dtype());
@@ -154,23 +126,6 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
     return run_key_pass(AttentionPass::dkv, {gradients.k, gradients.v});
   run_key_pass(AttentionPass::dk, {gradients.k});
   run_key_pass(AttentionPass::dv, {gradients.v});
-}
-
-Tensor attention_of_last(const Qkv& in, const AttentionOptions& options) {
-  Check check("attention_of_last");
-  check_inputs(check, in, 1, Check::kAny);
-  const float scale = check_options(check, in, options);
-  const int64_t end = in.k.size(0);
-  check.positive("the number of keys", static_cast<double>(end));
-  const int64_t begin = options.window == 0 ? 0 : std::max<int64_t>(end - options.window, 0);
-  const Tensor& q = in.q;
-  Tensor out = Tensor::empty(output_shape(in), q.dtype(), q.device());
-  const auto grouped = [&](const Tensor& x) {
-    return x.reshape({in.k.size(1), x.size(1) / in.k.size(1), x.size(2)});
-  };
-  launch(attend_from_last, grouped(q), in.k.slice(0, begin, end), in.v.slice(0, begin, end), scale,
-         grouped(out), last_token_config(head_shape(in)));
-  return out;
 }
 
 }  // namespace weft::ops

@@ -102,7 +102,7 @@ std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, Attenti
   return configs;
 }
 
-AttentionConfig last_token_config(const HeadShape& head) {
+AttentionConfig decode_config(const HeadShape& head) {
   const bool small = is_half(head.dtype) && widest(head) <= 128;
   return with_widths({.block = 16, .step = small ? 64 : 16}, head);
 }

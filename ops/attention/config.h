@@ -47,7 +47,7 @@ AttentionConfig default_attention_config(const DeviceInfo& device, AttentionPass
 std::vector<AttentionConfig> attention_configs(const DeviceInfo& device, AttentionPass pass,
                                                const HeadShape& head);
 
-/// For `attention_of_last`, which is not tuned.
-AttentionConfig last_token_config(const HeadShape& head);
+/// For `decode_attention`, which is not tuned.
+AttentionConfig decode_config(const HeadShape& head);
 
 }  // namespace weft::ops

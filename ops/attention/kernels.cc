@@ -1,9 +1,9 @@
 #include "weft/ops/attention/kernels.h"
 
-#include <limits>
 #include <numbers>
 
 #include "weft/ops/attention/head_block.h"
+#include "weft/ops/attention/online_softmax.h"
 
 namespace weft::ops {
 namespace {
@@ -68,36 +68,6 @@ Range seeing_queries(CausalMask mask, const Scalar& n, const Scalar& length, con
   return range(n, end, c.step).pipelined(c.stages);
 }
 
-/// Values weighted by a softmax whose scores come a step at a time.
-struct OnlineSoftmax {
-  /// `top` starts finite, since a window may hide all of a row's first step.
-  explicit OnlineSoftmax(const AttentionConfig& c)
-      : top(full({c.block, 1}, std::numeric_limits<float>::lowest())),
-        total(zeros({c.block, 1})),
-        acc(HeadBlock::zeros(c.block, c.value_width)),
-        width(c.value_width) {}
-
-  void add(const Tile& scores, const Scalar& factor, const In& values, const Scalar& first) {
-    const Tile new_top = maximum(top, max(scores, 1) * factor);
-    const Tile p = exp2(scores * factor - new_top);
-    const Tile shrink = exp2(top - new_top);
-    top = new_top;
-    total = total * shrink + sum(p, 1);
-    acc.scale(shrink);
-    acc.add_dot(p, HeadBlock::load(values, first, scores.extent(1), width));
-  }
-
-  void finish(const Out& out, const Scalar& first) {
-    acc.scale(reciprocal(total));
-    acc.store(out, first);
-  }
-
-  Tile top;
-  Tile total;
-  HeadBlock acc;
-  int64_t width;
-};
-
 }  // namespace
 
 void attend(In q, In k, In v, In list, Scalar band, Scalar scale, Out out, Out lse, CausalMask mask,
@@ -114,7 +84,8 @@ void attend(In q, In k, In v, In list, Scalar band, Scalar scale, Out out, Out l
       apply_mask(mask, scores, 0, m, n);
       softmax.add(scores, factor, values, n);
     }
-    softmax.finish(sequence(out, document, head), m);
+    softmax.normalize();
+    softmax.acc.store(sequence(out, document, head), m);
     lse[head].slice(document).store({m}, (softmax.top + log2(softmax.total)).reshape({c.block}));
   }
 }
@@ -184,20 +155,6 @@ void attend_backward_keys(In q, In k, In v, In dout, In lse, In delta, In list, 
     dkeys.scale(scale);
     if (dk) dkeys.store(sequence(*dk, document, kv_head), n);
     if (dv) dvalues.store(sequence(*dv, document, kv_head), n);
-  }
-}
-
-void attend_from_last(In q, In k, In v, Scalar scale, Out out, const AttentionConfig& c) {
-  const Scalar factor = scale * std::numbers::log2e;
-  for (auto [kv_head, m] : tiles(q.size(0), 1, q.size(1), c.block).scheduled(c.schedule)) {
-    const auto queries = HeadBlock::load(q[kv_head], m, c.block, c.key_width);
-    OnlineSoftmax softmax(c);
-    for (Scalar n : range(0, k.size(0), c.step).pipelined(c.stages)) {
-      const Tile scores =
-          queries.dot_transposed(HeadBlock::load(k.select(1, kv_head), n, c.step, c.key_width));
-      softmax.add(where(iota(c.step) < k.size(0) - n, scores, -kInfinity), factor, v.select(1, kv_head), n);
-    }
-    softmax.finish(out[kv_head], m);
   }
 }
 

@@ -37,8 +37,4 @@ void attend_backward_keys(dsl::In q, dsl::In k, dsl::In v, dsl::In dout, dsl::In
                           dsl::In list, dsl::Scalar band, dsl::Scalar scale, std::optional<dsl::Out> dk,
                           std::optional<dsl::Out> dv, CausalMask mask, const AttentionConfig& c);
 
-/// q and `out` are [kv_heads, group, channels]: the heads that share their keys are the rows of one tile.
-void attend_from_last(dsl::In q, dsl::In k, dsl::In v, dsl::Scalar scale, dsl::Out out,
-                      const AttentionConfig& c);
-
 }  // namespace weft::ops

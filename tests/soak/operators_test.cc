@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "weft/ops/attention/attention.h"
+#include "weft/ops/attention/decode.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/dropout.h"
 #include "weft/ops/elementwise/sum.h"
@@ -24,6 +25,7 @@
 #include "weft/ops/quant/codec.h"
 #include "weft/ops/quant/packed_experts.h"
 #include "weft/ops/rope/rope.h"
+#include "weft/ops/sampling/sample.h"
 #include "weft/tests/soak/soak.h"
 #include "weft/tests/support/tensors.h"
 
@@ -150,6 +152,22 @@ TEST_P(Soak, Attention) {
       return std::vector{result.out, result.log_sum, gradients.q, gradients.k, gradients.v, last};
     });
   }
+}
+
+TEST_P(Soak, Generation) {
+  constexpr int64_t kTexts = 64;
+  const ops::KvCache cache{values({kTexts, 2048, 4, 128}), values({kTexts, 2048, 4, 128})};
+  const ops::CachePlaces places{ops::PackedLayout({0, kTexts}, device()).positions(),
+                                random_integers({kTexts}, 2048, Seed{1}, device()), 2048};
+  const Tensor q = values({kTexts, 32, 128});
+  const Tensor added = values({kTexts, 4, 128});
+  const Tensor logits = values({4 * kTexts, 49152});
+  const Tensor uniforms = scalar(0.7F, device()).broadcast({4 * kTexts});
+  check_repeatable("generation", [&] {
+    ops::append_to_cache(added, added, places, cache);
+    return std::vector{ops::decode_attention(q, cache, places), ops::sample(logits, uniforms, {0, 1}),
+                       ops::sample(logits, uniforms, {1, 1}), ops::sample(logits, uniforms, {1, 0.9})};
+  });
 }
 
 TEST_P(Soak, Routing) {

@@ -247,9 +247,13 @@ void declare_eval(FlagTable& flags, EvalArguments& eval) {
 void declare_generate(FlagTable& flags, GenerateArguments& generate) {
   flags.footer("Example: weft generate --model runs/book/model --prompt 'Once upon a time'");
   add_model(flags, generate.model, "The most tokens to look back over");
-  flags.word("--prompt", generate.prompt, "TEXT", "The text to continue").required();
+  const Flag prompt = flags.word("--prompt", generate.prompt, "TEXT", "The text to continue");
+  flags.path("--prompts", generate.prompts, "FILE", "Many prompts as JSON Lines; prints a JSON line for each")
+      .excludes(prompt);
   flags.toggle("--chat", generate.chat, "Take the prompt as a user's turn, and print only the answer");
+  flags.word("--system", generate.system, "TEXT", "A system message; implies --chat");
   GenerationOptions& options = generate.generation;
+  flags.number("--batch", options.batch, kSize, "The most of --prompts in the model at once");
   flags.number("--max-tokens", options.max_tokens, kWhole, "Fewer if the model gives an end token");
   flags.number("--temperature", options.sampling.temperature, kWeight, "0 takes the most probable token");
   flags.number("--top-p", options.sampling.top_p, kMass,

@@ -115,7 +115,9 @@ struct EvalArguments {
 struct GenerateArguments {
   ModelArguments model;
   std::string prompt;
+  nn::Path prompts;
   bool chat = false;
+  std::string system;
   GenerationOptions generation{.sampling = {.temperature = 0.8}};
 };
 

@@ -1,0 +1,71 @@
+#include <cstdint>
+#include <vector>
+
+#include "weft/ops/attention/decode.h"
+#include "weft/tests/ops/common.h"
+
+namespace weft::test {
+namespace {
+
+struct DecodeCase {
+  DType dtype;
+  int64_t heads, key_size, value_size;
+  int64_t window = 0;
+};
+
+/// Three texts in a cache of four slots, whose unused room holds NaN. The longest takes three splits.
+void expect_decoding(const DecodeCase& c, Device device) {
+  const std::vector<int64_t> slots{3, 0, 2};
+  const std::vector<int64_t> lengths{1, 530, 256};
+  constexpr int64_t kRoom = 540;
+  const ops::KvCache cache{Tensor::empty({4, kRoom, 2, c.key_size}, c.dtype, device),
+                           Tensor::empty({4, kRoom, 2, c.value_size}, c.dtype, device)};
+  const Tensor q = randn({3, c.heads, c.key_size}, Seed{1}, device, c.dtype);
+  const ops::AttentionOptions options{.window = c.window};
+  std::vector<ops::Qkv> texts;
+  for (uint32_t text = 0; text < 3; ++text) {
+    const int64_t length = lengths[text];
+    const auto& [query, k, v] = texts.emplace_back(
+        q.slice(0, text, text + 1), randn({length, 2, c.key_size}, Seed{2 + text}, device, c.dtype),
+        randn({length, 2, c.value_size}, Seed{5 + text}, device, c.dtype));
+    const Tensor slot = integers(std::vector(length, slots[text]), device);
+    ops::append_to_cache(k, v, {slot, ops::PackedLayout({0, length}, device).positions(), length}, cache);
+  }
+  const Tensor out = ops::decode_attention(
+      q, cache, {integers(slots, device), integers({0, 529, 255}, device), 530}, options);
+
+  for (int64_t text = 0; text < 3; ++text) {
+    const int64_t length = lengths[text];
+    const auto exact = [](const Tensor& x) { return Array(x).to(Device::cpu()); };
+    const ops::Qkv whole{exact(texts[text].q).broadcast({length, c.heads, c.key_size}), exact(texts[text].k),
+                         exact(texts[text].v)};
+    const Tensor expected = ops::attention(whole, ops::PackedLayout({0, length}, Device::cpu()), options).out;
+    const Tensor own = out.slice(0, text, text + 1);
+    EXPECT_THAT(own, IsClose(expected.slice(0, length - 1, length),
+                             tolerance(c.dtype, length + c.key_size, /*roundings=*/2)))
+        << "text " << text;
+    EXPECT_THAT(own, IsExactly(ops::attention_of_last(texts[text], options))) << "text " << text << " alone";
+  }
+}
+
+TEST_P(EveryBackend, DecodingGivesEachTextWhatItWouldGetAlone) {
+  expect_decoding({bf16, 6, 64, 32}, device());
+}
+
+TEST_P(EveryBackend, DecodingKeepsToAWindowOfSeveralSplits) {
+  expect_decoding({f32, 2, 10, 10, 300}, device());
+}
+
+TEST(Decoding, ErrorsNameTheCause) {
+  const ops::KvCache cache{blank({2, 4, 1, 8}), blank({2, 4, 1, 8})};
+  const auto decode = [&](int64_t places, int64_t longest) {
+    return [=] {
+      ops::decode_attention(blank({3, 1, 8}), cache, {blank({places}, i32), blank({3}, i32), longest});
+    };
+  };
+  EXPECT_THAT(message_of<ShapeError>(decode(2, 4)), testing::HasSubstr("slots has shape [2]"));
+  EXPECT_THAT(message_of<ValueError>(decode(3, 5)), testing::HasSubstr("the longest text is 5"));
+}
+
+}  // namespace
+}  // namespace weft::test
