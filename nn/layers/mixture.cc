@@ -1,10 +1,24 @@
 #include "weft/nn/layers/mixture.h"
 
-#include "weft/nn/elementwise.h"
+#include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/math.h"
+#include "weft/ops/elementwise/sum.h"
 #include "weft/ops/hybrid/hashed_experts.h"
 
 namespace weft::nn {
+namespace {
+
+/// Each row of x [T,H] times its element of `factors` [T,1].
+Variable scale_rows(const Variable& x, const Variable& factors) {
+  const Tensor spread = factors.value().broadcast(x.value().shape());
+  if (!Tape::tracks(factors)) return multiply(x, Variable(spread));
+  return multiply(x, Tape::record(spread, [dfactors = factors.gradient()](const Tensor& dspread) {
+                    ops::sum_leading(dspread.transposed().unsqueeze(2), dfactors.destination());
+                  }));
+}
+
+}  // namespace
 
 Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
     : shape(shape),
@@ -27,6 +41,7 @@ Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
     shared.emplace(
         MlpShape{.hidden = shape.hidden, .width = shape.shared_width, .swiglu_limit = shape.swiglu_limit},
         factory);
+  if (shape.has_shared_gate) shared_gate = factory.matrix({1, shape.hidden});
 }
 
 void Mixture::members(const Visitor& visit) {
@@ -34,6 +49,7 @@ void Mixture::members(const Visitor& visit) {
   if (shape.has_selection_bias) visit("selection_bias", selection_bias);
   visit("experts", experts);
   if (shared) visit("shared", *shared);
+  if (shape.has_shared_gate) visit("shared_gate", shared_gate);
 }
 
 void Mixture::visit_in_layer(const Visitor& visit) {
@@ -50,7 +66,9 @@ Variable Mixture::forward(const Variable& x, LayerContext& context) const {
   const Routed routed = choose(x, context.input);
   const Routed inside{routed.ids, region.enter(routed.weights)};
   const Variable out = region.leave(experts.forward(region.enter(x), inside));
-  return shared ? add(out, shared->forward(x, context)) : out;
+  if (!shared) return out;
+  const Variable common = shared->forward(x, context);
+  return add(out, shape.has_shared_gate ? scale_rows(common, sigmoid(linear(x, shared_gate))) : common);
 }
 
 Routed Mixture::choose(const Variable& x, const BackboneInput& input) const {

@@ -16,6 +16,8 @@ struct MixtureShape {
   int64_t expert_width = 0;
   /// 0 for no shared expert.
   int64_t shared_width = 0;
+  /// Whether the shared expert's output is weighed by the sigmoid of one more logit.
+  bool has_shared_gate = false;
   bool has_selection_bias = false;
   /// Whether the router's logits stay in f32, whatever the model's dtype.
   bool has_f32_logits = false;
@@ -41,6 +43,7 @@ struct Mixture : Sublayer {
   Parameter expert_table;    ///< i64 [V,k], or absent.
   RoutedExperts experts;
   std::optional<Mlp> shared;
+  Parameter shared_gate;  ///< [1,H], or absent.
   /// Around the routed experts.
   Region region;
 

@@ -114,12 +114,12 @@ AttentionShape read_biased_attention(const Json& json, const DecoderConfig& conf
   return attention;
 }
 
-int64_t read_qwen_window(const Json& json, int64_t layer) {
+int64_t read_qwen_window(const Json& json, int64_t layer, bool usually_slides) {
   if (!json["use_sliding_window"].flag_or(false)) return 0;
   const std::vector<Json> types =
       json["layer_types"].present() ? json["layer_types"].items() : std::vector<Json>();
-  const bool slides = layer < std::ssize(types) ? types[layer].string() == "sliding_attention"
-                                                : layer >= json["max_window_layers"].integer();
+  const bool slides =
+      layer < std::ssize(types) ? types[layer].string() == "sliding_attention" : usually_slides;
   return slides ? read_size(json["sliding_window"], 0) : 0;
 }
 

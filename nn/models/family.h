@@ -35,9 +35,9 @@ AttentionShape read_attention(const Json& json, const DecoderConfig& config,
                               const RopeDefaults& defaults = {});
 /// The same with `attention_bias` on all four projections.
 AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config);
-/// The window of one layer, or 0, where `use_sliding_window` is for the layers from `max_window_layers` on or
-/// for those that `layer_types` names.
-int64_t read_qwen_window(const Json& json, int64_t layer);
+/// A layer's window under `use_sliding_window`, or 0. `layer_types` says whether it has one, or else
+/// `usually_slides`.
+int64_t read_qwen_window(const Json& json, int64_t layer, bool usually_slides);
 
 /// Of `intermediate_size`.
 MlpShape read_mlp(const Json& json, const DecoderConfig& config);

@@ -73,6 +73,18 @@ MODELS: dict[str, Fields] = {
     },
     "olmoe": SMALL_MOE | {"attention_bias": True},
     "mixtral": SMALL_MOE | {"sliding_window": 11},
+    "mistral": SMALL | {"sliding_window": 11},
+    "qwen2": SMALL | {"use_sliding_window": True, "sliding_window": 11, "max_window_layers": 1},
+    "qwen2_moe": SMALL
+    | {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+        "shared_expert_intermediate_size": 32,
+        "mlp_only_layers": [1],
+        "use_sliding_window": True,
+        "sliding_window": 11,
+    },
     "granitemoe": SMALL_MOE
     | {
         "embedding_multiplier": 3.0,

@@ -26,8 +26,9 @@ using testing::AllOf;
 using testing::HasSubstr;
 using Model = std::unique_ptr<nn::LanguageModel>;
 
-constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral", "granitemoe",
-                               "glm4_moe",        "glm4_moe_plain", "llama",   "qwen3"};
+constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral",  "granitemoe",
+                               "glm4_moe",        "glm4_moe_plain", "llama",    "qwen3",
+                               "mistral",         "qwen2",          "qwen2_moe"};
 
 nn::Placement on_cpu() { return {Device::cpu(), f32}; }
 

@@ -138,6 +138,19 @@ TEST(Config, ReadsScalingInTheOlderSpelling) {
   }
 }
 
+// Published configs have no layer_types, and the stored ones have what transformers derived.
+TEST(Config, DerivesTheWindowsOfQwensLayersAsTransformersDoes) {
+  for (const auto& [family, windows] :
+       {std::pair("qwen2", std::array{0, 11}), {"qwen2_moe", {11, 0}}, {"qwen3", {0, 11}}}) {
+    for (const Json& json : {config_of(family), config_of(family).without("layer_types")}) {
+      const nn::DecoderConfig config = decoder_config(json);
+      for (const int layer : {0, 1})
+        EXPECT_EQ(std::get<nn::AttentionShape>(config.each_layer[layer].mixer).options.window, windows[layer])
+            << family;
+    }
+  }
+}
+
 TEST(Config, AFieldThatIsLeftOutHasItsFamilysDefault) {
   const auto read =
       [](const std::string& rest) {
@@ -158,8 +171,8 @@ TEST(Config, AnyValueInAnyFieldIsTakenOrRefusedWithTheFilesName) {
   const std::array values{"null",  "0",      "-1",   "1",      "3",  "0.5",    "16777216", "1e30",
                           "1e300", "1e-300", "true", R"("x")", "[]", "[0, 1]", "{}",       R"({"type": 1})"};
   std::mt19937 random(1);
-  for (const char* family :
-       {"qwen3_moe_mixed", "olmoe", "mixtral", "granitemoe", "glm4_moe", "llama", "qwen3"}) {
+  for (const char* family : {"qwen3_moe_mixed", "olmoe", "mixtral", "granitemoe", "glm4_moe", "llama",
+                             "qwen3", "mistral", "qwen2", "qwen2_moe"}) {
     const Json original = config_of(family);
     const std::vector<std::string> keys = original.keys();
     for (int trial = 0; trial < 150; ++trial) {

@@ -8,7 +8,7 @@ void read_qwen3(const Json& json, DecoderConfig& config) {
   AttentionShape attention = read_biased_attention(json, config);
   attention.norm = QkNorm::each_head;
   for (int64_t layer = 0; layer < config.layers; ++layer) {
-    attention.options.window = read_qwen_window(json, layer);
+    attention.options.window = read_qwen_window(json, layer, layer >= json["max_window_layers"].integer());
     config.each_layer.push_back({attention, read_mlp(json, config)});
   }
 }
