@@ -307,6 +307,30 @@ TEST(Pretrained, OtherSpellingsAndTensorsThatChangeNothingGiveTheSameWeights) {
     expect_each_close(reloaded(family, edit), weights_of(*load(test_data(family), on_cpu())), 0);
 }
 
+TEST(Pretrained, KnowsDeepseekV4sTensorsAsSavedAsPublishedAndAsModules) {
+  const std::map<std::string, std::vector<std::string>> expected{
+      {"merge.gains", {"model.hc_head.hc_scale", "hc_head_scale"}},
+      {"blocks.1.attention.key_norm",
+       {"model.layers.1.attn.norm.weight", "layers.1.attn.kv_norm.weight",
+        "model.layers.1.self_attn.kv_norm.weight"}},
+      {"blocks.1.attention.indexer.compressor.position_bias",
+       {"model.layers.1.attn.indexer.compressor.ape", "layers.1.attn.indexer.compressor.ape",
+        "model.layers.1.self_attn.compressor.indexer.position_bias"}},
+      {"blocks.1.mixture.experts.gate_up",
+       {"model.layers.1.ffn.experts.0.w1.weight", "layers.1.ffn.experts.0.w1.weight",
+        "model.layers.1.mlp.experts.gate_up_proj"}}};
+  const auto config = nn::read_config(config_of("deepseek_v4"));
+  const std::vector<nn::Weight> weights = config->weights();
+  for (const auto& [name, first_pieces] : expected) {
+    nn::Weight weight{name, std::ranges::find(weights, name, &nn::Weight::name)->shape};
+    config->describe(weight);
+    std::vector<std::string> found;
+    for (const nn::Spelling& spelling : weight.spellings) found.push_back(spelling.front().name);
+    EXPECT_EQ(found, first_pieces);
+    EXPECT_TRUE(weight.initializer) << name;
+  }
+}
+
 TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
   const auto refusal = [](const char* family, const std::function<void(NamedTensors&)>& edit) {
     return message_of<FileError>([&] { reloaded(family, edit); });
