@@ -65,7 +65,7 @@ std::optional<RouterInfo> Mixture::router_info() {
 Variable Mixture::forward(const Variable& x, LayerContext& context) const {
   const Routed routed = choose(x, context.input);
   const Routed inside{routed.ids, region.enter(routed.weights)};
-  const Variable out = region.leave(experts.forward(region.enter(x), inside));
+  Variable out = region.leave(experts.forward(region.enter(x), inside));
   if (!shared) return out;
   const Variable common = shared->forward(x, context);
   return add(out, shape.has_shared_gate ? scale_rows(common, sigmoid(linear(x, shared_gate))) : common);

@@ -8,6 +8,7 @@
 #include "weft/nn/adapt/adapt.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/models/decoder.h"
+#include "weft/nn/models/pretrained.h"
 #include "weft/tests/ops/common.h"
 #include "weft/tests/ops/hybrid_reference.h"
 #include "weft/tests/ops/reference.h"
