@@ -146,7 +146,7 @@ TEST_F(Program, AModelWithItsOwnTokenizerTakesIdsAndKeepsItsFiles) {
 TEST_F(Program, AMistakeIsOneLineAndStatusTwo) {
   const std::string huge =
       file("huge.json",
-           Json::read(model_ / "config.json").with("hidden_size", "1e7").with("vocab_size", "1e7").dump());
+           Json::read(model_ / "config.json").with("hidden_size", "1e6").with("vocab_size", "1e7").dump());
   const std::vector<std::pair<Words, std::string>> cases = {
       {{"--model", "moe-huge"}, "moe-tiny, moe-1.3b"},
       {{"--model", file("broken.json", "{\n\"a\": }")}, "line 2"},
