@@ -24,7 +24,7 @@ Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
     : shape(shape),
       router(factory.matrix({shape.experts, shape.hidden}, Role::router)),
       experts(shape.experts, shape.hidden, shape.expert_width, factory) {
-  experts.swiglu_limit = shape.swiglu_limit;
+  experts.activation = ops::Swiglu{shape.swiglu_limit};
   const Device device = factory.placement.device;
   if (shape.has_selection_bias) {
     selection_bias = Parameter::buffer(Tensor::unbacked({shape.experts}, f32, device))

@@ -50,7 +50,6 @@ Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan
   const int64_t hidden = x.value().size(1);
   // The parameters may have been cut, so the width is read from them.
   const int64_t width = packed_ ? packed_->down.capacity() / (count * hidden) : down.value().size(2);
-  const ops::Activation activation = ops::Swiglu{swiglu_limit};
   const int64_t outputs = activation.inputs() * width;
   ExpertProjection first{{gate_up.value()}, gate_up.gradient(), for_pass(gate_up_adapters, outputs)};
   ExpertProjection second{{down.value()}, down.gradient(), for_pass(down_adapters, hidden)};

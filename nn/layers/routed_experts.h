@@ -8,12 +8,12 @@
 #include "weft/nn/adapt/packed_parameters.h"
 #include "weft/nn/layers/parallel_hooks.h"
 #include "weft/nn/layers/parameter_spec.h"
+#include "weft/ops/moe/activation.h"
 #include "weft/ops/moe/dispatch_plan.h"
-#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 
-/// E SwiGLU experts of inner width I, on tokens of width H.
+/// E gated experts of inner width I, on tokens of width H.
 class RoutedExperts : public Module {
  public:
   RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const ParameterFactory& factory);
@@ -30,7 +30,8 @@ class RoutedExperts : public Module {
 
   Parameter gate_up;  ///< [E,2I,H]: each expert's gate rows, then its up rows.
   Parameter down;     ///< [E,H,I]
-  float swiglu_limit = ops::kNoSwigluLimit;
+  /// Of the gate and up.
+  ops::Activation activation = ops::Swiglu();
   std::vector<Adapter> gate_up_adapters;
   std::vector<Adapter> down_adapters;
 

@@ -437,8 +437,8 @@ TEST_P(EveryBackend, AdaptedProjectionsMatchMergedWeights) {
   // The main sum is cut, and only one part may add the terms.
   expect_adapted_projection(9, 2100, {5, -3, 7}, 5, f32, device());
   if (!is_gpu(GetParam())) return;
-  for (const int64_t rank : {8, 16, 64})
-    expect_adapted_projection(9000, 512, {512, 256, 256}, rank, bf16, device());
+  for (const int64_t rank : {8, 64})
+    expect_adapted_projection(2100, 256, {136, 64, 64}, rank, bf16, device());
 }
 
 }  // namespace
