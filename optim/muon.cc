@@ -79,7 +79,8 @@ void write_direction(const PendingUpdate& pending, const MuonOptions& options, c
 void descend_along(const PendingUpdate& pending, const MuonOptions& options, const Tensor& orthogonal) {
   const auto& [update, state] = pending;
   const Whole& whole = update.whole;
-  const Tensor own = needs_whole(whole) ? whole.cut(orthogonal.reshape(whole.shape)) : orthogonal;
+  const Tensor own = needs_whole(whole) ? whole.cut(orthogonal.reshape(whole.shape))
+                                        : orthogonal.reshape(update.weights.values.shape());
   const std::array coefficients{
       static_cast<float>(1 - update.learning_rate * options.weight_decay),
       static_cast<float>(update.learning_rate * rate_factor(options.scale, whole.shape))};
