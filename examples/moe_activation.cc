@@ -21,6 +21,22 @@ Tile activation(const Tile& gate, const Tile& up) {
   return open * open * up;
 }
 
+/// A race in the fused kernels would show only on a full GPU.
+void check_for_races() {
+  const Tensor tokens = large_randn({16384, 1024}, bf16);
+  const nn::Routed routed = nn::route(Variable(large_randn({16384, 16})), {.top_k = 4});
+  const Variable gate_up(large_randn({16, 2 * 512, 1024}, bf16));
+  const Variable down(large_randn({16, 1024, 512}, bf16));
+  check_repeatable("experts", [&] {
+    nn::Tape tape;
+    const Variable x = Variable::tracked(tokens);
+    const Variable y = nn::experts(x, routed, gate_up, down, activation);
+    y.gradient().add_shared(tokens);
+    tape.backward();
+    return std::vector{y.value(), x.gradient().value()};
+  });
+}
+
 int main() {
   // Five tokens, each with two of three experts. Weights are [experts, outputs, inputs], with the gate's rows
   // first.
@@ -30,6 +46,7 @@ int main() {
         return nn::experts(x, {ids, weights}, gate_up, down, activation);
       },
       {randn({5, 8}), randn({5, 2}), randn({3, 2 * 12, 8}), randn({3, 8, 12})});
+  if (best_device().is_cuda()) check_for_races();
 
   // Four experts learn by heart which of 16 classes each of 256 random tokens has. The head is fixed.
   constexpr int64_t kTokens = 256;

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times PyTorch, Triton and transformers on the GPU workloads of weft_bench.
 
-Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, and transformers for train_hf
-and generate.
+Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, transformers for train_hf and
+generate, and DeepGEMM for the FP8 commands.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 
+import gpu_fp8
 import gpu_hybrid
 import gpu_kernels
 import gpu_optimizer
@@ -25,6 +26,8 @@ from gpu_workloads import Row
 COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "gemm": gpu_kernels.gemm,
     "grouped": gpu_kernels.grouped,
+    "fp8_gemm": gpu_fp8.gemm,
+    "fp8_grouped": gpu_fp8.grouped,
     "moe": gpu_kernels.moe,
     "attention": gpu_kernels.attention,
     "wide_attention": gpu_kernels.wide_attention,
