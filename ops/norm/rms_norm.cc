@@ -21,7 +21,7 @@ void rms_norm_kernel(const In& x, const std::optional<In>& residual, const In& w
     Tile value = x.load({row, 0}, tile.shape());
     if (residual && new_residual) {
       // The sum is rounded to x's dtype here, so that backward normalizes the same values.
-      value += residual->load({row, 0}, tile.shape());
+      value = (value + residual->load({row, 0}, tile.shape())).to(x.dtype());
       new_residual->store({row, 0}, value);
     }
     const Tile inverse_rms = rsqrt(row_mean(value * value, x.size(1)) + epsilon);

@@ -342,6 +342,11 @@ TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
       AllOf(HasSubstr("model.embed_tokens.weight is f32 [31, 32]"), HasSubstr("[32, 32]")));
   EXPECT_THAT(refusal("glm4_moe", adding("model.layers.3.eh_proj.weight")),
               HasSubstr("model.layers.3.eh_proj"));
+  const auto in_fp8 = [](NamedTensors& tensors) {
+    tensors[0].tensor = Array(tensors[0].tensor).to(Device::cpu(), e4m3);
+  };
+  EXPECT_THAT(refusal("llama", in_fp8),
+              HasSubstr("model.embed_tokens.weight is e4m3, and Weft does not apply the scales"));
   const auto untie = [](NamedTensors& tensors) {
     tensors.push_back({"model.embed_tokens.weight", tensors[0].tensor.transposed()});
   };

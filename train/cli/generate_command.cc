@@ -139,7 +139,7 @@ void run(const GenerateArguments& arguments, const Console& console) {
   if (arguments.prompt.empty() && arguments.prompts.empty())
     throw ValueError(
         "--prompt is empty or missing: the model needs some text to continue, or a file of --prompts");
-  Setup setup(arguments.model, console);
+  Setup setup(arguments.model, console, nn::Purpose::inference);
   (arguments.prompts.empty() ? continue_prompt : continue_file)(arguments, setup, console);
 }
 
