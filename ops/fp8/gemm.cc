@@ -20,8 +20,7 @@ using namespace dsl;
 void fp8_gemm(In x, In x_scales, std::optional<In> sources, In w, In w_scales,
               const std::vector<TermIn>& terms, std::optional<In> list, InOut y, bool accumulate,
               const GemmConfig& c) {
-  for (const GroupTile tile :
-       list ? group_tiles(*list, y.size(1), c.n, c) : dense_tiles(y.size(0), y.size(1), c)) {
+  for (const GroupTile tile : row_tiles(list, y.size(0), y.size(1), c)) {
     const GroupRows left(x, sources, tile.rows);
     const GroupRows left_scales(x_scales, sources, tile.rows);
     const Tile at = left.index(tile.m, c.m);
@@ -39,24 +38,9 @@ void fp8_gemm(In x, In x_scales, std::optional<In> sources, In w, In w_scales,
   }
 }
 
-void check_fp8_operands(Check& check, const Fp8Rows& x, const Fp8Weights& w, int64_t matrices) {
-  check.tensor("x's codes", x.codes, {Check::kAny, Check::kAny}, e4m3);
-  const int64_t blocks = ceil_div(x.codes.size(1), kFp8Block);
-  check.tensor("x's scales", x.scales, {x.codes.size(0), blocks}, f32);
-  check.tensor("w's codes", w.codes, {matrices, Check::kAny, x.codes.size(1)}, e4m3);
-  check.tensor("w's scales", w.scales, {matrices, ceil_div(w.codes.size(1), kFp8Block), blocks}, f32);
-}
-
 void multiply_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& terms, const Destination& out) {
   const int64_t rows = x.count();
   const int64_t n = w.codes.size(1);
-  const int64_t k = w.codes.size(2);
-  const GemmProblem problem{x.grouped() ? GemmKind::grouped : GemmKind::dense,
-                            e4m3,
-                            rows / w.codes.size(0),
-                            n,
-                            k,
-                            x.sources.defined()};
   tune::run({x.grouped()      ? "fp8_grouped_matmul"
              : out.accumulate ? "fp8_matmul_add"
                               : "fp8_matmul",
@@ -64,15 +48,26 @@ void multiply_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& te
              {rows},
              {x.matrix, x.sources, w.codes},
              {out.tensor},
-             product_operations(rows, n, k)},
-            gemm_configs(x.matrix.device().info(), problem),
+             product_operations(rows, n, w.codes.size(2))},
+            x.configs(x.grouped() ? GemmKind::grouped : GemmKind::dense, e4m3, n),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(fp8_gemm, x.matrix, x.scales, x.sources, w.codes, w.scales, terms,
-                     x.grouped() ? GroupLists::tiles(x.groups, c.m) : Tensor(), to[0], out.accumulate, c);
+              launch(fp8_gemm, x.matrix, x.scales, x.sources, w.codes, w.scales, terms, x.tiles(c), to[0],
+                     out.accumulate, c);
             });
 }
 
-Tensor multiply_fp8(Check& check, const GemmRows& x, const Fp8Weights& w, DType dtype) {
+Tensor check_and_multiply(Check& check, const GemmRows& x, const Fp8Weights& w, DType dtype) {
+  check.tensor("x's codes", x.matrix, {Check::kAny, Check::kAny}, e4m3);
+  const int64_t matrices = x.grouped() ? x.groups.count() : 1;
+  const int64_t blocks = ceil_div(x.matrix.size(1), kFp8Block);
+  check.tensor("x's scales", x.scales, {x.matrix.size(0), blocks}, f32);
+  check.tensor("w's codes", w.codes, {matrices, Check::kAny, x.matrix.size(1)}, e4m3);
+  check.tensor("w's scales", w.scales, {matrices, ceil_div(w.codes.size(1), kFp8Block), blocks}, f32);
+  if (x.sources.defined()) {
+    check.tensor("sources", x.sources, {x.count()}, i32);
+  } else {
+    check.shape("x's codes", x.matrix, {x.count(), Check::kAny});
+  }
   Tensor y = Tensor::empty({x.count(), w.codes.size(1)}, dtype, x.matrix.device());
   check.floats("the result", y, y.shape());
   multiply_fp8(x, w, {}, {y});
@@ -109,21 +104,14 @@ Tile block_scaled_sum(const Scalar& depth, const TileLoader& codes, const TileLo
 
 Tensor fp8_matmul(const Fp8Rows& x, const Fp8Weights& w, DType dtype) {
   Check check("fp8_matmul");
-  check_fp8_operands(check, x, w, 1);
-  return multiply_fp8(check, {.matrix = x.codes, .scales = x.scales}, w, dtype);
+  return check_and_multiply(check, {.matrix = x.codes, .scales = x.scales}, w, dtype);
 }
 
 Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups, DType dtype,
                           const Tensor& sources) {
   Check check("fp8_grouped_matmul");
   check.present("groups", groups.offsets());
-  check_fp8_operands(check, x, w, groups.count());
-  if (sources.defined()) {
-    check.tensor("sources", sources, {groups.rows()}, i32);
-  } else {
-    check.shape("x's codes", x.codes, {groups.rows(), Check::kAny});
-  }
-  return multiply_fp8(check, {x.codes, groups, sources, x.scales}, w, dtype);
+  return check_and_multiply(check, {x.codes, groups, sources, x.scales}, w, dtype);
 }
 
 void matmul_in_fp8(const GemmRows& x, const Tensor& w, const LowRankTerms& terms, const Destination& out) {

@@ -87,10 +87,9 @@ Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms&
              {x, sources, w},
              {y},
              product_operations(rows, w.size(2), w.size(1))},
-            gemm_configs(x.device().info(), {GemmKind::grouped, factors, rows / groups.count(), w.size(2),
-                                             w.size(1), sources.defined()}),
+            left.configs(GemmKind::grouped, factors, w.size(2)),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              launch(grouped_gemm, x, sources, w, terms, GroupLists::tiles(groups, c.m), to[0], factors, c);
+              launch(grouped_gemm, x, sources, w, terms, left.tiles(c), to[0], factors, c);
             });
   return y;
 }

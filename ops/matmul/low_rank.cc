@@ -20,7 +20,7 @@ constexpr int64_t kRankStep = 16;
 /// An instance has c.m rows, and c.n of each term's rank.
 void project_rows_kernel(In x, std::optional<In> sources, std::optional<In> list,
                          const std::vector<TermViews<Out, In>>& terms, Scalar rank, const GemmConfig& c) {
-  for (auto [group, rows, m, j] : list ? group_tiles(*list, rank, c.n, c) : dense_tiles(x.size(0), rank, c)) {
+  for (auto [group, rows, m, j] : row_tiles(list, x.size(0), rank, c)) {
     const GroupRows left(x, sources, rows);
     const Tile at = left.index(m, c.m);
     Tiles sums(terms.size(), zeros({c.m, c.n}));
@@ -148,8 +148,7 @@ LowRankTerms project_rows(const GemmRows& rows, LowRankTerms terms) {
                               x.device());
   }
   run_thin("lora_project", rows, terms, &LowRankTerm::thin, [&](const GemmConfig& c, const LowRankTerms& to) {
-    launch(project_rows_kernel, x, rows.sources,
-           rows.grouped() ? GroupLists::tiles(rows.groups, c.m) : Tensor(), to, largest_rank(to), c);
+    launch(project_rows_kernel, x, rows.sources, rows.tiles(c), to, largest_rank(to), c);
   });
   return terms;
 }

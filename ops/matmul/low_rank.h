@@ -14,24 +14,10 @@
 
 #include "weft/jit/launch.h"
 #include "weft/ops/destination.h"
-#include "weft/ops/matmul/config.h"
 #include "weft/ops/matmul/grouped.h"
+#include "weft/ops/matmul/tiling.h"
 
 namespace weft::ops {
-
-/// The R rows of a GEMM's wide operand.
-struct GemmRows {
-  Tensor matrix;
-  /// Empty for a dense GEMM, whose rows are one group.
-  RowGroups groups;
-  /// i32 [R], or absent. Row r is the matrix's row sources[r]. It needs groups.
-  Tensor sources;
-  /// If the matrix holds FP8 codes: see Fp8Rows. Only the FP8 GEMMs take such rows.
-  Tensor scales;
-
-  [[nodiscard]] bool grouped() const { return groups.offsets().defined(); }
-  [[nodiscard]] int64_t count() const { return grouped() ? groups.rows() : matrix.size(0); }
-};
 
 struct LowRankTerm {
   /// [R,r'], where r' is r padded with zeros to a step of the tensor cores.

@@ -4,6 +4,15 @@ namespace weft::ops {
 
 using namespace dsl;
 
+Tensor GemmRows::tiles(const GemmConfig& c) const {
+  return grouped() ? GroupLists::tiles(groups, c.m) : Tensor();
+}
+
+std::vector<GemmConfig> GemmRows::configs(GemmKind kind, DType factors, int64_t n) const {
+  const int64_t m = grouped() ? count() / groups.count() : count();
+  return gemm_configs(matrix.device().info(), {kind, factors, m, n, matrix.size(1), sources.defined()});
+}
+
 Grid<StackTile> stack_tiles(const View& stack, const GemmConfig& c, Location location) {
   const Scalar down = ceil_div(stack.size(1), c.m);
   const Scalar across = ceil_div(stack.size(2), c.n);
@@ -31,8 +40,9 @@ Grid<GroupTile> group_tiles(const In& list, const Scalar& columns, int64_t width
   return Grid<GroupTile>(down * across, (list.size(0) - 1) * across, decode, location).scheduled(c.schedule);
 }
 
-Grid<GroupTile> dense_tiles(const Scalar& rows, const Scalar& columns, const GemmConfig& c,
-                            Location location) {
+Grid<GroupTile> row_tiles(const std::optional<In>& list, const Scalar& rows, const Scalar& columns,
+                          const GemmConfig& c, Location location) {
+  if (list) return group_tiles(*list, columns, c.n, c, location);
   const Scalar across = ceil_div(columns, c.n);
   const Scalar count = ceil_div(rows, c.m) * across;
   const auto decode = [=](const Scalar& i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "weft/dsl/kernel.h"
 #include "weft/ops/matmul/config.h"
@@ -13,6 +14,24 @@ namespace weft::ops {
 constexpr double product_operations(int64_t m, int64_t n, int64_t k) {
   return 2.0 * static_cast<double>(m) * static_cast<double>(n * k);
 }
+
+/// The R rows of a GEMM's wide operand.
+struct GemmRows {
+  Tensor matrix;
+  /// Empty for a dense GEMM, whose rows are one group.
+  RowGroups groups;
+  /// i32 [R], or absent. Row r is the matrix's row sources[r]. It needs groups.
+  Tensor sources;
+  /// If the matrix holds FP8 codes: see Fp8Rows. Only the FP8 GEMMs take such rows.
+  Tensor scales;
+
+  [[nodiscard]] bool grouped() const { return groups.offsets().defined(); }
+  [[nodiscard]] int64_t count() const { return grouped() ? groups.rows() : matrix.size(0); }
+  /// The list for `group_tiles` and `row_tiles`, which is absent for a dense GEMM.
+  [[nodiscard]] Tensor tiles(const GemmConfig& c) const;
+  /// `gemm_configs` for a result of `n` columns, where `dot` is given `factors`.
+  [[nodiscard]] std::vector<GemmConfig> configs(GemmKind kind, DType factors, int64_t n) const;
+};
 
 /// A tile of matrix `index` of a stack, at row m and column n.
 struct StackTile {
@@ -38,9 +57,10 @@ struct GroupTile {
 dsl::Grid<GroupTile> group_tiles(const dsl::In& list, const dsl::Scalar& columns, int64_t width,
                                  const GemmConfig& c, dsl::Location location = dsl::Location::current());
 
-/// The c.m × c.n tiles of a matrix, as those of one group.
-dsl::Grid<GroupTile> dense_tiles(const dsl::Scalar& rows, const dsl::Scalar& columns, const GemmConfig& c,
-                                 dsl::Location location = dsl::Location::current());
+/// The same for tiles of c.m × c.n. Without a list, `rows` rows are one group.
+dsl::Grid<GroupTile> row_tiles(const std::optional<dsl::In>& list, const dsl::Scalar& rows,
+                               const dsl::Scalar& columns, const GemmConfig& c,
+                               dsl::Location location = dsl::Location::current());
 
 /// A group's rows of a matrix, which lie together or else are picked by `sources`.
 class GroupRows {

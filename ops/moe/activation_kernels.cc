@@ -182,16 +182,14 @@ Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowR
                        term.first / inner});
   }
 
-  const bool fp8 = x.scales.defined();
   Fp8Weights weights{gate_up.reshape({experts, parts, inner, hidden})};
-  if (fp8) {
+  if (x.scales.defined()) {
     const auto [codes, scales] = quantize_fp8_weights(gate_up.reshape({experts * parts, inner, hidden}));
     weights = {codes.reshape(weights.codes.shape()),
                scales.reshape({experts, parts, scales.size(1), scales.size(2)})};
   }
   const Device device = gate_up.device();
-  std::vector<GemmConfig> configs = gemm_configs(
-      device.info(), {GemmKind::activation, x.matrix.dtype(), rows / experts, outputs, hidden, true});
+  std::vector<GemmConfig> configs = x.configs(GemmKind::activation, x.matrix.dtype(), outputs);
   const auto splits_blocks = [&](const GemmConfig& c) { return c.n / parts < std::min(inner, kFp8Block); };
   const bool quantizes = wants_fp8 && !splits_blocks(configs.front());
   if (quantizes) std::erase_if(configs, splits_blocks);
@@ -209,8 +207,7 @@ Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowR
              product_operations(rows, outputs, hidden)},
             configs, [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(experts_up, x.matrix, x.scales, x.sources, weights.codes, weights.scales, by_part,
-                     GroupLists::tiles(x.groups, c.m), to[0], to[1], quantizes ? to[2] : Tensor(), activation,
-                     c);
+                     x.tiles(c), to[0], to[1], quantizes ? to[2] : Tensor(), activation, c);
             });
   return {h.reshape({rows, outputs}),
           {.matrix = activations.codes, .groups = x.groups, .scales = activations.scales}};
@@ -228,7 +225,6 @@ void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, cons
                                   const Tensor& preactivations, const RowWeights& routing,
                                   const Activation& activation, const ActivationGradients& out) {
   const int64_t rows = dout.count();
-  const int64_t hidden = down.size(1);
   const int64_t inner = down.size(2);
   Fp8Weights transposed{down.transposed()};
   if (dout.scales.defined()) transposed = quantize_fp8_weights(down.transposed());
@@ -238,14 +234,13 @@ void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, cons
              {rows},
              {dout.matrix, weights, preactivations},
              {out.preactivations, out.weighted, out.routing},
-             product_operations(rows, inner, hidden)},
-            gemm_configs(down.device().info(), {GemmKind::activation_backward, weights.dtype(),
-                                                rows / down.size(0), inner, hidden}),
+             product_operations(rows, inner, down.size(1))},
+            dout.configs(GemmKind::activation_backward, weights.dtype(), inner),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, down.device());
               launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,
-                     routing.weights, weights, transposed.scales, terms, preactivations,
-                     GroupLists::tiles(dout.groups, c.m), to[0], to[1], parts, activation, c);
+                     routing.weights, weights, transposed.scales, terms, preactivations, dout.tiles(c), to[0],
+                     to[1], parts, activation, c);
               sum_leading(parts, {to[2]});
             });
 }

@@ -64,7 +64,7 @@ Tensor packed_matmul(Pass pass, const GemmRows& rows, const PackedWeights& weigh
   }
   if (forward && weights.bias.defined()) {
     const GemmConfig c{.m = 16, .n = 128};
-    launch(add_bias_kernel, weights.bias, GroupLists::tiles(groups, c.m), y, c);
+    launch(add_bias_kernel, weights.bias, rows.tiles(c), y, c);
   }
   return y;
 }
