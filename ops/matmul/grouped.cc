@@ -46,13 +46,6 @@ void grouped_outer(In a, std::optional<In> sources, In b, In by_length, InOut ou
   }
 }
 
-void check_rows(Check& check, const char* name, const Tensor& matrix, const RowGroups& groups,
-                const Tensor& sources) {
-  check.floats(name, matrix, {sources.defined() ? Check::kAny : groups.rows(), Check::kAny});
-  check.present("groups", groups.offsets());
-  if (sources.defined()) check.tensor("sources", sources, {groups.rows()}, i32);
-}
-
 /// The dtype that `dot` is given. Halves go to a GPU's tensor cores, and f32 never does.
 DType factor_dtype(const Check& check, const Tensor& operand, GroupedStrategy strategy) {
   const Device device = operand.device();
@@ -75,7 +68,7 @@ Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms&
                       GroupedStrategy strategy) {
   const auto& [x, groups, sources, scales] = left;
   Check check("grouped_matmul");
-  check_rows(check, "x", x, groups, sources);
+  check_grouped_rows(check, "x", left);
   check.tensor("w", w, {groups.count(), x.size(1), Check::kAny}, x.dtype());
 
   const int64_t rows = groups.rows();
@@ -97,7 +90,7 @@ Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms&
 void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& groups, const Destination& out,
                            const Tensor& sources, GroupedStrategy strategy) {
   Check check("grouped_outer_product");
-  check_rows(check, "a", a, groups, sources);
+  check_grouped_rows(check, "a", {a, groups, sources});
   check.tensor("b", b, {groups.rows(), Check::kAny}, a.dtype());
   if (!out.wanted()) return;
   check.floats("out", out.tensor, {groups.count(), a.size(1), b.size(1)});

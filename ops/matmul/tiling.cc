@@ -13,6 +13,12 @@ std::vector<GemmConfig> GemmRows::configs(GemmKind kind, DType factors, int64_t 
   return gemm_configs(matrix.device().info(), {kind, factors, m, n, matrix.size(1), sources.defined()});
 }
 
+void check_grouped_rows(Check& check, std::string_view name, const GemmRows& x, int64_t columns) {
+  check.floats(name, x.matrix, {x.sources.defined() ? Check::kAny : x.groups.rows(), columns});
+  check.present("groups", x.groups.offsets());
+  if (x.sources.defined()) check.tensor("sources", x.sources, {x.groups.rows()}, i32);
+}
+
 Grid<StackTile> stack_tiles(const View& stack, const GemmConfig& c, Location location) {
   const Scalar down = ceil_div(stack.size(1), c.m);
   const Scalar across = ceil_div(stack.size(2), c.n);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "weft/dsl/kernel.h"
+#include "weft/ops/check.h"
 #include "weft/ops/matmul/config.h"
 #include "weft/ops/matmul/group_lists.h"
 
@@ -32,6 +34,10 @@ struct GemmRows {
   /// `gemm_configs` for a result of `n` columns, where `dot` is given `factors`.
   [[nodiscard]] std::vector<GemmConfig> configs(GemmKind kind, DType factors, int64_t n) const;
 };
+
+/// Throws unless these are grouped rows of floats. `name` is the matrix's.
+void check_grouped_rows(Check& check, std::string_view name, const GemmRows& x,
+                        int64_t columns = Check::kAny);
 
 /// A tile of matrix `index` of a stack, at row m and column n.
 struct StackTile {

@@ -52,12 +52,6 @@ Tensor column_part(const Tensor& matrix, int64_t index, int64_t count) {
   return matrix.slice(1, index * width, (index + 1) * width);
 }
 
-std::vector<Tensor> activation_inputs(const Activation& activation,
-                                      const std::vector<Tensor>& preactivations) {
-  if (std::ssize(preactivations) == activation.inputs()) return preactivations;
-  return {column_part(preactivations.front(), 0, 2), column_part(preactivations.front(), 1, 2)};
-}
-
 void weigh_rows_kernel(dsl::In rows, dsl::In choices, dsl::In weights, dsl::Out out) {
   constexpr int64_t kRows = 128;
   constexpr int64_t kColumns = 16;
@@ -104,8 +98,8 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   } else {
     const Tensor dactivations = expert_gemm(Pass::backward, dout, down, lora.terms(), experts);
     lora.add_masked_terms(dactivations);
-    activation_backward(dactivations, activation_inputs(experts.activation, saved.preactivations), routing,
-                        experts.activation, gradients);
+    activation_backward(dactivations, saved.inputs_of(experts.activation), routing, experts.activation,
+                        gradients);
   }
 
   const Tensor weighted = std::exchange(gradients.weighted, {});
@@ -142,6 +136,11 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
 }
 
 }  // namespace
+
+std::vector<Tensor> SavedByExperts::inputs_of(const Activation& activation) const {
+  if (std::ssize(preactivations) == activation.inputs()) return preactivations;
+  return {column_part(preactivations.front(), 0, 2), column_part(preactivations.front(), 1, 2)};
+}
 
 void check_experts(Check& check, const Experts& experts, const Tensor& x, const DispatchPlan& plan,
                    const Tensor& routing) {
@@ -189,8 +188,7 @@ ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
       saved.preactivations.push_back(
           expert_gemm(Pass::forward, x, matrix, from_column(saved.gate_up_terms, first), experts));
     }
-    activations.matrix =
-        activate(experts.activation, activation_inputs(experts.activation, saved.preactivations));
+    activations.matrix = activate(experts.activation, saved.inputs_of(experts.activation));
   }
   saved.down_terms = lora_forward(activations, experts.down.adapters);
   return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms, experts),

@@ -46,6 +46,9 @@ struct SavedByExperts {
   std::vector<Tensor> preactivations;
   LowRankTerms gate_up_terms;
   LowRankTerms down_terms;
+
+  /// The pre-activations as P of [R,I], however they are kept.
+  [[nodiscard]] std::vector<Tensor> inputs_of(const Activation& activation) const;
 };
 
 struct ExpertsResult {

@@ -1,5 +1,7 @@
 #include "weft/ops/quant/packed_experts.h"
 
+#include <vector>
+
 #include "weft/ops/moe/expert_pipeline.h"
 
 namespace weft::ops {
@@ -21,11 +23,8 @@ PackedExpertsResult packed_experts(const Tensor& x, const PackedExperts& experts
                                    const Tensor& routing) {
   Check check("packed_experts");
   const auto [out, saved] = run_experts(checked_experts(check, experts, x, plan, routing), x, plan, routing);
-  const int64_t inner = experts.down.weights.inputs();
-  const Tensor& last = saved.preactivations.back();
-  return {out,
-          {plan, routing, saved.preactivations.front().slice(1, 0, inner),
-           last.slice(1, last.size(1) - inner, last.size(1))}};
+  const std::vector<Tensor> inputs = saved.inputs_of(Swiglu());
+  return {out, {plan, routing, inputs[0], inputs[1]}};
 }
 
 FusedExpertsGradients packed_experts_backward(const Tensor& dout, const PackedExperts& experts,

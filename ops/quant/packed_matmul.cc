@@ -5,7 +5,6 @@
 #include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
 #include "weft/ops/elementwise/copy.h"
-#include "weft/ops/matmul/grouped.h"
 #include "weft/ops/matmul/tiling.h"
 #include "weft/ops/quant/check_packed.h"
 #include "weft/ops/quant/codec.h"
@@ -41,21 +40,18 @@ void decode_and_multiply(Pass pass, const GemmRows& rows, const PackedWeights& w
 
 Tensor packed_matmul(Pass pass, const GemmRows& rows, const PackedWeights& weights, const LowRankTerms& terms,
                      const Decoding& decoding) {
-  const auto& [x, groups, sources, scales] = rows;
+  const Tensor& x = rows.matrix;
   const bool forward = pass == Pass::forward;
   Check check(forward ? "packed_matmul" : "packed_matmul_backward");
   check_packed(check, "weights", weights);
-  check.tensor("the groups' offsets", groups.offsets(), {weights.experts() + 1}, i32);
-  check.floats(
-      forward ? "x" : "dy", x,
-      {sources.defined() ? Check::kAny : groups.rows(), forward ? weights.inputs() : weights.outputs()});
-  if (sources.defined()) check.tensor("sources", sources, {groups.rows()}, i32);
+  check.tensor("the groups' offsets", rows.groups.offsets(), {weights.experts() + 1}, i32);
+  check_grouped_rows(check, forward ? "x" : "dy", rows, forward ? weights.inputs() : weights.outputs());
   check.positive("tile_rows", static_cast<double>(decoding.tile_rows));
   if (decoding.path == Decoding::Path::fused && !is_half(x.dtype()))
     throw DTypeError(check.message("the fused path got f32, needs f16 or bf16"));
   Tensor y =
-      Tensor::empty({groups.rows(), forward ? weights.outputs() : weights.inputs()}, x.dtype(), x.device());
-  if (groups.rows() == 0) return y;
+      Tensor::empty({rows.count(), forward ? weights.outputs() : weights.inputs()}, x.dtype(), x.device());
+  if (rows.count() == 0) return y;
 
   if (decoding.path != Decoding::Path::rows && is_half(x.dtype())) {
     packed_gemm(pass, rows, weights, terms, y);
