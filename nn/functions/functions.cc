@@ -1,34 +1,12 @@
 #include "weft/nn/functions.h"
 
 #include "weft/nn/autograd/tape.h"
-#include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/embedding/embedding.h"
 #include "weft/ops/loss/log_probs.h"
-#include "weft/ops/matmul/matmul.h"
 #include "weft/ops/norm/rms_norm.h"
 
 namespace weft::nn {
-namespace {
-
-Tensor transposed_weight(const Variable& x, const Variable& weight) {
-  ops::Check check("linear");
-  check.floats("x", x.value(), {ops::Check::kAny, ops::Check::kAny});
-  check.tensor("weight", weight.value(), {ops::Check::kAny, x.value().size(1)}, x.value().dtype());
-  return weight.value().transposed();
-}
-
-/// `out` is x · weightᵀ.
-Variable record_linear(const Tensor& out, const Variable& x, const Variable& weight) {
-  if (!Tape::tracks(x, weight)) return Variable(out);
-  const Tensor input = weight.gradient().wanted() ? x.value() : Tensor();
-  return Tape::record(out, x.value().dtype(), [input, weight, dx = x.gradient()](const Tensor& dout) {
-    if (dx.wanted()) ops::matmul_into(dout, weight.value(), dx.destination());
-    if (input.defined()) ops::matmul_into(dout.transposed(), input, weight.gradient().destination());
-  });
-}
-
-}  // namespace
 
 Variable embedding(const Variable& table, const Tensor& ids, std::optional<int64_t> padding) {
   const Tensor out = ops::embedding(table.value(), ids);
@@ -43,17 +21,6 @@ Variable embedding(const Variable& table, const Tensor& ids, std::optional<int64
     ops::embedding_backward(dout, ids, dtable);
     ops::copy(before, row);
   });
-}
-
-Variable linear(const Variable& x, const Variable& weight) {
-  return record_linear(ops::matmul(x.value(), transposed_weight(x, weight)), x, weight);
-}
-
-Variable linear_in_f32(const Variable& x, const Variable& weight) {
-  const Tensor columns = transposed_weight(x, weight);
-  const Tensor out = Tensor::empty({x.value().size(0), columns.size(1)}, f32, columns.device());
-  ops::matmul_into(x.value(), columns, {out});
-  return record_linear(out, x, weight);
 }
 
 Normalized rms_norm(const Variable& x, const Variable& residual, const Variable& weight, float epsilon) {
