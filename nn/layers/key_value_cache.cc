@@ -25,19 +25,16 @@ Variable KeyValueCache::attend(const Variable& qkv, const HeadNorms& norms, cons
                                const AttentionOptions& options, const LayerContext& context) {
   const ops::CachePlaces& places = context.places;
   const ops::Qkv added = PreparedHeads(qkv.value(), norms, {rope_table, places.positions}, options).ready();
-  make_room(added, context.slots, places.longest);
+  if (!kept_.k.defined() || kept_.k.size(1) < places.longest) {
+    const int64_t room = next_power_of_two(places.longest);
+    kept_.k = enlarged(kept_.k, added.k, context.slots, room);
+    kept_.v = enlarged(kept_.v, added.v, context.slots, room);
+  }
   ops::append_to_cache(added.k, added.v, places, kept_);
   const ops::AttentionOptions attention{options.scale, options.window};
   return Variable(side_by_side(context.cached_tokens == 0
                                    ? ops::attention(added, context.input.layout, attention).out
                                    : ops::decode_attention(added.q, kept_, places, attention)));
-}
-
-void KeyValueCache::make_room(const ops::Qkv& added, int64_t slots, int64_t tokens) {
-  if (kept_.k.defined() && kept_.k.size(1) >= tokens) return;
-  const int64_t room = next_power_of_two(tokens);
-  kept_.k = enlarged(kept_.k, added.k, slots, room);
-  kept_.v = enlarged(kept_.v, added.v, slots, room);
 }
 
 }  // namespace weft::nn

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "weft/nn/attention.h"
 #include "weft/nn/layers/sublayer.h"
 #include "weft/ops/attention/decode.h"
@@ -21,8 +19,6 @@ class KeyValueCache {
                   const AttentionOptions& options, const LayerContext& context);
 
  private:
-  void make_room(const ops::Qkv& added, int64_t slots, int64_t tokens);
-
   ops::KvCache kept_;
 };
 

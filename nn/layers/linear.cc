@@ -1,12 +1,11 @@
 #include "weft/nn/layers/linear.h"
 
 #include "weft/nn/elementwise.h"
-#include "weft/nn/functions.h"
 
 namespace weft::nn {
 
 Linear::Linear(const Projection& projection, const ParameterFactory& factory, bool has_bias)
-    : weight(factory.weight_of(projection)), bias(has_bias ? factory.bias_of(projection) : Parameter()) {}
+    : weight(factory.weight_of(projection)), bias(has_bias ? factory.bias_of(weight) : Parameter()) {}
 
 void Linear::members(const Visitor& visit) {
   visit("weight", weight);
@@ -14,10 +13,9 @@ void Linear::members(const Visitor& visit) {
   visit_adapters(visit, adapters);
 }
 
-Variable Linear::product(const Variable& x) const {
-  return adapted_linear(x, weight, for_pass(adapters, weight.value().size(0)));
+Variable Linear::forward(const Variable& x, const Region::Hook& reduce) const {
+  const Variable product = reduce(adapted_linear(x, weight, for_pass(adapters, weight.value().size(0))));
+  return bias.value().defined() ? add_bias(product, bias) : product;
 }
-
-Variable Linear::biased(const Variable& y) const { return bias.value().defined() ? add_bias(y, bias) : y; }
 
 }  // namespace weft::nn

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "weft/nn/adapt/adapter.h"
+#include "weft/nn/layers/parallel_hooks.h"
 #include "weft/nn/layers/parameter_spec.h"
 #include "weft/nn/module.h"
 
@@ -15,11 +16,8 @@ struct Linear : Module {
     adapters = adapters_for(weight, adaptation);
   }
 
-  /// x · weightᵀ + bias
-  [[nodiscard]] Variable forward(const Variable& x) const { return biased(product(x)); }
-  /// Its two steps. A row-parallel layer has its all-reduce between them.
-  [[nodiscard]] Variable product(const Variable& x) const;
-  [[nodiscard]] Variable biased(const Variable& y) const;
+  /// x · weightᵀ + bias. A row-parallel layer passes its all-reduce, which comes before the bias.
+  [[nodiscard]] Variable forward(const Variable& x, const Region::Hook& reduce = std::identity()) const;
 
   Parameter weight;  ///< [outputs,inputs]
   Parameter bias;    ///< [outputs], or absent.

@@ -30,7 +30,7 @@ void Mlp::members(const Visitor& visit) {
 }
 
 Variable Mlp::forward(const Variable& x, LayerContext& /*context*/) const {
-  return down.biased(region.leave(down.product(swiglu(gate_up.forward(region.enter(x)), swiglu_limit))));
+  return down.forward(swiglu(gate_up.forward(region.enter(x)), swiglu_limit), region.leave);
 }
 
 }  // namespace weft::nn

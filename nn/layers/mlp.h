@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "weft/nn/layers/linear.h"
-#include "weft/nn/layers/parallel_hooks.h"
 #include "weft/nn/layers/sublayer.h"
 #include "weft/ops/moe/swiglu.h"
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -9,16 +10,6 @@
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
-namespace {
-
-std::vector<int64_t> rows_of_parts(const Projection& projection) {
-  std::vector<int64_t> rows;
-  rows.reserve(projection.outputs.size());
-  for (const RowPart& part : projection.outputs) rows.push_back(part.rows);
-  return rows;
-}
-
-}  // namespace
 
 Parameter ParameterFactory::declare(const Shape& shape, ParameterSpec spec) const {
   return placement.declare(shape).with_spec(std::move(spec));
@@ -38,7 +29,8 @@ Parameter ParameterFactory::bias(const Shape& shape) const {
 
 Parameter ParameterFactory::weight_of(const Projection& projection) const {
   const auto& [inputs, outputs, adapter_group, parallel, units, experts] = projection;
-  const std::vector<int64_t> rows = rows_of_parts(projection);
+  std::vector<int64_t> rows(outputs.size());
+  std::ranges::transform(outputs, rows.begin(), &RowPart::rows);
   ParameterSpec spec{Role::matrix, matrix_initializer(inputs), outputs, adapter_group};
   Shape shape{std::reduce(rows.begin(), rows.end()), inputs};
   if (experts > 0) {
@@ -51,17 +43,12 @@ Parameter ParameterFactory::weight_of(const Projection& projection) const {
   return declare(shape, std::move(spec));
 }
 
-Parameter ParameterFactory::bias_of(const Projection& projection) const {
-  const Parameter weight = weight_of(projection);
-  ParameterSpec spec{.role = Role::bias,
-                     .initializer = all_equal_to(0),
-                     .parts = projection.outputs,
-                     .expert_split = weight.spec().expert_split};
-  // A row-parallel projection adds its bias after the all-reduce.
-  if (projection.parallel == TensorParallel::column) spec.tensor_split = weight.spec().tensor_split;
-  Shape shape = weight.value().shape();
-  shape.pop_back();
-  return declare(shape, std::move(spec));
+Parameter ParameterFactory::bias_of(const Parameter& weight) const {
+  ParameterSpec spec{Role::bias, all_equal_to(0), weight.spec().parts};
+  // A row-parallel projection adds all of its bias after the all-reduce.
+  if (const auto& split = weight.spec().tensor_split; split && split->dimension == 0)
+    spec.tensor_split = split;
+  return declare({weight.value().size(0)}, std::move(spec));
 }
 
 Initializer ParameterFactory::fan_in_uniform(int64_t fan_in) {

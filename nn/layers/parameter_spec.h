@@ -70,7 +70,8 @@ struct ParameterFactory {
   [[nodiscard]] Parameter norm(int64_t width) const;
   [[nodiscard]] Parameter bias(const Shape& shape) const;
   [[nodiscard]] Parameter weight_of(const Projection& projection) const;
-  [[nodiscard]] Parameter bias_of(const Projection& projection) const;
+  /// For a weight [outputs,inputs].
+  [[nodiscard]] Parameter bias_of(const Parameter& weight) const;
 
   Placement placement;
   /// How a matrix starts, by the number of its inputs.

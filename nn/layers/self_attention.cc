@@ -61,7 +61,7 @@ Variable SelfAttention::forward(const Variable& x, LayerContext& context) const 
   auto* cache = cache_in<KeyValueCache>(context);
   const Variable mixed = cache == nullptr ? attention(fused, norms, rope_table, context.input.layout, part)
                                           : cache->attend(fused, norms, rope_table, part, context);
-  return output.biased(region.leave(output.product(mixed)));
+  return output.forward(mixed, region.leave);
 }
 
 Variable SelfAttention::normalize_all_heads(const Variable& fused, const AttentionOptions& part) const {

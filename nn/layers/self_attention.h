@@ -4,7 +4,6 @@
 
 #include "weft/nn/attention.h"
 #include "weft/nn/layers/linear.h"
-#include "weft/nn/layers/parallel_hooks.h"
 #include "weft/nn/layers/sublayer.h"
 
 namespace weft::nn {

@@ -68,10 +68,9 @@ BackboneInput LanguageModel::as_input(std::span<const Addition> additions, std::
 }
 
 BackboneInput LanguageModel::as_input(std::span<const int32_t> ids) const {
-  const int64_t length = std::ssize(ids);
-  if (length == 0) throw ValueError("a continuation got no tokens, needs at least one");
-  return {.ids = Tensor::from_bytes(std::as_bytes(ids), {length}, i32, device()),
-          .layout = ops::PackedLayout({0, length}, device())};
+  const Addition whole{.ids = ids};
+  int64_t length = 0;
+  return as_input({&whole, 1}, {&length, 1});
 }
 
 Tensor LanguageModel::last_logits(const Variable& hidden) {
