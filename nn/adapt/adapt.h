@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "weft/nn/models/language_model.h"
@@ -29,8 +28,12 @@ struct Origin {
   int64_t rows = 0;
   /// That weight's.
   std::vector<Spelling> spellings;
+  /// The two halves of its LoRA target, such as "attention" and "q".
+  std::string group;
+  std::string part;
 
   [[nodiscard]] Shape shape() const;
+  [[nodiscard]] std::string target() const;
 };
 
 struct Origins {
@@ -40,10 +43,7 @@ struct Origins {
 
 Origins origins(const ModelConfig& config);
 
-/// Of every adapter that the model could have, each with its target.
-std::vector<std::pair<std::string, Origin>> adapter_origins(const ModelConfig& config);
-
-/// Gives experts that AWQ has quantized AutoAWQ's names, if the family has a tensor for each expert.
-void spell_awq_experts(const ModelConfig& config, std::vector<Weight>& weights);
+/// Of every adapter that the model could have.
+std::vector<Origin> adapter_origins(const ModelConfig& config);
 
 }  // namespace weft::nn

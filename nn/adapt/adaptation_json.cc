@@ -43,9 +43,7 @@ Quantization read_quantization(const Json& json) {
 }
 
 LoraOptions read_lora(const Json& json) {
-  const double dropout = json["dropout"].number();
-  if (dropout < 0 || static_cast<float>(dropout) >= 1)
-    json["dropout"].refuse("needs to be from 0 to below 1");
+  const double dropout = read_dropout(json["dropout"]);
   return {read_size(json["rank"]), read_positive(json["alpha"]), dropout, json["rank_stabilized"].flag()};
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "weft/nn/adapt/adapt.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/ops/quant/codec.h"
@@ -13,11 +14,27 @@
 namespace weft::nn {
 namespace {
 
-/// AutoAWQ's names for a matrix's tensors.
+/// AutoAWQ's name for one of a matrix's tensors, such as "qweight".
+std::string awq_name(const Piece& matrix, const char* tensor) {
+  return std::string(absl::StripSuffix(matrix.name, "weight")) + tensor;
+}
+
 std::map<std::string, Tensor> tensors_of(const Piece& piece, const ops::PackedWeights& packed) {
-  const std::string stem(absl::StripSuffix(piece.name, "weight"));
-  return {
-      {stem + "qweight", packed.codes}, {stem + "qzeros", packed.zeros}, {stem + "scales", packed.scales}};
+  return {{awq_name(piece, "qweight"), packed.codes},
+          {awq_name(piece, "qzeros"), packed.zeros},
+          {awq_name(piece, "scales"), packed.scales}};
+}
+
+/// Names one of a packed projection's tensors expert by expert, if the family has a tensor for each expert.
+void spell_by_expert(const Origin& origin, const char* tensor, Weight& weight) {
+  const auto matrices = std::ranges::find(origin.spellings, Shape{origin.rows, origin.whole[2]},
+                                          [](const Spelling& each) { return each[0].shape; });
+  if (matrices == origin.spellings.end()) return;
+  Spelling pieces;
+  for (int64_t i = origin.first_row / origin.rows; i < std::ssize(*matrices);
+       i += origin.whole[1] / origin.rows)
+    pieces.push_back({awq_name((*matrices)[i], tensor), {weight.shape[1], weight.shape[2]}});
+  weight.spellings = {pieces};
 }
 
 ops::PackedWeights declare(const Piece& piece, int64_t group, Device device, ops::Allocate allocate) {
@@ -31,12 +48,23 @@ Weight as_weight(const Piece& piece, DType dtype) {
 
 }  // namespace
 
+void spell_awq_experts(const ModelConfig& config, std::vector<Weight>& weights) {
+  if (!config.adaptation.experts || config.adaptation.experts->scheme != ops::Scheme::awq) return;
+  std::map<std::string, Weight*> by_name;
+  for (Weight& weight : weights) by_name[weight.name] = &weight;
+  for (const Origin& origin : origins(config).packed) {
+    spell_by_expert(origin, "qweight", *by_name.at(origin.module + ".codes"));
+    spell_by_expert(origin, "qzeros", *by_name.at(origin.module + ".zeros"));
+    spell_by_expert(origin, "scales", *by_name.at(origin.module + ".scales"));
+  }
+}
+
 WeightSource awq_checkpoint_weights(const ModelConfig& config, const Path& folder) {
   const SafetensorsFolder files(folder);
   const int64_t group = config.adaptation.experts.value().block;
   const auto is_packed = [files](const Piece& piece) {
     return piece.shape.size() == 2 && piece.name.ends_with(".weight") &&
-           files.contains(std::string(absl::StripSuffix(piece.name, "weight")) + "qweight");
+           files.contains(awq_name(piece, "qweight"));
   };
 
   // Each tensor of a weight that has packed pieces becomes a weight of its own.

@@ -70,8 +70,8 @@ class PeftFolder {
         spell_names(modules_), parameters_.empty() ? "null" : spell_names(parameters_),
         pattern(2 * static_cast<double>(lora_.rank)),
         pattern(lora_.alpha * (lora_.rank_stabilized ? std::numbers::sqrt2 : 2)));
-    write_safetensors(folder / "adapter_model.safetensors", tensors_);
-    write_text(folder / "adapter_config.json", Json::parse(text, "PEFT's config").dump());
+    write_safetensors(folder / kPeftWeights, tensors_);
+    write_text(folder / kPeftConfig, Json::parse(text, "PEFT's config").dump());
   }
 
  private:
@@ -82,8 +82,8 @@ class PeftFolder {
   }
 
   void add(const std::string& module, const Tensor& a, const Tensor& b) {
-    tensors_.push_back({"base_model.model." + module + ".lora_A.weight", a});
-    tensors_.push_back({"base_model.model." + module + ".lora_B.weight", b});
+    tensors_.push_back({peft_tensor(module, 'A'), a});
+    tensors_.push_back({peft_tensor(module, 'B'), b});
   }
 
   const WeightSource* source_;

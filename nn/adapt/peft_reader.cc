@@ -16,17 +16,12 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/peft.h"
 #include "weft/nn/io/safetensors.h"
 #include "weft/nn/models/config_fields.h"
 
 namespace weft::nn {
 namespace {
-
-constexpr const char* kPeftConfig = "adapter_config.json";
-
-std::string peft_tensor(const std::string& module, char factor) {
-  return "base_model.model." + module + ".lora_" + factor + ".weight";
-}
 
 Json read_peft_config(const Path& folder) {
   const Json json = Json::read(folder / kPeftConfig);
@@ -62,21 +57,19 @@ double value_for(const std::string& name, const Json& patterns, double usual) {
 class PeftAdapters::Index {
  public:
   Index(const ModelConfig& config, const Path& folder)
-      : json_(read_peft_config(folder)), file_(folder / "adapter_model.safetensors") {
-    const double dropout = json_["lora_dropout"].number_or(0);
-    if (dropout < 0 || static_cast<float>(dropout) >= 1)
-      json_["lora_dropout"].refuse("needs to be from 0 to below 1");
+      : json_(read_peft_config(folder)), file_(folder / kPeftWeights) {
+    const double dropout = json_["lora_dropout"].present() ? read_dropout(json_["lora_dropout"]) : 0;
     usual_ = {read_size(json_["r"]), read_positive(json_["lora_alpha"]), dropout,
               json_["use_rslora"].flag_or(false)};
 
     LoraOptions lora = usual_;
     lora.rank = 0;
-    for (const auto& [target, origin] : adapter_origins(config)) {
+    for (const Origin& origin : adapter_origins(config)) {
       Adapter& adapter = adapters_[origin.module] = {origin};
       find_factors(adapter);
       for (const StoredFactors& stored : adapter.stored) lora.rank = std::max(lora.rank, stored.rank);
-      if (!adapter.stored.empty() && std::ranges::count(adaptation.targets, target) == 0)
-        adaptation.targets.push_back(target);
+      if (!adapter.stored.empty() && std::ranges::count(adaptation.targets, origin.target()) == 0)
+        adaptation.targets.push_back(origin.target());
     }
     for (const auto& [name, entry] : file_.entries()) {
       if (!used_.contains(name))

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/awq_checkpoint.h"
 #include "weft/nn/layers/parameter_spec.h"
 #include "weft/nn/models/language_model.h"
 

@@ -63,6 +63,12 @@ double read_non_negative(const Json& field, double fallback) {
   return field.number_or(fallback) == 0 ? 0 : read_positive(field, fallback);
 }
 
+double read_dropout(const Json& field) {
+  const double rate = field.number();
+  if (rate < 0 || static_cast<float>(rate) >= 1) field.refuse("needs to be from 0 to below 1");
+  return rate;
+}
+
 std::vector<int64_t> read_token_list(const Json& field, int64_t vocabulary) {
   if (!field.present()) return {};
   return field.is_array() ? field.integers(0, vocabulary - 1) : std::vector{field.integer(0, vocabulary - 1)};

@@ -21,6 +21,8 @@ double read_positive(const Json& field, double fallback);
 float read_factor(const Json& field, double fallback = 1);
 /// Such a number, or 0.
 double read_non_negative(const Json& field, double fallback);
+/// From 0 to below 1.
+double read_dropout(const Json& field);
 
 /// None, one id, or a list of them.
 std::vector<int64_t> read_token_list(const Json& field, int64_t vocabulary);
