@@ -127,10 +127,10 @@ MlpShape read_mlp(const Json& json, const DecoderConfig& config) {
   return {.hidden = config.hidden, .width = read_size(json["intermediate_size"])};
 }
 
-MixtureShape read_mixture(const Json& json, const Json& count, const Json& width, DecoderConfig& config) {
-  config.experts =
-      count.integer(1, std::min(ops::kMaxRoutedExperts, ModelConfig::kMaxExperts / config.layers));
-  config.expert_width = read_size(width);
+MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config) {
+  const int64_t most = std::min(ops::kMaxRoutedExperts, ModelConfig::kMaxExperts / config.layers);
+  config.experts = either(json[count], json["num_local_experts"]).integer(1, most);
+  config.expert_width = read_size(json[width]);
   config.top_k = json["num_experts_per_tok"].integer(1, std::min(config.experts, ops::kMaxSelected));
   return {.hidden = config.hidden,
           .experts = config.experts,

@@ -41,8 +41,9 @@ int64_t read_qwen_window(const Json& json, int64_t layer, bool usually_slides);
 
 /// Of `intermediate_size`.
 MlpShape read_mlp(const Json& json, const DecoderConfig& config);
-/// A softmax router over `count` experts of `width`. It sets the config's sizes of experts too.
-MixtureShape read_mixture(const Json& json, const Json& count, const Json& width, DecoderConfig& config);
+/// A softmax router, and experts whose `count` and `width` are in the fields of these names. The count may
+/// also be `num_local_experts`. It sets the config's sizes of experts too.
+MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config);
 /// `mixture`, or an MLP for a layer that `decoder_sparse_step` or `mlp_only_layers` makes dense.
 FeedForwardShape read_qwen_feed_forward(const Json& json, const DecoderConfig& config,
                                         const MixtureShape& mixture, int64_t layer);

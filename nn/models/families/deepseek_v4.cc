@@ -47,9 +47,9 @@ void read_deepseek_v4(const Json& json, DecoderConfig& config) {
   require_default(json["n_shared_experts"], "1");
   require_default(json["norm_topk_prob"], "true");
   require_default(json["scoring_func"], R"("sqrtsoftplus")");
-  const Json count = either(json["n_routed_experts"], json["num_local_experts"]);
-  MixtureShape mixture = read_mixture(json, count.present() ? count : Json::parse("256", "a default"),
-                                      json["moe_intermediate_size"], config);
+  const bool has_count = json["n_routed_experts"].present() || json["num_local_experts"].present();
+  MixtureShape mixture = read_mixture(has_count ? json : json.with("n_routed_experts", "256"),
+                                      "n_routed_experts", "moe_intermediate_size", config);
   mixture.shared_width = config.expert_width;
   mixture.routing = {.top_k = config.top_k,
                      .renormalize = true,

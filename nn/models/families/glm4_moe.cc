@@ -23,8 +23,7 @@ void read_glm4_moe(const Json& json, DecoderConfig& config) {
   attention.has_qkv_bias = json["attention_bias"].flag_or(false);
   if (json["use_qk_norm"].flag_or(false)) attention.norm = QkNorm::each_head;
 
-  MixtureShape mixture = read_mixture(json, either(json["n_routed_experts"], json["num_local_experts"]),
-                                      json["moe_intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "n_routed_experts", "moe_intermediate_size", config);
   mixture.shared_width =
       config.expert_width * json["n_shared_experts"].integer(0, ModelConfig::kMaxSize / config.expert_width);
   mixture.routing = {.top_k = config.top_k,

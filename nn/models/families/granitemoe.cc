@@ -7,7 +7,7 @@ namespace {
 void read_granitemoe(const Json& json, DecoderConfig& config) {
   AttentionShape attention = read_biased_attention(json, config);
   attention.options.scale = read_factor(json["attention_multiplier"]);
-  MixtureShape mixture = read_mixture(json, json["num_local_experts"], json["intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "num_local_experts", "intermediate_size", config);
   // Its softmax over the chosen logits is the softmax over all, renormalized.
   mixture.routing.renormalize = true;
   config.each_layer.assign(config.layers, {attention, mixture});

@@ -7,8 +7,7 @@ namespace {
 void read_mixtral(const Json& json, DecoderConfig& config) {
   AttentionShape attention = read_attention(json, config, {.theta = 1e6});
   attention.options.window = read_size(json["sliding_window"], 0);
-  MixtureShape mixture = read_mixture(json, either(json["num_experts"], json["num_local_experts"]),
-                                      json["intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "num_experts", "intermediate_size", config);
   mixture.routing.renormalize = true;
   config.each_layer.assign(config.layers, {attention, mixture});
   config.names.front() = CheckpointNames::modules().with({{"mixture.", "block_sparse_moe."},

@@ -14,8 +14,7 @@ void read_olmoe(const Json& json, DecoderConfig& config) {
   if (config.heads * config.head_size > kMaxNormWidth)
     json["num_attention_heads"].refuse(
         absl::StrCat("but one norm spans them all, and takes ", kMaxNormWidth, " channels at most"));
-  MixtureShape mixture = read_mixture(json, either(json["num_experts"], json["num_local_experts"]),
-                                      json["intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "num_experts", "intermediate_size", config);
   mixture.routing.renormalize = json["norm_topk_prob"].flag_or(false);
   config.each_layer.assign(config.layers, {attention, mixture});
 }

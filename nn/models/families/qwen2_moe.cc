@@ -7,8 +7,7 @@ namespace {
 void read_qwen2_moe(const Json& json, DecoderConfig& config) {
   AttentionShape attention = read_attention(json, config);
   attention.has_qkv_bias = json["qkv_bias"].flag_or(true);
-  MixtureShape mixture = read_mixture(json, either(json["num_experts"], json["num_local_experts"]),
-                                      json["moe_intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "num_experts", "moe_intermediate_size", config);
   mixture.routing.renormalize = json["norm_topk_prob"].flag_or(false);
   mixture.shared_width = read_size(json["shared_expert_intermediate_size"]);
   mixture.has_shared_gate = true;

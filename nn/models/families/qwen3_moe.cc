@@ -9,8 +9,7 @@ void read_qwen3_moe(const Json& json, DecoderConfig& config) {
   attention.norm = QkNorm::each_head;
   if (json["use_sliding_window"].flag_or(false))
     attention.options.window = read_size(json["sliding_window"], 0);
-  MixtureShape mixture = read_mixture(json, either(json["num_experts"], json["num_local_experts"]),
-                                      json["moe_intermediate_size"], config);
+  MixtureShape mixture = read_mixture(json, "num_experts", "moe_intermediate_size", config);
   mixture.routing.renormalize = json["norm_topk_prob"].flag_or(false);
   for (int64_t layer = 0; layer < config.layers; ++layer)
     config.each_layer.push_back({attention, read_qwen_feed_forward(json, config, mixture, layer)});
