@@ -13,12 +13,14 @@ std::unique_ptr<LanguageModel> DecoderConfig::construct(const Placement& placeme
 }
 
 void DecoderConfig::describe(Weight& weight) const {
-  Parameter declared;
-  construct({Device::interpreter()})->for_each_parameter([&](const std::string& name, const Parameter& held) {
-    if (name == weight.name) declared = held;
+  std::map<std::string, Parameter>& parameters = declared_->parameters;
+  std::call_once(declared_->found, [&] {
+    construct({Device::interpreter()})
+        ->for_each_parameter(
+            [&](const std::string& name, const Parameter& held) { parameters[name] = held; });
   });
-  if (!declared.value().defined()) throw ValueError("the model has no weight named " + weight.name);
-  describe_parameter(weight, declared);
+  if (!parameters.contains(weight.name)) throw ValueError("the model has no weight named " + weight.name);
+  describe_parameter(weight, parameters.at(weight.name));
 }
 
 void DecoderConfig::describe_parameter(Weight& weight, const Parameter& declared) const {

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <variant>
 #include <vector>
@@ -49,6 +51,14 @@ struct DecoderConfig : ModelConfig {
   std::vector<CheckpointNames> names;
   /// Tensors whose names start so are skipped, such as those of multi-token prediction.
   std::vector<std::string> ignored_prefixes;
+
+ private:
+  /// The model's parameters by name, which the first `describe` finds. Copies of the config share them.
+  struct Declared {
+    std::once_flag found;
+    std::map<std::string, Parameter> parameters;
+  };
+  std::shared_ptr<Declared> declared_ = std::make_shared<Declared>();
 };
 
 }  // namespace weft::nn
