@@ -195,8 +195,10 @@ void add_side(const Field& side, bool is_an_answer, Conversation& conversation) 
     conversation.append(plain_message(is_an_answer ? "assistant" : "user", side.string()), is_an_answer);
   } else if (side.value().is(Kind::dict)) {
     add_message(side, is_an_answer, conversation);
-  } else {
+  } else if (side.value().is(Kind::list)) {
     add_messages(side, is_an_answer, conversation);
+  } else {
+    side.refuse("needs to be a text, a message or a list of messages");
   }
 }
 
