@@ -102,7 +102,7 @@ Conversation with_empty_content(Conversation conversation) {
 
 /// Whether the template prints such a string as it is, with no quotes or escapes added.
 bool takes_string_arguments(const Conversation& conversation, const Render& render) {
-  const std::string arguments = absl::StrCat("{\"", sentinel(0), "\":1}");
+  std::string arguments = absl::StrCat("{\"", sentinel(0), "\":1}");
   const Conversation probe = with_arguments(conversation, [&](const std::string&) { return arguments; });
   return absl::StrContains(try_render(render, probe).value_or(""), arguments);
 }
