@@ -14,6 +14,17 @@ namespace weft::dsl {
 using ir::OpKind;
 using Kind = ir::Access::Kind;
 
+namespace {
+
+/// That of the first index, or else of the fill value. GCC 14 converts a list of plain numbers inside the
+/// standard library, so those do not know the author's line.
+Location location_of_load(const Indices& indices, const Operand& fill) {
+  const Location of_fill = Tracer::current().locate(fill.location());
+  return indices.empty() ? of_fill : Tracer::current().locate(indices.front().location());
+}
+
+}  // namespace
+
 /// Turns a view and the author's indices into a memory operation.
 class AccessBuilder : public Builder {
  public:
@@ -253,14 +264,14 @@ Tile View::inside(const Indices& origin, const Shape& shape, Location location) 
 }
 
 Tile View::load_tile(const Indices& origin, const Shape& shape, const Operand& fill) const {
-  AccessBuilder build("load", *this, origin.empty() ? fill.location() : origin.front().location());
+  AccessBuilder build("load", *this, location_of_load(origin, fill));
   const bool transposed = build.is_column_major();
   build.address_tile(origin, shape, transposed);
   return transposed ? build.load(fill).transposed(build.location()) : build.load(fill);
 }
 
 Tile View::load_elements(const Indices& indices, const Operand& fill) const {
-  AccessBuilder build("at", *this, indices.empty() ? fill.location() : indices.front().location());
+  AccessBuilder build("at", *this, location_of_load(indices, fill));
   build.address_elements(indices, 0);
   return build.load(fill);
 }
