@@ -11,6 +11,7 @@
 #include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
+#include "weft/nn/models/arrangement.h"
 #include "weft/nn/models/weight_table.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
@@ -69,10 +70,11 @@ void read_elements(const SafetensorsFile::Entry& entry, int64_t offset, const Te
   });
 }
 
-/// As a vector, so that all weights share their kernels.
-Tensor whole_value(const Weight& weight, const Tensor& value) {
+/// The elements of the weight's first spelling, piece after piece. As a vector, so that all weights share
+/// their kernels.
+Tensor stored_value(const Weight& weight, const Tensor& value) {
   ops::Check("a model's weight").shape(weight.name, value, weight.shape);
-  return ops::contiguous(value).reshape({value.elements()});
+  return arranged(weight.spellings.at(0), ops::contiguous(value).reshape({value.elements()}));
 }
 
 void write_config(const ModelConfig& config, DType dtype, const Path& folder) {
@@ -115,9 +117,10 @@ WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> w
       const int64_t piece_end = piece_begin + element_count(piece.shape);
       const int64_t begin = std::max(piece_begin, offset);
       const int64_t end = std::min(piece_end, offset + out.elements());
-      if (begin < end)
-        read_elements(files.entry(piece.name), begin - piece_begin,
-                      flat.slice(0, begin - offset, end - offset));
+      if (begin < end) {
+        read_arranged(piece.arrangement, std::bind_front(read_elements, files.entry(piece.name)),
+                      begin - piece_begin, flat.slice(0, begin - offset, end - offset));
+      }
       piece_begin = piece_end;
     }
   };
@@ -140,7 +143,7 @@ std::vector<NamedTensor> checkpoint_tensors(const std::vector<Weight>& weights,
   for (const Weight& weight : weights) {
     const Tensor value = provide(weight);
     if (!value.defined()) continue;
-    const Tensor flat = whole_value(weight, value);
+    const Tensor flat = stored_value(weight, value);
     int64_t end = 0;
     for (const auto& [name, shape] : weight.spellings.at(0)) {
       end += element_count(shape);
@@ -165,7 +168,7 @@ void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, con
   }
   const auto values = [&](size_t number) {
     const Weight& weight = weights[number];
-    return ops::cast(whole_value(weight, provide(weight)), weight.dtype);
+    return ops::cast(stored_value(weight, provide(weight)), weight.dtype);
   };
   create_folder(folder);
   write_safetensors_folder(folder, groups, values, options.shard_bytes);

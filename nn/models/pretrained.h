@@ -23,7 +23,8 @@ using WeightProvider = std::function<Tensor(const Weight& weight)>;
 WeightProvider parameters_of(Module& model,
                              const std::function<Tensor(const Parameter&)>& tensor_of = &Parameter::value);
 
-/// Views of what `provide` gives, named and cut as a checkpoint has them. An absent tensor is left out.
+/// What `provide` gives, named and cut as a checkpoint has it: as views, unless the checkpoint reorders the
+/// elements. An absent tensor is left out.
 std::vector<NamedTensor> checkpoint_tensors(const std::vector<Weight>& weights,
                                             const WeightProvider& provide);
 

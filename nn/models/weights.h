@@ -2,22 +2,54 @@
 // checkpoint calls it. Values are read a parameter at a time, or less, so the whole is never needed.
 #pragma once
 
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "weft/nn/module.h"
 
 namespace weft::nn {
 
-/// One tensor of a checkpoint.
-struct Piece {
-  std::string name;
+/// How a checkpoint reorders elements of a parameter. Saving first interleaves them, and then transposes.
+struct Arrangement {
+  [[nodiscard]] bool keeps_order() const { return runs.empty() && !transposed; }
+
+  /// Of those elements, as the parameter has them.
   Shape shape;
+  /// The parameter has its parts one after another along `dimension`. In the checkpoint they take turns, part
+  /// i with runs[i] indices at a time. With no runs, nothing is interleaved.
+  int dimension = 0;
+  std::vector<int64_t> runs;
+  /// Whether the last two dimensions change places.
+  bool transposed = false;
 };
 
-/// The pieces whose elements, one after another, are those of a parameter in row-major order.
+/// One tensor of a checkpoint. A structured binding gives its name and its shape.
+struct Piece {
+  std::string name;
+  /// As the checkpoint has it.
+  Shape shape;
+  Arrangement arrangement = {};
+};
+
+template <size_t Index, class Self>
+  requires std::same_as<std::remove_cvref_t<Self>, Piece>
+auto&& get(Self&& piece) {
+  if constexpr (Index == 0) {
+    return std::forward<Self>(piece).name;
+  } else {
+    return std::forward<Self>(piece).shape;
+  }
+}
+
+/// The pieces whose elements, one after another, are those of a parameter in row-major order, once each
+/// piece's arrangement is undone.
 using Spelling = std::vector<Piece>;
 
 /// Fills the vector `out` with a new parameter's elements from `offset` on. No element depends on that cut.
@@ -54,3 +86,9 @@ void copy_elements(const Tensor& whole, int64_t offset, const Tensor& out);
 void fill_parameters(Module& model, const WeightSource& source);
 
 }  // namespace weft::nn
+
+template <>
+struct std::tuple_size<weft::nn::Piece> : std::integral_constant<size_t, 2> {};
+template <size_t Index>
+struct std::tuple_element<Index, weft::nn::Piece>
+    : std::tuple_element<Index, std::pair<std::string, weft::Shape>> {};
