@@ -5,12 +5,12 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/functions/activations.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/elementwise/sum.h"
-#include "weft/ops/moe/swiglu.h"
 
 namespace weft::nn {
 namespace {
@@ -77,16 +77,11 @@ Variable scale(const Variable& x, float factor) {
 }
 
 Variable swiglu(const Variable& gate_up, float limit) {
-  ops::Check("swiglu").floats("gate_up", gate_up.value(), {kAny, kAny});
-  const int64_t width = gate_up.value().size(1);
-  const std::vector<int64_t> widths{width / 2, width - width / 2};
-  const std::vector<Tensor> halves = column_views(gate_up.value(), widths);
-  const Tensor out = ops::swiglu(halves[0], halves[1], limit);
-  if (!Tape::tracks(gate_up)) return Variable(out);
-  return Tape::record(out, [halves, widths, limit, gradient = gate_up.gradient()](const Tensor& dout) {
-    const ops::SwigluGradients each = ops::swiglu_backward(dout, halves[0], halves[1], {}, limit);
-    gradient.add(joined({each.gate, each.up}, widths));
-  });
+  ops::Check check("swiglu");
+  check.floats("gate_up", gate_up.value(), {kAny, kAny});
+  check.shape("gate_up", gate_up.value(), {kAny, round_up(gate_up.value().size(1), 2)});
+  check.positive("limit", limit);
+  return activate(ops::Swiglu{limit}, gate_up);
 }
 
 std::vector<Variable> split_columns(const Variable& x, const std::vector<int64_t>& widths) {

@@ -3,7 +3,11 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
 #include "weft/nn/functions/fp8_scope.h"
+#include "weft/nn/math.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/sum.h"
+#include "weft/ops/matmul/matmul.h"
+#include "weft/ops/moe/choices.h"
 #include "weft/ops/moe/dispatch.h"
 
 namespace weft::nn {
@@ -38,25 +42,55 @@ Variable combine(const Variable& rows, const ops::DispatchPlan& plan, const Vari
   });
 }
 
+Variable routed_bias(const Routed& routed, const Variable& bias) {
+  const Tensor& rows = bias.value();
+  const Tensor weights = Tensor::empty({routed.ids.size(0), rows.size(0)}, rows.dtype(), rows.device());
+  ops::spread_choices(routed.weights.value(), routed.ids, weights);
+  const Tensor out = ops::matmul(weights, rows);
+  if (!Tape::tracks(routed.weights, bias)) return Variable(out);
+  return Tape::record(out, [routed, weights, bias](const Tensor& dout) {
+    if (bias.gradient().wanted()) ops::matmul_into(weights.transposed(), dout, bias.gradient().destination());
+    const Tensor dweights = Tensor::empty(weights.shape(), f32, dout.device());
+    ops::matmul_into(dout, bias.value().transposed(), {dweights});
+    routed.weights.gradient().add(ops::pick_choices(dweights, routed.ids));
+  });
+}
+
+Routed scale_experts(const Routed& routed, const Variable& scales) {
+  const Shape every_pair{routed.ids.size(0), scales.value().size(0)};
+  Variable picked(ops::pick_choices(scales.value().broadcast(every_pair), routed.ids));
+  if (Tape::tracks(scales)) {
+    picked = Tape::record(picked.value(),
+                          [every_pair, ids = routed.ids, dscales = scales.gradient()](const Tensor& dpicked) {
+                            const Tensor spread = Tensor::empty(every_pair, f32, ids.device());
+                            ops::spread_choices(dpicked, ids, spread);
+                            ops::sum_leading(spread, dscales.destination());
+                          });
+  }
+  return {routed.ids, multiply(routed.weights, picked)};
+}
+
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const ExpertProjection& gate_up, const ExpertProjection& down,
-                 const ops::Activation& activation) {
+                 const ops::Activation& activation, const Variable& gate_up_bias) {
   const ops::Experts layer{.gate_up = {gate_up.weights, gate_up.adapters.values()},
                            .down = {down.weights, down.adapters.values()},
                            .activation = activation,
-                           .fp8 = Fp8Scope::is_enabled()};
+                           .fp8 = Fp8Scope::is_enabled(),
+                           .gate_up_bias = gate_up_bias.value()};
   ops::Check check("experts");
   check_experts(check, layer, x.value(), plan, routing.value());
   const ops::ExpertsResult result = run_experts(layer, x.value(), plan, routing.value());
-  if (!Tape::tracks(x, routing) && !(Tape::recording() && (is_trained(gate_up) || is_trained(down))))
+  if (!Tape::tracks(x, routing, gate_up_bias) &&
+      !(Tape::recording() && (is_trained(gate_up) || is_trained(down))))
     return Variable(result.out);
 
   const Tensor input = is_trained(gate_up) ? x.value() : Tensor();
   return Tape::record(result.out, [layer, input, plan, routing, gate_up, down, saved = result.saved,
-                                   dx = x.gradient()](const Tensor& dout) {
-    const ops::FusedExpertsGradients gradients =
-        run_experts_backward(layer, dout, input, plan, routing.value(), saved,
-                             {destinations_of(gate_up), destinations_of(down), dx.wanted()});
+                                   dx = x.gradient(), dbias = gate_up_bias.gradient()](const Tensor& dout) {
+    const ops::FusedExpertsGradients gradients = run_experts_backward(
+        layer, dout, input, plan, routing.value(), saved,
+        {destinations_of(gate_up), destinations_of(down), dx.wanted(), dbias.destination()});
     dx.add(gradients.x);
     routing.gradient().add(gradients.routing);
   });

@@ -6,6 +6,7 @@
 
 #include "weft/nn/autograd/variable.h"
 #include "weft/nn/functions/lora.h"
+#include "weft/nn/routing.h"
 #include "weft/ops/moe/expert_pipeline.h"
 
 namespace weft::nn {
@@ -21,8 +22,13 @@ struct ExpertProjection {
   Loras adapters;
 };
 
+/// What a bias [E,H] of the down projections adds to the layer's output: each token's weighted sum of rows.
+Variable routed_bias(const Routed& routed, const Variable& bias);
+/// Multiplies each routing weight by its expert's one of `scales` [E].
+Routed scale_experts(const Routed& routed, const Variable& scales);
+
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const ExpertProjection& gate_up, const ExpertProjection& down,
-                 const ops::Activation& activation);
+                 const ops::Activation& activation, const Variable& gate_up_bias = {});
 
 }  // namespace weft::nn

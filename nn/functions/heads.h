@@ -1,4 +1,4 @@
-// Two views of activations that have heads.
+// Helpers for activations that have heads.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,11 @@
 #include "weft/jit/runtime/tensor.h"
 
 namespace weft::nn {
+
+/// Contiguous, whatever the strides of `tensor` are.
+inline Tensor empty_like(const Tensor& tensor) {
+  return Tensor::empty(tensor.shape(), tensor.dtype(), tensor.device());
+}
 
 /// [T,heads·d] as [T,heads,d].
 inline Tensor by_head(const Tensor& x, int64_t heads) {

@@ -1,28 +1,39 @@
 #include "weft/nn/functions/prepared_heads.h"
 
+#include <utility>
+
 #include "weft/nn/functions/heads.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/hybrid/rotation.h"
+#include "weft/ops/moe/activation_kernels.h"
+#include "weft/ops/moe/activations.h"
 #include "weft/ops/norm/rms_norm.h"
 
 namespace weft::nn {
 namespace {
 
-Tensor empty_like(const Tensor& tensor) {
-  return Tensor::empty(tensor.shape(), tensor.dtype(), tensor.device());
-}
-
 /// Views of a fused projection, or of its gradient.
-ops::Qkv split_heads(const Tensor& fused, const AttentionOptions& options) {
-  const int64_t k_begin = options.heads;
-  const int64_t v_begin = k_begin + options.kv_heads;
-  const int64_t end = v_begin + options.kv_heads;
+struct HeadViews : ops::Qkv {
+  Tensor gate;
+};
+
+HeadViews split_heads(const Tensor& fused, const FusedHeads& heads) {
+  const AttentionOptions& options = heads.options;
+  const HeadFeatures& features = heads.features;
+  const int64_t size = options.head_size;
+  const int64_t k_begin = options.heads * features.per_query_head();
+  const int64_t end = k_begin + options.kv_heads * features.per_key_head();
   ops::Check check("attention");
   check.positive("heads", static_cast<double>(options.heads));
   check.positive("kv_heads", static_cast<double>(options.kv_heads));
-  check.floats("qkv", fused, {ops::Check::kAny, end * options.head_size});
-  const Tensor heads = by_head(fused, end);
-  return {heads.slice(1, 0, k_begin), heads.slice(1, k_begin, v_begin), heads.slice(1, v_begin, end)};
+  check.floats("qkv", fused, {ops::Check::kAny, end * size});
+  const Tensor all = by_head(fused, end);
+  const Tensor queries = by_head(fused.slice(1, 0, k_begin * size), options.heads);
+  return {{queries.slice(2, 0, size), all.slice(1, k_begin, k_begin + options.kv_heads),
+           all.slice(1, end - options.kv_heads, end)},
+          features.has_output_gate ? queries.slice(2, size, 2 * size) : Tensor()};
 }
 
 /// What happens to the heads [T,heads,d] of q or of k before they meet. One kernel does it, unless only
@@ -64,22 +75,46 @@ struct Preparation {
 
 }  // namespace
 
-PreparedHeads::PreparedHeads(const Tensor& qkv, const HeadNorms& norms, const ops::Rotation& rotation,
-                             const AttentionOptions& options)
-    : qkv_(qkv), norms_(norms), rotation_(rotation), options_(options), ready_(split_heads(qkv, options)) {
-  ready_.q = Preparation{norms.q, options.norm_epsilon, rotation}.forward(ready_.q);
-  ready_.k = Preparation{norms.k, options.norm_epsilon, rotation}.forward(ready_.k);
+PreparedHeads::PreparedHeads(const FusedHeads& heads, const ops::Rotation& rotation)
+    : heads_(heads), rotation_(rotation) {
+  const HeadViews raw = split_heads(heads.projection.value(), heads);
+  const float epsilon = heads.options.norm_epsilon;
+  ready_ = {Preparation{heads.norms.q, epsilon, rotation}.forward(raw.q),
+            Preparation{heads.norms.k, epsilon, rotation}.forward(raw.k), raw.v};
+  if (!heads.features.normalizes_values) return;
+  ready_.v = empty_like(raw.v);
+  ops::norm_rotate(raw.v, {.epsilon = epsilon}, {.positions = rotation.positions}, ready_.v);
 }
 
-Tensor PreparedHeads::backward(const std::function<void(const ops::Qkv&)>& fill) const {
-  Tensor dqkv = empty_like(qkv_);
-  const ops::Qkv raw = split_heads(qkv_, options_);
-  const ops::Qkv draw = split_heads(dqkv, options_);
-  const ops::Qkv dready{empty_like(draw.q), empty_like(draw.k), draw.v};
-  fill(dready);
-  Preparation{norms_.q, options_.norm_epsilon, rotation_}.backward(dready.q, raw.q, draw.q);
-  Preparation{norms_.k, options_.norm_epsilon, rotation_}.backward(dready.k, raw.k, draw.k);
-  return dqkv;
+Tensor PreparedHeads::output(const Tensor& attended) const {
+  const Tensor gate = split_heads(heads_.projection.value(), heads_).gate;
+  return side_by_side(gate.defined() ? ops::activate(ops::SigmoidGate(), {gate, attended}) : attended);
+}
+
+void PreparedHeads::backward(
+    const Tensor& dout, const Tensor& attended,
+    const std::function<void(const Tensor&, const ops::Qkv&)>& attend_backward) const {
+  const auto& [projection, norms, options, features, sinks] = heads_;
+  const Tensor dprojection = empty_like(projection.value());
+  const HeadViews raw = split_heads(projection.value(), heads_);
+  const HeadViews draw = split_heads(dprojection, heads_);
+  Tensor dattended = by_head(dout, options.heads);
+  if (features.has_output_gate) {
+    const Tensor dgated = std::exchange(dattended, empty_like(attended));
+    ops::activate_backward(ops::SigmoidGate(), dgated, {raw.gate, attended}, {draw.gate, dattended});
+  }
+
+  const bool writes_values = !features.normalizes_values && !features.has_keys_as_values;
+  ops::Qkv dready{empty_like(draw.q), empty_like(draw.k), writes_values ? draw.v : empty_like(draw.v)};
+  attend_backward(dattended, dready);
+  Preparation{norms.q, options.norm_epsilon, rotation_}.backward(dready.q, raw.q, draw.q);
+  Preparation{norms.k, options.norm_epsilon, rotation_}.backward(dready.k, raw.k, draw.k);
+  if (features.normalizes_values) {
+    dready.v = ops::norm_rotate_backward(dready.v, raw.v, {.epsilon = options.norm_epsilon},
+                                         {.positions = rotation_.positions}, {});
+  }
+  if (!writes_values) ops::add_into(dready.v, {draw.v, /*accumulate=*/features.has_keys_as_values});
+  projection.gradient().add(dprojection);
 }
 
 }  // namespace weft::nn

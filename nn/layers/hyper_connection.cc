@@ -127,7 +127,8 @@ void HyperResidual::members(const Visitor& visit) {
   visit("final_norm", final_norm_);
 }
 
-std::unique_ptr<ResidualConnection> HyperResidual::connection(const ParameterFactory& factory) const {
+std::unique_ptr<ResidualConnection> HyperResidual::connection(SublayerKind /*kind*/,
+                                                              const ParameterFactory& factory) const {
   return std::make_unique<NormedHyperConnection>(shape_, factory);
 }
 

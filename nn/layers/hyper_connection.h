@@ -60,7 +60,7 @@ class HyperResidual : public ResidualRule {
   void members(const Visitor& visit) override;
 
   [[nodiscard]] std::unique_ptr<ResidualConnection> connection(
-      const ParameterFactory& factory) const override;
+      SublayerKind kind, const ParameterFactory& factory) const override;
   [[nodiscard]] ResidualState start(const Variable& embedded) const override;
   [[nodiscard]] Variable finish(const ResidualState& state) const override;
 

@@ -1,7 +1,5 @@
 #include "weft/nn/layers/key_value_cache.h"
 
-#include "weft/nn/functions/heads.h"
-#include "weft/nn/functions/prepared_heads.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
@@ -14,27 +12,32 @@ Tensor enlarged(const Tensor& kept, const Tensor& like, int64_t slots, int64_t r
   return larger;
 }
 
-}  // namespace
-
-KeyValueCache::KeyValueCache(const KeyValueCache& other) {
-  const auto& [k, v] = other.kept_;
-  if (k.defined()) kept_ = {enlarged(k, k, k.size(0), k.size(1)), enlarged(v, v, v.size(0), v.size(1))};
+Tensor duplicate(const Tensor& kept) {
+  return kept.defined() ? enlarged(kept, kept, kept.size(0), kept.size(1)) : kept;
 }
 
-Variable KeyValueCache::attend(const Variable& qkv, const HeadNorms& norms, const Tensor& rope_table,
-                               const AttentionOptions& options, const LayerContext& context) {
-  const ops::CachePlaces& places = context.places;
-  const ops::Qkv added = PreparedHeads(qkv.value(), norms, {rope_table, places.positions}, options).ready();
-  if (!kept_.k.defined() || kept_.k.size(1) < places.longest) {
-    const int64_t room = next_power_of_two(places.longest);
-    kept_.k = enlarged(kept_.k, added.k, context.slots, room);
-    kept_.v = enlarged(kept_.v, added.v, context.slots, room);
-  }
-  ops::append_to_cache(added.k, added.v, places, kept_);
-  const ops::AttentionOptions attention{options.scale, options.window};
-  return Variable(side_by_side(context.cached_tokens == 0
-                                   ? ops::attention(added, context.input.layout, attention).out
-                                   : ops::decode_attention(added.q, kept_, places, attention)));
+void make_room(Tensor& kept, const Tensor& added, const LayerContext& context) {
+  if (!kept.defined() || kept.size(1) < context.places.longest)
+    kept = enlarged(kept, added, context.slots, next_power_of_two(context.places.longest));
+}
+
+}  // namespace
+
+KeyValueCache::KeyValueCache(const KeyValueCache& other)
+    : kept_{duplicate(other.kept_.k), duplicate(other.kept_.v)} {}
+
+ops::KvCache KeyValueCache::append(const Tensor& k, const Tensor& v, const LayerContext& context) {
+  make_room(kept_.k, k, context);
+  make_room(kept_.v, v, context);
+  ops::append_to_cache(k, v, context.places, kept_);
+  return kept_;
+}
+
+ops::KvCache KeyValueCache::append(const Tensor& k, int64_t value_size, const LayerContext& context) {
+  make_room(kept_.k, k, context);
+  ops::KvCache cache{kept_.k, kept_.k.slice(3, 0, value_size)};
+  ops::append_to_cache(k, {}, context.places, cache);
+  return cache;
 }
 
 }  // namespace weft::nn

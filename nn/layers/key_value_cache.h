@@ -1,6 +1,5 @@
 #pragma once
 
-#include "weft/nn/attention.h"
 #include "weft/nn/layers/sublayer.h"
 #include "weft/ops/attention/decode.h"
 
@@ -14,9 +13,10 @@ class KeyValueCache {
   KeyValueCache(const KeyValueCache& other);
   KeyValueCache& operator=(const KeyValueCache&) = delete;
 
-  /// `attention` for the tokens that go to the context's places, with no gradient.
-  Variable attend(const Variable& qkv, const HeadNorms& norms, const Tensor& rope_table,
-                  const AttentionOptions& options, const LayerContext& context);
+  /// Writes the tokens' keys and values [T,kv_heads,d] to the context's places, and gives the whole cache.
+  ops::KvCache append(const Tensor& k, const Tensor& v, const LayerContext& context);
+  /// The same for a latent cache, whose values are the first `value_size` channels of its keys.
+  ops::KvCache append(const Tensor& k, int64_t value_size, const LayerContext& context);
 
  private:
   ops::KvCache kept_;

@@ -2,6 +2,7 @@
 
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
+#include "weft/nn/functions/experts.h"
 #include "weft/nn/math.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/hybrid/hashed_experts.h"
@@ -24,7 +25,13 @@ Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
     : shape(shape),
       router(factory.matrix({shape.experts, shape.hidden}, Role::router)),
       experts(shape.experts, shape.hidden, shape.expert_width, factory) {
-  experts.activation = ops::Swiglu{shape.swiglu_limit};
+  experts.activation = shape.activation;
+  if (shape.has_biases) {
+    router_bias = factory.bias({shape.experts});
+    experts.gate_up_bias = factory.bias_of(experts.gate_up);
+    down_bias = factory.bias({shape.experts, shape.hidden});
+  }
+  if (shape.has_expert_scales) expert_scales = factory.norm(shape.experts);
   const Device device = factory.placement.device;
   if (shape.has_selection_bias) {
     selection_bias = Parameter::buffer(Tensor::unbacked({shape.experts}, f32, device))
@@ -39,15 +46,18 @@ Mixture::Mixture(const MixtureShape& shape, const ParameterFactory& factory)
   }
   if (shape.shared_width > 0)
     shared.emplace(
-        MlpShape{.hidden = shape.hidden, .width = shape.shared_width, .swiglu_limit = shape.swiglu_limit},
+        MlpShape{.hidden = shape.hidden, .width = shape.shared_width, .activation = shape.activation},
         factory);
   if (shape.has_shared_gate) shared_gate = factory.matrix({1, shape.hidden});
 }
 
 void Mixture::members(const Visitor& visit) {
   visit("router", router);
+  if (shape.has_biases) visit("router_bias", router_bias);
+  if (shape.has_expert_scales) visit("expert_scales", expert_scales);
   if (shape.has_selection_bias) visit("selection_bias", selection_bias);
   visit("experts", experts);
+  if (shape.has_biases) visit("down_bias", down_bias);
   if (shared) visit("shared", *shared);
   if (shape.has_shared_gate) visit("shared_gate", shared_gate);
 }
@@ -62,17 +72,22 @@ std::optional<RouterInfo> Mixture::router_info() {
   return RouterInfo{shape.experts, shape.has_selection_bias ? &selection_bias : nullptr};
 }
 
-Variable Mixture::forward(const Variable& x, LayerContext& context) const {
-  const Routed routed = choose(x, context.input);
+Variable Mixture::forward(const Variable& x, const Variable& router_input, LayerContext& context) const {
+  Routed routed = choose(router_input, context.input);
+  if (shape.has_expert_scales) routed = scale_experts(routed, expert_scales);
   const Routed inside{routed.ids, region.enter(routed.weights)};
   Variable out = region.leave(experts.forward(region.enter(x), inside));
+  if (shape.has_biases) out = add(out, routed_bias(routed, down_bias));
   if (!shared) return out;
   const Variable common = shared->forward(x, context);
   return add(out, shape.has_shared_gate ? scale_rows(common, sigmoid(linear(x, shared_gate))) : common);
 }
 
 Routed Mixture::choose(const Variable& x, const BackboneInput& input) const {
-  const Variable logits = shape.has_f32_logits ? linear_in_f32(x, router) : linear(x, router);
+  Variable logits = shape.has_f32_logits ? linear_in_f32(x, router) : linear(x, router);
+  if (shape.has_biases) logits = add_bias(logits, router_bias);
+  if (replayed_choices.defined())
+    return route_to(replayed_choices, logits, shape.routing.weighting(), input.routers);
   if (shape.hashed_vocabulary == 0)
     return route(logits, shape.routing, input.routers, selection_bias.value());
   // No gradient can balance choices that the router did not make.

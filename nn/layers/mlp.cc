@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "weft/nn/elementwise.h"
+#include "weft/nn/functions/activations.h"
 
 namespace weft::nn {
 namespace {
@@ -22,7 +22,7 @@ Mlp::Mlp(const MlpShape& shape, const ParameterFactory& factory)
               factory, shape.has_bias),
       down({shape.width, {{"down", shape.hidden}}, "mlp", TensorParallel::row, width_units(shape)}, factory,
            shape.has_bias),
-      swiglu_limit(shape.swiglu_limit) {}
+      activation(shape.activation) {}
 
 void Mlp::members(const Visitor& visit) {
   visit("gate_up", gate_up);
@@ -30,7 +30,7 @@ void Mlp::members(const Visitor& visit) {
 }
 
 Variable Mlp::forward(const Variable& x, LayerContext& /*context*/) const {
-  return down.forward(swiglu(gate_up.forward(region.enter(x)), swiglu_limit), region.leave);
+  return down.forward(activate(activation, gate_up.forward(region.enter(x))), region.leave);
 }
 
 }  // namespace weft::nn

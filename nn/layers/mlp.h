@@ -4,7 +4,7 @@
 
 #include "weft/nn/layers/linear.h"
 #include "weft/nn/layers/sublayer.h"
-#include "weft/ops/moe/swiglu.h"
+#include "weft/ops/moe/activation.h"
 
 namespace weft::nn {
 
@@ -14,10 +14,10 @@ struct MlpShape {
   int64_t hidden = 0;
   int64_t width = 0;
   bool has_bias = false;
-  float swiglu_limit = ops::kNoSwigluLimit;
+  ops::Activation activation = ops::Swiglu();
 };
 
-/// One SwiGLU that every token goes through: a dense feed-forward, or a shared expert.
+/// One gated MLP that every token goes through: a dense feed-forward, or a shared expert.
 struct Mlp : Sublayer {
   Mlp(const MlpShape& shape, const ParameterFactory& factory);
   void members(const Visitor& visit) override;
@@ -27,7 +27,7 @@ struct Mlp : Sublayer {
 
   Linear gate_up;  ///< The gate's rows, then the up rows.
   Linear down;
-  float swiglu_limit;
+  ops::Activation activation;
   Region region;
 };
 

@@ -19,8 +19,8 @@ Parameter ParameterFactory::matrix(const Shape& shape, Role role) const {
   return declare(shape, {role, matrix_initializer(shape.back())});
 }
 
-Parameter ParameterFactory::norm(int64_t width) const {
-  return declare({width}, {Role::norm, all_equal_to(1)});
+Parameter ParameterFactory::norm(int64_t width, NormWeight kind) const {
+  return declare({width}, {Role::norm, all_equal_to(kind == NormWeight::plain ? 1 : 0)});
 }
 
 Parameter ParameterFactory::bias(const Shape& shape) const {
@@ -45,10 +45,13 @@ Parameter ParameterFactory::weight_of(const Projection& projection) const {
 
 Parameter ParameterFactory::bias_of(const Parameter& weight) const {
   ParameterSpec spec{Role::bias, all_equal_to(0), weight.spec().parts};
+  spec.expert_split = weight.spec().expert_split;
+  const Shape& whole = weight.value().shape();
+  const Shape rows(whole.begin(), whole.end() - 1);
   // A row-parallel projection adds all of its bias after the all-reduce.
-  if (const auto& split = weight.spec().tensor_split; split && split->dimension == 0)
+  if (const auto& split = weight.spec().tensor_split; split && split->dimension < std::ssize(rows))
     spec.tensor_split = split;
-  return declare({weight.value().size(0)}, std::move(spec));
+  return declare(rows, std::move(spec));
 }
 
 Initializer ParameterFactory::fan_in_uniform(int64_t fan_in) {

@@ -48,6 +48,9 @@ struct ParameterSpec {
   bool partial_gradient = false;
 };
 
+/// How a norm's weight is stored: as its gain, or as the gain less 1.
+enum class NormWeight : uint8_t { plain, zero_centered };
+
 /// Megatron-LM's two ways to divide a projection: by its outputs (column), or by its inputs (row). A layer's
 /// first projections are column-parallel and its last is row-parallel, so nothing is exchanged between them.
 enum class TensorParallel : uint8_t { replicated, column, row };
@@ -66,11 +69,11 @@ struct Projection {
 struct ParameterFactory {
   [[nodiscard]] Parameter declare(const Shape& shape, ParameterSpec spec) const;
   [[nodiscard]] Parameter matrix(const Shape& shape, Role role = Role::matrix) const;
-  /// These start as ones, and as zeros.
-  [[nodiscard]] Parameter norm(int64_t width) const;
+  /// These start as a gain of 1, and as zeros.
+  [[nodiscard]] Parameter norm(int64_t width, NormWeight kind = NormWeight::plain) const;
   [[nodiscard]] Parameter bias(const Shape& shape) const;
   [[nodiscard]] Parameter weight_of(const Projection& projection) const;
-  /// For a weight [outputs,inputs].
+  /// One for each row of a projection's weight.
   [[nodiscard]] Parameter bias_of(const Parameter& weight) const;
 
   Placement placement;

@@ -25,11 +25,13 @@ class ResidualConnection {
   [[nodiscard]] virtual ResidualState around(const ResidualState& state, const Branch& branch) const = 0;
 };
 
+enum class SublayerKind : uint8_t { mixer, feed_forward };
+
 /// Its own members are those that `finish` reads.
 class ResidualRule : public Module {
  public:
   [[nodiscard]] virtual std::unique_ptr<ResidualConnection> connection(
-      const ParameterFactory& factory) const = 0;
+      SublayerKind kind, const ParameterFactory& factory) const = 0;
   [[nodiscard]] virtual ResidualState start(const Variable& embedded) const = 0;
   /// The hidden states [T,H], after the final norm.
   [[nodiscard]] virtual Variable finish(const ResidualState& state) const = 0;
@@ -42,6 +44,7 @@ struct PreNormShape {
   float norm_epsilon = 0;
   /// The factor on each sublayer's output.
   float branch_scale = 1;
+  NormWeight norm_weight = NormWeight::plain;
 };
 
 /// x + sublayer(norm(x)). The state is the last sublayer's output and the residual, apart, since the next
@@ -49,17 +52,39 @@ struct PreNormShape {
 class PreNorm : public ResidualRule {
  public:
   PreNorm(const PreNormShape& shape, const ParameterFactory& factory)
-      : shape_(shape), final_norm_(factory.norm(shape.hidden)) {}
+      : shape_(shape), final_norm_(factory.norm(shape.hidden, shape.norm_weight)) {}
   void members(const Visitor& visit) override { visit("final_norm", final_norm_); }
 
   [[nodiscard]] std::unique_ptr<ResidualConnection> connection(
-      const ParameterFactory& factory) const override;
+      SublayerKind kind, const ParameterFactory& factory) const override;
   [[nodiscard]] ResidualState start(const Variable& embedded) const override { return {embedded, {}}; }
   [[nodiscard]] Variable finish(const ResidualState& state) const override;
 
  private:
   PreNormShape shape_;
   Parameter final_norm_;
+};
+
+struct SandwichShape {
+  using Layer = class Sandwich;
+
+  int64_t hidden = 0;
+  float norm_epsilon = 0;
+  /// If the feed-forward normalizes its own input, it gets the residual stream as it is.
+  bool normalizes_feed_forward_input = true;
+};
+
+/// Gemma's x + norm(sublayer(norm(x))). Each layer ends by multiplying the stream by a stored constant.
+class Sandwich : public PreNorm {
+ public:
+  Sandwich(const SandwichShape& shape, const ParameterFactory& factory)
+      : PreNorm({shape.hidden, shape.norm_epsilon}, factory), sandwich_(shape) {}
+
+  [[nodiscard]] std::unique_ptr<ResidualConnection> connection(
+      SublayerKind kind, const ParameterFactory& factory) const override;
+
+ private:
+  SandwichShape sandwich_;
 };
 
 }  // namespace weft::nn

@@ -23,6 +23,7 @@ void RoutedExperts::members(const Visitor& visit) {
     visit("gate_up", gate_up);
     visit("down", down);
   }
+  if (gate_up_bias.value().defined()) visit("gate_up_bias", gate_up_bias);
   visit_adapters(visit, gate_up_adapters);
   visit_adapters(visit, down_adapters);
 }
@@ -59,7 +60,7 @@ Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan
     if (packed_->up) first.weights.emplace_back(ops::PackedProjection{packed_->up->weights(shape)});
     second.weights = {ops::PackedProjection{packed_->down.weights({count, hidden, width})}};
   }
-  return experts(x, plan, weights, first, second, activation);
+  return experts(x, plan, weights, first, second, activation, gate_up_bias);
 }
 
 }  // namespace weft::nn

@@ -28,8 +28,9 @@ class RoutedExperts : public Module {
   /// For each token, the weighted sum of its experts' outputs.
   [[nodiscard]] Variable forward(const Variable& x, const Routed& routed) const;
 
-  Parameter gate_up;  ///< [E,2I,H]: each expert's gate rows, then its up rows.
-  Parameter down;     ///< [E,H,I]
+  Parameter gate_up;       ///< [E,2I,H]: each expert's gate rows, then its up rows.
+  Parameter down;          ///< [E,H,I]
+  Parameter gate_up_bias;  ///< [E,2I], or absent.
   /// Of the gate and up.
   ops::Activation activation = ops::Swiglu();
   std::vector<Adapter> gate_up_adapters;

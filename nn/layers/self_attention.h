@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "weft/nn/attention.h"
+#include "weft/nn/functions/prepared_heads.h"
 #include "weft/nn/layers/linear.h"
 #include "weft/nn/layers/sublayer.h"
 
@@ -20,6 +20,9 @@ struct AttentionShape {
   QkNorm norm = QkNorm::none;
   bool has_qkv_bias = false;
   bool has_output_bias = false;
+  NormWeight norm_weight = NormWeight::plain;
+  HeadFeatures features;
+  bool has_sinks = false;
 };
 
 /// Grouped-query attention. It generates with a KV cache.
@@ -36,9 +39,12 @@ class SelfAttention : public Sublayer {
   AttentionOptions options;
   RopeConfig rope;
   QkNorm norm;
+  NormWeight norm_weight;
+  HeadFeatures features;
   Linear qkv;  ///< The rows of q, then k, then v: one matmul gives all three.
   Parameter q_norm;
   Parameter k_norm;
+  Parameter sinks;  ///< [heads], or absent.
   Linear output;
   /// A rank has some of the key heads, with their query heads. It has all of both norms.
   Region region;

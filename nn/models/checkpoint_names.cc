@@ -31,9 +31,9 @@ Spelling spell_parts(const std::string& pattern, Shape shape, const std::vector<
   const size_t close = pattern.find('}');
   const std::vector<std::string> words = absl::StrSplit(pattern.substr(open + 1, close - open - 1), ',');
   Spelling pieces;
-  for (const std::string& word : words) {
-    shape[0] = parts.at(pieces.size()).rows;
-    pieces.push_back({pattern.substr(0, open) + word + pattern.substr(close + 1), shape});
+  for (const RowPart& part : parts) {
+    shape[0] = part.rows;
+    pieces.push_back({pattern.substr(0, open) + words.at(pieces.size()) + pattern.substr(close + 1), shape});
   }
   return pieces;
 }

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "weft/dsl/ir.h"
-#include "weft/nn/adapt/adaptation_json.h"
 
 namespace weft::nn {
 namespace {
@@ -118,8 +117,6 @@ void read_common_fields(const Json& json, ModelConfig& config) {
     require_default(json["router_jitter_noise"], "0");
   }
   require_default(json["is_causal"], "true");
-  require_default(json["per_layer_config"], "{}");
-  config.adaptation = read_adaptation(json);
 }
 
 }  // namespace weft::nn

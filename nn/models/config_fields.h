@@ -40,7 +40,7 @@ void require_version(const Json& field, int known);
 Json with_defaults(const Json& json, std::string_view defaults);
 
 /// The fields that all families name alike: all of `ModelConfig` but the experts, the feed-forward
-/// widths, `architecture` and `source`.
+/// widths, `adaptation`, `architecture` and `source`.
 void read_common_fields(const Json& json, ModelConfig& config);
 
 }  // namespace weft::nn

@@ -7,8 +7,10 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/elementwise.h"
+#include "weft/nn/functions/activations.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/embedding/embedding.h"
+#include "weft/ops/moe/activations.h"
 
 namespace weft::nn {
 namespace {
@@ -95,9 +97,9 @@ Decoder::Decoder(DecoderConfig config, const Placement& placement)
   residual_ = build_part<ResidualRule>(config_.residual, factory);
   for (const DecoderConfig::Layer& shape : config_.each_layer) {
     DecoderLayer& layer = layers.emplace_back();
-    layer.mixer_connection = residual_->connection(factory);
+    layer.mixer_connection = residual_->connection(SublayerKind::mixer, factory);
     layer.mixer = build_part<Sublayer>(shape.mixer, factory);
-    layer.feed_forward_connection = residual_->connection(factory);
+    layer.feed_forward_connection = residual_->connection(SublayerKind::feed_forward, factory);
     layer.feed_forward = build_part<Sublayer>(shape.feed_forward, factory);
   }
 }
@@ -203,18 +205,20 @@ Variable Decoder::logits(const Variable& hidden) {
   Variable out = vocabulary_.logits(hidden, head_);
   for (const Adapter& adapter : head_adapters_)
     out = add(out, vocabulary_.logits(adapter.reduce(hidden), adapter.b));
-  return out;
+  return config_.logit_cap > 0 ? activate(ops::SoftCap{config_.logit_cap}, out) : out;
 }
 
 Tensor Decoder::head_cross_entropy(const Variable& hidden, const Tensor& labels, const Tensor& scale,
                                    const ops::CrossEntropyOptions& options) {
   const auto [x, weight] = head_operands(hidden);
-  return vocabulary_.cross_entropy(x, weight, labels, scale, options);
+  ops::CrossEntropyOptions own = options;
+  if (config_.logit_cap > 0) own.soft_cap = config_.logit_cap;
+  return vocabulary_.cross_entropy(x, weight, labels, scale, own);
 }
 
 Variable Decoder::head_log_probs(const Variable& hidden, const Tensor& targets) {
   const auto [x, weight] = head_operands(hidden);
-  return vocabulary_.token_log_probs(x, weight, targets, {});
+  return vocabulary_.token_log_probs(x, weight, targets, {.soft_cap = config_.logit_cap});
 }
 
 std::pair<Variable, Variable> Decoder::head_operands(const Variable& hidden) const {

@@ -11,7 +11,9 @@
 
 #include "weft/nn/layers/compressed_attention.h"
 #include "weft/nn/layers/hyper_connection.h"
+#include "weft/nn/layers/latent_self_attention.h"
 #include "weft/nn/layers/mixture.h"
+#include "weft/nn/layers/parallel_mixture.h"
 #include "weft/nn/layers/residual.h"
 #include "weft/nn/layers/self_attention.h"
 #include "weft/nn/models/checkpoint_names.h"
@@ -20,9 +22,9 @@
 namespace weft::nn {
 
 /// The parts that a decoder can be made of. A new part is one more alternative here.
-using MixerShape = std::variant<AttentionShape, CompressedAttentionShape>;
-using FeedForwardShape = std::variant<MlpShape, MixtureShape>;
-using ResidualShape = std::variant<PreNormShape, HyperResidualShape>;
+using MixerShape = std::variant<AttentionShape, LatentAttentionShape, CompressedAttentionShape>;
+using FeedForwardShape = std::variant<MlpShape, MixtureShape, ParallelMixtureShape>;
+using ResidualShape = std::variant<PreNormShape, SandwichShape, HyperResidualShape>;
 
 /// Everything that shapes a decoder, in terms that no family owns.
 struct DecoderConfig : ModelConfig {
@@ -40,6 +42,8 @@ struct DecoderConfig : ModelConfig {
   ResidualShape residual;
   float embedding_scale = 1;
   float logit_scale = 1;
+  /// If above 0, the logits pass through `ops::SoftCap`.
+  float logit_cap = 0;
   /// Whether the layers' indexers have a loss. Without one they get no gradient.
   bool trains_indexers = false;
 

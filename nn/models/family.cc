@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <utility>
 #include <vector>
 
 #include "weft/nn/adapt/adaptation_json.h"
@@ -14,23 +16,6 @@
 
 namespace weft::nn {
 namespace {
-
-RopeConfig read_rotation(const Json& json, const DecoderConfig& config, const RopeDefaults& defaults) {
-  const Json partial = rope_field(json, "partial_rotary_factor");
-  if (defaults.share == 1) require_default(partial, "1");
-  const double share = read_positive(partial, defaults.share);
-  const auto channels = static_cast<int64_t>(std::min(share, 1.0) * static_cast<double>(config.head_size));
-  if (share > 1 || channels == 0 || channels % 2 != 0)
-    partial.refuse(absl::StrCat("needs to give an even number of a head's ", config.head_size, " channels"));
-
-  const Json theta = rope_field(json, "rope_theta");
-  // As in transformers, `rope_scaling` wins: model cards tell users to add it to whatever is there.
-  const bool is_older = json["rope_scaling"].present() && !json["rope_scaling"].keys().empty();
-  const int64_t original =
-      read_size(rope_field(json, "original_max_position_embeddings"), config.max_positions);
-  return read_rope(json[is_older ? "rope_scaling" : "rope_parameters"], channels,
-                   theta.present() ? read_theta(theta) : defaults.theta, original);
-}
 
 /// Only some families go by this list, so in the others it must not say anything else than they do.
 void check_layer_types(const Json& field, const DecoderConfig& config) {
@@ -56,11 +41,36 @@ void set_usual_parts(DecoderConfig& config) {
 /// Sets the sizes of `ModelConfig` that follow from the layers.
 void summarize_layers(DecoderConfig& config) {
   for (const DecoderConfig::Layer& layer : config.each_layer) {
+    if (const auto* parallel = std::get_if<ParallelMixtureShape>(&layer.feed_forward)) {
+      ++config.routers;
+      config.shared_width = parallel->dense.width;
+    }
     if (const auto* mlp = std::get_if<MlpShape>(&layer.feed_forward)) config.dense_width = mlp->width;
     if (const auto* mixture = std::get_if<MixtureShape>(&layer.feed_forward)) {
       ++config.routers;
       config.shared_width = mixture->shared_width;
     }
+  }
+}
+
+/// The fields of a multimodal model's text model. The outer config says whether the head is tied.
+Json text_fields(const Json& outer) {
+  const Json text = outer["text_config"];
+  if (!text.present()) text.refuse("needs to describe the text model");
+  const Json tied = outer["tie_word_embeddings"];
+  return tied.present() ? text.with("tie_word_embeddings", tied.flag() ? "true" : "false") : text;
+}
+
+/// Fits a text model's config to the multimodal model around it.
+void nest_in_towers(const Family& family, DecoderConfig& config) {
+  for (CheckpointNames& names : config.names) {
+    for (auto& [key, translation] : names.steps) {
+      if (translation.starts_with("model.")) translation.insert(std::strlen("model."), "language_model.");
+    }
+  }
+  config.ignored_prefixes.insert(config.ignored_prefixes.end(), family.towers.begin(), family.towers.end());
+  for (const int64_t token : read_token_list(config.source["eos_token_id"], config.vocabulary)) {
+    if (std::ranges::count(config.end_tokens, token) == 0) config.end_tokens.push_back(token);
   }
 }
 
@@ -85,27 +95,71 @@ std::shared_ptr<const ModelConfig> read_config(const Json& stored, Purpose purpo
   config->purpose = purpose;
   const Family family = find_family(config->source["model_type"]);
   config->architecture = family.architecture;
-  const Json json = with_defaults(config->source, family.defaults);
+  const bool is_nested = !family.towers.empty();
+  const Json json = with_defaults(is_nested ? text_fields(config->source) : config->source, family.defaults);
   read_common_fields(json, *config);
+  if (!family.reads_layer_configs) require_default(json["per_layer_config"], "{}");
+  config->adaptation = read_adaptation(config->source);
   set_usual_parts(*config);
   family.read(json, *config);
+  if (is_nested) nest_in_towers(family, *config);
   check_layer_types(json["layer_types"], *config);
   summarize_layers(*config);
   return config;
 }
 
-AttentionShape read_attention(const Json& json, const DecoderConfig& config, const RopeDefaults& defaults) {
-  if (config.head_size == 0 || config.head_size % 2 != 0 || config.head_size > ops::kMaxHeadSize) {
-    json["head_dim"].refuse(absl::StrCat("so a head has ", config.head_size,
-                                         " channels; it needs an even number from 2 to ", ops::kMaxHeadSize));
+Family with_towers(Family text, const char* architecture, std::vector<std::string> towers) {
+  text.architecture = architecture;
+  text.towers = std::move(towers);
+  return text;
+}
+
+RopeConfig read_rotation(const Json& json, const DecoderConfig& config, int64_t head_size,
+                         const RopeDefaults& defaults) {
+  const Json partial = rope_field(json, "partial_rotary_factor");
+  if (defaults.share == 1) require_default(partial, "1");
+  const double share = read_positive(partial, defaults.share);
+  const auto channels = static_cast<int64_t>(std::min(share, 1.0) * static_cast<double>(head_size));
+  if (share > 1 || channels == 0 || channels % 2 != 0)
+    partial.refuse(absl::StrCat("needs to give an even number of a head's ", head_size, " channels"));
+
+  const Json theta = rope_field(json, "rope_theta");
+  const int64_t original =
+      read_size(rope_field(json, "original_max_position_embeddings"), config.max_positions);
+  return read_rope(rope_section(json), channels, theta.present() ? read_theta(theta) : defaults.theta,
+                   original);
+}
+
+void check_head_size(const Json& field, int64_t size) {
+  if (size == 0 || size % 2 != 0 || size > ops::kMaxHeadSize) {
+    field.refuse(absl::StrCat("so a head has ", size, " channels; it needs an even number from 2 to ",
+                              ops::kMaxHeadSize));
   }
+}
+
+std::vector<std::string> read_layer_list(const Json& field, const DecoderConfig& config,
+                                         const std::vector<std::string>& known) {
+  if (!field.present()) return {};
+  std::vector<std::string> words;
+  for (const Json& item : field.items()) {
+    words.push_back(item.string());
+    if (std::ranges::count(known, words.back()) == 0)
+      item.refuse("needs to be " + absl::StrJoin(known, " or "));
+  }
+  if (std::ssize(words) != config.layers)
+    field.refuse(absl::StrCat("needs one entry for each of the ", config.layers, " layers"));
+  return words;
+}
+
+AttentionShape read_attention(const Json& json, const DecoderConfig& config, const RopeDefaults& defaults) {
+  check_head_size(json["head_dim"], config.head_size);
   return {.hidden = config.hidden,
           .options = {.heads = config.heads,
                       .kv_heads = config.kv_heads,
                       .head_size = config.head_size,
                       .norm_epsilon = static_cast<float>(config.norm_epsilon),
                       .scale = static_cast<float>(1 / std::sqrt(config.head_size))},
-          .rope = read_rotation(json, config, defaults)};
+          .rope = read_rotation(json, config, config.head_size, defaults)};
 }
 
 AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config) {
@@ -127,11 +181,12 @@ MlpShape read_mlp(const Json& json, const DecoderConfig& config) {
   return {.hidden = config.hidden, .width = read_size(json["intermediate_size"])};
 }
 
-MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config) {
+MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config,
+                          const char* top_k) {
   const int64_t most = std::min(ops::kMaxRoutedExperts, ModelConfig::kMaxExperts / config.layers);
   config.experts = either(json[count], json["num_local_experts"]).integer(1, most);
   config.expert_width = read_size(json[width]);
-  config.top_k = json["num_experts_per_tok"].integer(1, std::min(config.experts, ops::kMaxSelected));
+  config.top_k = json[top_k].integer(1, std::min(config.experts, ops::kMaxSelected));
   return {.hidden = config.hidden,
           .experts = config.experts,
           .expert_width = config.expert_width,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "weft/nn/models/config_fields.h"
 #include "weft/nn/models/decoder_config.h"
@@ -19,7 +20,21 @@ struct Family {
   const char* defaults = "{}";
   /// Sets `each_layer`, and whatever else sets it apart from Llama. `config` has the common fields already.
   void (*read)(const Json& json, DecoderConfig& config) = nullptr;
+  /// Whether `read` applies `per_layer_config`, which is otherwise refused.
+  bool reads_layer_configs = false;
+  /// Of a multimodal model: the prefixes of the tensors that are not its text model's. That one's fields are
+  /// then in `text_config`, and its tensors under "model.language_model.".
+  std::vector<std::string> towers;
 };
+
+/// The multimodal model whose text model is of the family `text`.
+Family with_towers(Family text, const char* architecture, std::vector<std::string> towers);
+
+/// Those that other families are built on.
+namespace families {
+Family deepseek_v3();
+Family gemma4_text();
+}  // namespace families
 
 /// By model_type. CMake generates its definition.
 std::map<std::string, Family> all_families();
@@ -29,6 +44,15 @@ struct RopeDefaults {
   /// The default partial_rotary_factor. A family with 1 has no other.
   double share = 1;
 };
+
+/// The rotation of heads of `head_size` channels.
+RopeConfig read_rotation(const Json& json, const DecoderConfig& config, int64_t head_size,
+                         const RopeDefaults& defaults = {});
+/// Refuses `field`, from which a head's size follows, if the attention kernels cannot take that size.
+void check_head_size(const Json& field, int64_t size);
+/// A list with one of the `known` words for each layer, or an empty one if the field is absent.
+std::vector<std::string> read_layer_list(const Json& field, const DecoderConfig& config,
+                                         const std::vector<std::string>& known);
 
 /// Grouped-query attention with RoPE, and with no bias, norm or window.
 AttentionShape read_attention(const Json& json, const DecoderConfig& config,
@@ -43,7 +67,8 @@ int64_t read_qwen_window(const Json& json, int64_t layer, bool usually_slides);
 MlpShape read_mlp(const Json& json, const DecoderConfig& config);
 /// A softmax router, and experts whose `count` and `width` are in the fields of these names. The count may
 /// also be `num_local_experts`. It sets the config's sizes of experts too.
-MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config);
+MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config,
+                          const char* top_k = "num_experts_per_tok");
 /// `mixture`, or an MLP for a layer that `decoder_sparse_step` or `mlp_only_layers` makes dense.
 FeedForwardShape read_qwen_feed_forward(const Json& json, const DecoderConfig& config,
                                         const MixtureShape& mixture, int64_t layer);

@@ -45,7 +45,7 @@ Share yarn_share(const Json& scaling, double length, double channels, double the
 }
 
 double yarn_magnitude(const Json& scaling, double factor) {
-  const auto growth = [&](double rate) { return 1 + 0.1 * rate * std::log(std::max(factor, 1.0)); };
+  const auto growth = [&](double rate) { return yarn_growth(factor, rate); };
   const double own = read_non_negative(scaling["mscale"], 0);
   const double all = read_non_negative(scaling["mscale_all_dim"], 0);
   return read_positive(scaling["attention_factor"],
@@ -57,6 +57,14 @@ double yarn_magnitude(const Json& scaling, double factor) {
 Json rope_field(const Json& json, const char* name) {
   return either(either(json[name], json["rope_parameters"][name]), json["rope_scaling"][name]);
 }
+
+Json rope_section(const Json& json) {
+  // As in transformers, `rope_scaling` wins: model cards tell users to add it to whatever is there.
+  const bool is_older = json["rope_scaling"].present() && !json["rope_scaling"].keys().empty();
+  return json[is_older ? "rope_scaling" : "rope_parameters"];
+}
+
+double yarn_growth(double factor, double rate) { return 1 + 0.1 * rate * std::log(std::max(factor, 1.0)); }
 
 double read_theta(const Json& field) {
   if (field.number() <= 1) field.refuse("needs to be above 1");

@@ -11,6 +11,12 @@ namespace weft::nn {
 /// and transformers 4 some at the top and some into `rope_scaling`.
 Json rope_field(const Json& json, const char* name);
 
+/// The object that says how the rotation is scaled. It may be absent.
+Json rope_section(const Json& json);
+
+/// YaRN's factor on the cosines and sines, for a scaling by `factor`.
+double yarn_growth(double factor, double rate);
+
 /// The base of the frequencies, which is above 1.
 double read_theta(const Json& field);
 

@@ -90,13 +90,19 @@ AttentionResult attention(const Qkv& in, const PackedLayout& layout, const Atten
                          Tensor::empty({q.size(1), q.size(0)}, f32, q.device())};
   run_pass(AttentionPass::forward, in, layout, mask, {result.out, result.log_sum},
            [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
-             launch(attend, in.q, in.k, in.v, list, band, scale, to[0], to[1], mask, c);
+             launch(attend, in.q, in.k, in.v, options.sinks, list, band, scale, to[0], to[1], mask, c);
            });
   return result;
 }
 
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
                         const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options) {
+  attention_backward(dout, in, result, layout, gradients, options, {});
+}
+
+void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
+                        const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options,
+                        const Destination& dsinks) {
   Check check("attention_backward");
   const float scale = check_inputs(check, in, layout, options);
   const CausalMask mask{options.window};
@@ -107,6 +113,10 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   check.tensor("dq", gradients.q, q.shape(), q.dtype());
   check.tensor("dk", gradients.k, k.shape(), q.dtype());
   check.tensor("dv", gradients.v, v.shape(), q.dtype());
+  if (dsinks.wanted()) {
+    check.present("sinks", options.sinks);
+    check.floats("dsinks", dsinks.tensor, options.sinks.shape());
+  }
 
   const Tensor delta = Tensor::empty(result.log_sum.shape(), f32, q.device());
   run_pass(AttentionPass::dq, in, layout, mask, {gradients.q, delta},
@@ -114,6 +124,8 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
              launch(attend_backward_queries, in.q, in.k, in.v, result.out, dout, result.log_sum, list, band,
                     scale, to[0], to[1], mask, c);
            });
+  if (dsinks.wanted())
+    launch(attend_backward_sinks, options.sinks, result.log_sum, delta, dsinks.tensor, dsinks.accumulate);
   const auto run_key_pass = [&](AttentionPass pass, const tune::Tensors& outputs) {
     run_pass(pass, in, layout, mask, outputs,
              [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {

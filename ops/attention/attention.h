@@ -7,6 +7,7 @@
 
 #include "weft/jit/runtime/tensor.h"
 #include "weft/ops/attention/packed_layout.h"
+#include "weft/ops/destination.h"
 
 namespace weft::ops {
 
@@ -25,6 +26,8 @@ struct AttentionOptions {
   std::optional<float> scale;
   /// If above 0, a token sees only this many, itself included.
   int64_t window = 0;
+  /// Attention sinks: a float [heads] of logits that join each softmax and have no value. It may be absent.
+  Tensor sinks = Tensor();
 };
 
 struct AttentionResult {
@@ -39,6 +42,10 @@ AttentionResult attention(const Qkv& in, const PackedLayout& layout, const Atten
 void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
                         const PackedLayout& layout, const Qkv& gradients,
                         const AttentionOptions& options = {});
+/// The same, and stores or adds the gradient of the options' sinks.
+void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult& result,
+                        const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options,
+                        const Destination& dsinks);
 
 /// One step of generation: [1,heads,dv] for a q of one token, the last of the one or more in k and v.
 Tensor attention_of_last(const Qkv& in, const AttentionOptions& options = {});

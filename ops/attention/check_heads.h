@@ -6,6 +6,7 @@
 namespace weft::ops {
 
 /// Checks the options, and that k and v suit q whatever their numbers of tokens. Gives the scores' scale.
-float check_heads(Check& check, const Qkv& in, const AttentionOptions& options);
+float check_heads(Check& check, const Qkv& in, const AttentionOptions& options,
+                  int64_t max_key_size = kMaxHeadSize);
 
 }  // namespace weft::ops

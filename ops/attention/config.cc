@@ -9,8 +9,9 @@
 namespace weft::ops {
 namespace {
 
-/// A power of two, or above 128 also three quarters of one.
+/// A power of two, or above 128 also three quarters of one. Only a latent cache's keys are above 512.
 int64_t padded(int64_t head_size) {
+  if (head_size > 512) return 512 + padded(head_size - 512);
   const int64_t whole = std::max<int64_t>(next_power_of_two(head_size), 16);
   return whole > 128 && head_size <= whole / 4 * 3 ? whole / 4 * 3 : whole;
 }

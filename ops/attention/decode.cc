@@ -19,22 +19,23 @@ using namespace dsl;
 
 constexpr int64_t kKeysInSplit = 256;
 
-void append_kernel(const In& k, const In& v, const In& slots, const In& positions, const Out& cached_k,
-                   const Out& cached_v, int64_t width) {
+void append_kernel(const In& k, const std::optional<In>& v, const In& slots, const In& positions,
+                   const Out& cached_k, const std::optional<Out>& cached_v, int64_t width) {
   constexpr int64_t kHeads = 8;
   for (auto [token, head] : tiles(k.size(0), 1, k.size(1), kHeads)) {
     const Scalar slot = slots.at({token});
     const Scalar position = positions.at({token});
     cached_k[slot][position].store({head, 0}, k[token].load({head, 0}, {kHeads, width}));
-    cached_v[slot][position].store({head, 0}, v[token].load({head, 0}, {kHeads, width}));
+    if (v && cached_v)
+      (*cached_v)[slot][position].store({head, 0}, (*v)[token].load({head, 0}, {kHeads, width}));
   }
 }
 
 /// q is [T,kv_heads,group,d]: the heads that share their keys are the rows of one tile. `out` is
 /// [T,splits,kv_heads,group,dv]. With `statistics` [T,splits,kv_heads,group,2], which gets each softmax's
-/// largest exponent and its sum, `out` is not yet divided by that sum.
-void decode_kernel(const In& q, const In& k, const In& v, const In& slots, const In& positions,
-                   const Scalar& window, const Scalar& scale, const Out& out,
+/// largest exponent and its sum, `out` is not yet divided by that sum. `sinks` is [kv_heads,group].
+void decode_kernel(const In& q, const In& k, const In& v, const std::optional<In>& sinks, const In& slots,
+                   const In& positions, const Scalar& window, const Scalar& scale, const Out& out,
                    const std::optional<Out>& statistics, const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
   const Scalar row_tiles = ceil_div(q.size(2), c.block);
@@ -50,6 +51,9 @@ void decode_kernel(const In& q, const In& k, const In& v, const In& slots, const
     const In values = v[slot].slice(own).select(1, kv_head);
     const auto queries = HeadBlock::load(q[token][kv_head], m, c.block, c.key_width);
     OnlineSoftmax softmax(c);
+    if (sinks)
+      softmax.start_with_sink(
+          where(split == 0, (*sinks)[kv_head].load({m}, {c.block}).to(f32).column(), -kInfinity));
     for (Scalar n : range(0, keys.size(0), c.step).pipelined(c.stages)) {
       const Tile scores = queries.dot_transposed(HeadBlock::load(keys, n, c.step, c.key_width));
       softmax.add(where(iota(c.step) < keys.size(0) - n, scores, -kInfinity), factor, values, n);
@@ -103,9 +107,9 @@ void append_to_cache(const Tensor& k, const Tensor& v, const CachePlaces& places
   check.floats("k", k, {Check::kAny, Check::kAny, Check::kAny});
   check_cache(check, cache, places, k.size(0));
   check.tensor("k", k, {k.size(0), cache.k.size(2), cache.k.size(3)}, cache.k.dtype());
-  check.tensor("v", v, {k.size(0), cache.v.size(2), cache.v.size(3)}, cache.v.dtype());
-  launch(append_kernel, k, v, places.slots, places.positions, cache.k, cache.v,
-         next_power_of_two(std::max(k.size(2), v.size(2))));
+  if (v.defined()) check.tensor("v", v, {k.size(0), cache.v.size(2), cache.v.size(3)}, cache.v.dtype());
+  launch(append_kernel, k, v, places.slots, places.positions, cache.k, v.defined() ? cache.v : Tensor(),
+         next_power_of_two(std::max(k.size(2), cache.v.size(3))));
 }
 
 Tensor decode_attention(const Tensor& q, const KvCache& cache, const CachePlaces& places,
@@ -114,13 +118,17 @@ Tensor decode_attention(const Tensor& q, const KvCache& cache, const CachePlaces
   check.floats("q", q, {Check::kAny, Check::kAny, Check::kAny});
   check_cache(check, cache, places, q.size(0));
   check.positive("the number of slots", static_cast<double>(cache.k.size(0)));
-  const float scale = check_heads(check, {q, cache.k.select(0, 0), cache.v.select(0, 0)}, options);
+  const float scale =
+      check_heads(check, {q, cache.k.select(0, 0), cache.v.select(0, 0)}, options, kMaxCachedKeySize);
   const int64_t window = options.window == 0 ? places.longest : std::min(options.window, places.longest);
   const int64_t splits = ceil_div(window, kKeysInSplit);
   const int64_t heads = q.size(1);
   const int64_t kv_heads = cache.k.size(2);
   const int64_t value_size = cache.v.size(3);
   Tensor out = Tensor::empty({q.size(0), heads, value_size}, q.dtype(), q.device());
+
+  const Tensor sinks =
+      options.sinks.defined() ? options.sinks.reshape({kv_heads, heads / kv_heads}) : Tensor();
 
   // Bounds the memory for the splits' results when a long text goes on with many tokens at once.
   constexpr int64_t kTokensAtOnce = 256;
@@ -132,7 +140,7 @@ Tensor decode_attention(const Tensor& q, const KvCache& cache, const CachePlaces
     };
     const auto attend = [&](const Tensor& partials, const Tensor& statistics) {
       launch(decode_kernel, own(q).reshape({tokens, kv_heads, heads / kv_heads, q.size(2)}), cache.k, cache.v,
-             own(places.slots), own(places.positions), window, scale, by_split(partials),
+             sinks, own(places.slots), own(places.positions), window, scale, by_split(partials),
              statistics.defined() ? by_split(statistics) : Tensor(),
              decode_config({q.dtype(), q.size(2), value_size}));
     };

@@ -4,6 +4,7 @@
 
 #include "weft/ops/attention/head_block.h"
 #include "weft/ops/attention/online_softmax.h"
+#include "weft/ops/streaming.h"
 
 namespace weft::ops {
 namespace {
@@ -70,8 +71,8 @@ Range seeing_queries(CausalMask mask, const Scalar& n, const Scalar& length, con
 
 }  // namespace
 
-void attend(In q, In k, In v, In list, Scalar band, Scalar scale, Out out, Out lse, CausalMask mask,
-            const AttentionConfig& c) {
+void attend(In q, In k, In v, std::optional<In> sinks, In list, Scalar band, Scalar scale, Out out, Out lse,
+            CausalMask mask, const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
   for (auto [head, document, m] : head_tiles(list, q.size(1), band, c)) {
     const Scalar kv_head = head / (q.size(1) / k.size(1));
@@ -79,6 +80,7 @@ void attend(In q, In k, In v, In list, Scalar band, Scalar scale, Out out, Out l
     const In values = sequence(v, document, kv_head);
     const auto queries = HeadBlock::load(sequence(q, document, head), m, c.block, c.key_width);
     OnlineSoftmax softmax(c);
+    if (sinks) softmax.start_with_sink(sinks->at({head}).to(f32));
     for (Scalar n : visible_keys(mask, m, keys.size(0), c)) {
       Tile scores = queries.dot_transposed(HeadBlock::load(keys, n, c.step, c.key_width));
       apply_mask(mask, scores, 0, m, n);
@@ -155,6 +157,18 @@ void attend_backward_keys(In q, In k, In v, In dout, In lse, In delta, In list, 
     dkeys.scale(scale);
     if (dk) dkeys.store(sequence(*dk, document, kv_head), n);
     if (dv) dvalues.store(sequence(*dv, document, kv_head), n);
+  }
+}
+
+void attend_backward_sinks(In sinks, In lse, In delta, InOut dsinks, bool accumulate) {
+  constexpr int64_t kTokens = 1024;
+  for (const Scalar head : grid(sinks.size(0))) {
+    const Scalar sink = sinks.at({head}).to(f32) * std::numbers::log2e;
+    Tile terms = zeros({kTokens});
+    for (const Scalar token : range(0, lse.size(1), kTokens))
+      terms -=
+          exp2(sink - lse[head].load({token}, {kTokens}, kInfinity)) * delta[head].load({token}, {kTokens});
+    deposit(dsinks, {head}, sum(terms, 0), accumulate);
   }
 }
 

@@ -24,8 +24,8 @@ struct CausalMask {
   bool operator==(const CausalMask&) const = default;
 };
 
-void attend(dsl::In q, dsl::In k, dsl::In v, dsl::In list, dsl::Scalar band, dsl::Scalar scale, dsl::Out out,
-            dsl::Out lse, CausalMask mask, const AttentionConfig& c);
+void attend(dsl::In q, dsl::In k, dsl::In v, std::optional<dsl::In> sinks, dsl::In list, dsl::Scalar band,
+            dsl::Scalar scale, dsl::Out out, dsl::Out lse, CausalMask mask, const AttentionConfig& c);
 
 /// Also gives `delta` = Σ dout·out, the term that a softmax's gradient subtracts from each row.
 void attend_backward_queries(dsl::In q, dsl::In k, dsl::In v, dsl::In out, dsl::In dout, dsl::In lse,
@@ -36,5 +36,8 @@ void attend_backward_queries(dsl::In q, dsl::In k, dsl::In v, dsl::In out, dsl::
 void attend_backward_keys(dsl::In q, dsl::In k, dsl::In v, dsl::In dout, dsl::In lse, dsl::In delta,
                           dsl::In list, dsl::Scalar band, dsl::Scalar scale, std::optional<dsl::Out> dk,
                           std::optional<dsl::Out> dv, CausalMask mask, const AttentionConfig& c);
+
+/// A sink's score has the gradient p·(0 - delta), since it has no value.
+void attend_backward_sinks(dsl::In sinks, dsl::In lse, dsl::In delta, dsl::InOut dsinks, bool accumulate);
 
 }  // namespace weft::ops

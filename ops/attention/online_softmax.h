@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <numbers>
 
 #include "weft/ops/attention/config.h"
 #include "weft/ops/attention/head_block.h"
@@ -16,6 +17,12 @@ struct OnlineSoftmax {
         total(dsl::zeros({c.block, 1})),
         acc(HeadBlock::zeros(c.block, c.value_width)),
         width(c.value_width) {}
+
+  /// Before any scores: one more term of the denominator, with no value. `logit` is a scalar or a column.
+  void start_with_sink(const dsl::Tile& logit) {
+    top = maximum(top, logit * std::numbers::log2e);
+    total += exp2(logit * std::numbers::log2e - top);
+  }
 
   /// The weights are 2^(factor · scores), and their values are those from `first` on.
   void add(const dsl::Tile& scores, const dsl::Scalar& factor, const dsl::In& values,

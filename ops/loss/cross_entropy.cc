@@ -16,6 +16,7 @@
 #include "weft/ops/loss/head_part.h"
 #include "weft/ops/loss/log_probs.h"
 #include "weft/ops/matmul/matmul.h"
+#include "weft/ops/moe/activations.h"
 #include "weft/ops/streaming.h"
 
 namespace weft::ops {
@@ -33,6 +34,20 @@ constexpr int64_t kPerWarp = 32 * kPerThread;
 /// where a probability is negligible.
 Tile quick_exp(const Tile& x) { return exp2(x * std::numbers::log2e); }
 
+/// The options that a kernel is compiled for.
+struct LossShape {
+  explicit LossShape(const CrossEntropyOptions& options)
+      : smoothing(options.label_smoothing), cap(options.soft_cap) {}
+
+  [[nodiscard]] Tile capped(const Tile& logits) const {
+    return cap > 0 ? SoftCap{cap}(logits.to(f32)) : logits;
+  }
+  bool operator==(const LossShape&) const = default;
+
+  float smoothing;
+  float cap;
+};
+
 /// Each is [rows, 1].
 struct RowSummary {
   Tile peak;
@@ -41,7 +56,7 @@ struct RowSummary {
 };
 
 /// Each part of a tile's row keeps its own running summary, so warps meet only once, at the end.
-RowSummary summarize(const InOut& logits, const Scalar& row, const RowTile& tile) {
+RowSummary summarize(const InOut& logits, const Scalar& row, const LossShape& loss, const RowTile& tile) {
   const int64_t parts = ceil_div(tile.columns, kPerWarp);
   const Shape per_part{tile.rows * parts, 1};
   const auto in_parts = [&](const Tile& x) { return x.reshape({tile.rows * parts, tile.columns / parts}); };
@@ -51,7 +66,8 @@ RowSummary summarize(const InOut& logits, const Scalar& row, const RowTile& tile
   Tile mass = zeros(per_part);
   Tile total = zeros(per_part);
   for (const Scalar column : range(0, logits.size(1), tile.columns)) {
-    const Tile z = logits.load({row, column}, tile.shape(), -kInfinity).to(f32);
+    Tile z = logits.load({row, column}, tile.shape(), -kInfinity).to(f32);
+    if (loss.cap > 0) z = where(column + iota(tile.columns) < logits.size(1), loss.capped(z), -kInfinity);
     const Tile new_peak = maximum(peak, max(in_parts(z), 1));
     mass = mass * exp(peak - new_peak) + sum(quick_exp(in_parts(z) - new_peak), 1);
     peak = new_peak;
@@ -73,7 +89,8 @@ struct Rows {
 
 /// Gives each row's cost. With a `scale` for each row, a second pass replaces the logits by their gradient.
 void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scale, const Out& costs,
-            float smoothing, const RowTile& tile) {
+            const LossShape& loss, const RowTile& tile) {
+  const float smoothing = loss.smoothing;
   const auto& [row, vocabulary, ignored, label, target, summary] = rows;
   const Scalar uniform = smoothing / vocabulary.to(f32);
   Tile expected_logit = (1 - smoothing) * target;
@@ -88,20 +105,23 @@ void finish(const Rows& rows, const InOut& logits, const std::optional<In>& scal
   // Backwards, since the cache is surest to hold what was read last.
   for (const Scalar i : range(count)) {
     const Scalar column = (count - 1 - i) * tile.columns;
-    const Tile p = quick_exp(logits.load({row, column}, tile.shape()) - summary.peak) * inverse_mass;
+    const Tile z = loss.capped(logits.load({row, column}, tile.shape()));
+    const Tile p = quick_exp(z - summary.peak) * inverse_mass;
     const Tile wanted = where(iota(tile.columns) == label - column, uniform + (1 - smoothing), uniform);
-    logits.store({row, column}, where(ignored, 0, (p - wanted) * factor));
+    Tile gradient = (p - wanted) * factor;
+    if (loss.cap > 0) gradient *= 1 - z * z * (1 / (loss.cap * loss.cap));
+    logits.store({row, column}, where(ignored, 0, gradient));
   }
 }
 
 void cross_entropy_kernel(const InOut& logits, const In& labels, const std::optional<In>& scale,
-                          const Out& costs, const Scalar& ignore_index, float smoothing,
+                          const Out& costs, const Scalar& ignore_index, const LossShape& loss,
                           const RowTile& tile) {
   for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
     const Tile label = labels.load({row}, {tile.rows}).column();
-    const Tile target = logits.at({(row + iota(tile.rows)).column(), label}, kNan);
-    finish({row, logits.size(1), label == ignore_index, label, target, summarize(logits, row, tile)}, logits,
-           scale, costs, smoothing, tile);
+    const Tile target = loss.capped(logits.at({(row + iota(tile.rows)).column(), label}, kNan));
+    finish({row, logits.size(1), label == ignore_index, label, target, summarize(logits, row, loss, tile)},
+           logits, scale, costs, loss, tile);
   }
 }
 
@@ -109,20 +129,20 @@ void cross_entropy_kernel(const InOut& logits, const In& labels, const std::opti
 enum Field : uint8_t { kPeak, kMass, kTotal, kTarget, kFields };
 
 void summarize_part_kernel(const InOut& logits, const In& labels, const Scalar& first, const Out& fields,
-                           const RowTile& tile) {
+                           const LossShape& loss, const RowTile& tile) {
   for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
     const Tile label = labels.load({row}, {tile.rows}).column() - first;
-    const RowSummary summary = summarize(logits, row, tile);
+    const RowSummary summary = summarize(logits, row, loss, tile);
     fields.store({row, int{kPeak}}, summary.peak);
     fields.store({row, int{kMass}}, summary.mass);
     fields.store({row, int{kTotal}}, summary.total);
-    fields.store({row, int{kTarget}}, logits.at({(row + iota(tile.rows)).column(), label}));
+    fields.store({row, int{kTarget}}, loss.capped(logits.at({(row + iota(tile.rows)).column(), label})));
   }
 }
 
 void finish_part_kernel(const InOut& logits, const In& labels, const In& fields,
                         const std::optional<In>& scale, const Out& costs, const Scalar& first,
-                        const Scalar& vocabulary, const Scalar& ignore_index, float smoothing,
+                        const Scalar& vocabulary, const Scalar& ignore_index, const LossShape& loss,
                         const RowTile& tile) {
   const Shape per_row{tile.rows, 1};
   for (const Scalar row : tiles(logits.size(0), tile.rows).warps(tile.warps)) {
@@ -139,7 +159,7 @@ void finish_part_kernel(const InOut& logits, const In& labels, const In& fields,
     const Tile label = labels.load({row}, {tile.rows}).column();
     finish({row, vocabulary, label == ignore_index, label - first,
             where((label >= 0) & (label < vocabulary), target, kNan), all},
-           logits, scale, costs, smoothing, tile);
+           logits, scale, costs, loss, tile);
   }
 }
 
@@ -158,13 +178,18 @@ int64_t default_chunk_rows(const Tensor& weight) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows)));
 }
 
+void check_loss_shape(const Check& check, const CrossEntropyOptions& options) {
+  check.within("label_smoothing", options.label_smoothing, 0, 1);
+  if (options.soft_cap != 0) check.positive("soft_cap", options.soft_cap);
+}
+
 void check_head(Check& check, const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                 const CrossEntropyOptions& options) {
   check.floats("hidden", hidden, {Check::kAny, Check::kAny});
   check.tensor("weight", weight, {Check::kAny, hidden.size(1)}, hidden.dtype());
   check.tensor("labels", labels, {hidden.size(0)}, i32);
   if (weight.size(0) == 0) throw ShapeError(check.message("weight has no rows, needs one for each token id"));
-  check.within("label_smoothing", options.label_smoothing, 0, 1);
+  check_loss_shape(check, options);
   if (options.chunk_rows < 0) {
     throw ValueError(
         check.message(absl::StrCat("chunk_rows is ", options.chunk_rows, ", needs to be 0 or more")));
@@ -174,7 +199,7 @@ void check_head(Check& check, const Tensor& hidden, const Tensor& weight, const 
 /// As `cross_entropy_in_place`, with a `scale` for each row.
 void whole_in_place(const Tensor& logits, const Tensor& labels, const Tensor& scale, const Tensor& costs,
                     const CrossEntropyOptions& options) {
-  launch(cross_entropy_kernel, logits, labels, scale, costs, options.ignore_index, options.label_smoothing,
+  launch(cross_entropy_kernel, logits, labels, scale, costs, options.ignore_index, LossShape(options),
          logit_tile(logits.device(), logits.size(1)));
 }
 
@@ -185,9 +210,9 @@ void part_in_place(const Tensor& padded, const Tensor& labels, const Tensor& sca
   const Tensor logits = padded.slice(1, 0, columns);
   const RowTile tile = logit_tile(padded.device(), padded.size(1));
   const Tensor fields = Tensor::empty({logits.size(0), kFields}, f32, logits.device());
-  launch(summarize_part_kernel, logits, labels, part.first, fields, tile);
+  launch(summarize_part_kernel, logits, labels, part.first, fields, LossShape(options), tile);
   launch(finish_part_kernel, logits, labels, part.gather(fields), scale, costs, part.first, part.vocabulary,
-         options.ignore_index, options.label_smoothing, tile);
+         options.ignore_index, LossShape(options), tile);
   if (scale.defined() && columns < padded.size(1)) fill(padded.slice(1, columns, padded.size(1)), 0);
 }
 
@@ -256,7 +281,7 @@ void cross_entropy_in_place(const Tensor& logits, const Tensor& labels, const Te
   check.floats("logits", logits, {Check::kAny, Check::kAny});
   check.tensor("labels", labels, {logits.size(0)}, i32);
   check.tensor("costs", costs, labels.shape(), f32);
-  check.within("label_smoothing", options.label_smoothing, 0, 1);
+  check_loss_shape(check, options);
   whole_in_place(logits, labels, scale.defined() ? scale_of_rows(check, scale, labels) : Tensor(), costs,
                  options);
 }

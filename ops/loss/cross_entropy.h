@@ -16,6 +16,8 @@ struct CrossEntropyOptions {
   int64_t ignore_index = -100;
   /// Rows in a chunk; 0 chooses them from the device and the vocabulary.
   int64_t chunk_rows = 0;
+  /// If above 0, each logit z counts as soft_cap·tanh(z / soft_cap).
+  float soft_cap = 0;
 };
 
 /// One chunk's work: writes the cost of each row of `logits` [T,V] into f32 `costs` [T]. If `scale` (f32, of

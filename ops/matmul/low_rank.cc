@@ -14,9 +14,6 @@ namespace {
 
 using namespace dsl;
 
-/// The depth of one step of the tensor cores.
-constexpr int64_t kRankStep = 16;
-
 /// An instance has c.m rows, and c.n of each term's rank.
 void project_rows_kernel(In x, std::optional<In> sources, std::optional<In> list,
                          const std::vector<TermViews<Out, In>>& terms, Scalar rank, const GemmConfig& c) {

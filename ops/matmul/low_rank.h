@@ -19,6 +19,9 @@
 
 namespace weft::ops {
 
+/// The depth of one step of the tensor cores.
+constexpr int64_t kRankStep = 16;
+
 struct LowRankTerm {
   /// [R,r'], where r' is r padded with zeros to a step of the tensor cores.
   Tensor thin;

@@ -30,6 +30,16 @@ void activate_kernel(Out out, In first, std::optional<In> second, const Activati
     out.store(at, activation(load_inputs(first, second, at, tile)));
 }
 
+void activate_backward_kernel(In dout, In first, std::optional<In> second, std::optional<Out> dfirst,
+                              std::optional<Out> dsecond, const Activation& activation, const Shape& tile) {
+  for (const Indices at : element_tiles(dout, tile)) {
+    const Tile incoming = dout.load(at, tile);
+    const Tiles gradients = vjp(activation, incoming, load_inputs(first, second, at, tile));
+    if (dfirst) dfirst->store(at, gradients.front());
+    if (dsecond) dsecond->store(at, gradients.back());
+  }
+}
+
 /// The main loop of a GEMM. Its operands are FP8 if `scales` is given, and otherwise floats.
 Tile main_loop(const Scalar& depth, const TileLoader& operands, const TileLoader& scales,
                const GemmConfig& c) {
@@ -163,9 +173,20 @@ void activation_backward_kernel(In dactivations, In first, std::optional<In> sec
 Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs) {
   const Tensor& first = inputs.front();
   Tensor out = Tensor::empty(first.shape(), first.dtype(), first.device());
-  for (const auto& [views, tile] : element_blocks({out, first, second_input(inputs)}))
-    launch(activate_kernel, views[0], views[1], views[2], activation, tile);
+  activate_into(activation, inputs, out);
   return out;
+}
+
+void activate_into(const Activation& activation, const std::vector<Tensor>& inputs, const Tensor& out) {
+  for (const auto& [views, tile] : element_blocks({out, inputs.front(), second_input(inputs)}))
+    launch(activate_kernel, views[0], views[1], views[2], activation, tile);
+}
+
+void activate_backward(const Activation& activation, const Tensor& dout, const std::vector<Tensor>& inputs,
+                       const std::vector<Tensor>& dinputs) {
+  for (const auto& [views, tile] :
+       element_blocks({dout, inputs.front(), second_input(inputs), dinputs.front(), second_input(dinputs)}))
+    launch(activate_backward_kernel, views[0], views[1], views[2], views[3], views[4], activation, tile);
 }
 
 Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,

@@ -6,6 +6,7 @@
 #include "weft/dsl/error.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/elementwise/fill.h"
 #include "weft/ops/embedding/embedding.h"
 #include "weft/ops/fp8/gemm.h"
 #include "weft/ops/moe/dispatch.h"
@@ -50,6 +51,13 @@ const Tensor* float_weights(const ExpertProjection& projection) {
 Tensor column_part(const Tensor& matrix, int64_t index, int64_t count) {
   const int64_t width = matrix.size(1) / count;
   return matrix.slice(1, index * width, (index + 1) * width);
+}
+
+/// A bias [E,n] is a low-rank term whose thin operand is all ones.
+LowRankTerm bias_term(const GemmRows& rows, const Destination& bias) {
+  const Tensor ones = Tensor::empty({rows.count(), kRankStep}, rows.matrix.dtype(), rows.matrix.device());
+  fill(ones, 1);
+  return {.thin = ones, .factor = bias.tensor.unsqueeze(1), .accumulate = bias.accumulate};
 }
 
 void weigh_rows_kernel(dsl::In rows, dsl::In choices, dsl::In weights, dsl::Out out) {
@@ -118,6 +126,8 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
   const auto part = [&](int64_t i) { return column_part(dh, i, std::ssize(weights)); };
   const LoraBackward lora({dh, x.groups}, experts.gate_up.adapters);
   if (!to.gate_up.adapters.empty()) lora.weight_gradients(x, saved.gate_up_terms, to.gate_up.adapters);
+  if (to.gate_up_bias.wanted())
+    factor_gradients({dh, x.groups}, {bias_term({dh, x.groups}, to.gate_up_bias)});
   for (int64_t i = 0; i < std::ssize(to.gate_up.weights); ++i) {
     const auto& [gradient, accumulate] = to.gate_up.weights[i];
     if (!gradient.defined()) continue;
@@ -163,6 +173,7 @@ void check_experts(Check& check, const Experts& experts, const Tensor& x, const 
     check_matrix(check, "gate", gate_up[0], {count, inner, x.size(1)}, x.dtype());
     check_matrix(check, "up", gate_up[1], {count, inner, x.size(1)}, x.dtype());
   }
+  if (experts.gate_up_bias.defined()) check.floats("gate_up_bias", experts.gate_up_bias, {count, whole[1]});
   check_adapters(check, experts.gate_up.adapters, whole);
   for (const Lora& adapter : experts.gate_up.adapters) {
     if (inner == 0 || adapter.first_output % inner != 0 || adapter.b.size(1) % inner != 0)
@@ -173,20 +184,23 @@ void check_experts(Check& check, const Experts& experts, const Tensor& x, const 
 
 ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
   SavedByExperts saved{.gate_up_terms = lora_forward(x, experts.gate_up.adapters)};
+  LowRankTerms terms = saved.gate_up_terms;
+  if (experts.gate_up_bias.defined())
+    terms.push_back(bias_term(x, {cast(experts.gate_up_bias, x.matrix.dtype())}));
   GemmRows activations{.groups = x.groups};
   if (const Tensor* gate_up = float_weights(experts.gate_up); gate_up != nullptr && x.sources.defined()) {
     // An adapter reads the activations as floats.
     const bool wants_fp8 =
         experts.fp8 && float_weights(experts.down) != nullptr && experts.down.adapters.empty();
-    const Activated result = gemm_and_activate(experts.fp8 ? in_fp8(x) : x, *gate_up, saved.gate_up_terms,
-                                               experts.activation, wants_fp8);
+    const Activated result =
+        gemm_and_activate(experts.fp8 ? in_fp8(x) : x, *gate_up, terms, experts.activation, wants_fp8);
     saved.preactivations = {result.preactivations};
     activations = result.activations;
   } else {
     for (const ExpertMatrix& matrix : experts.gate_up.weights) {
       const int64_t first = std::ssize(saved.preactivations) * shape_of(matrix)[1];
       saved.preactivations.push_back(
-          expert_gemm(Pass::forward, x, matrix, from_column(saved.gate_up_terms, first), experts));
+          expert_gemm(Pass::forward, x, matrix, from_column(terms, first), experts));
     }
     activations.matrix = activate(experts.activation, saved.inputs_of(experts.activation));
   }

@@ -34,6 +34,8 @@ struct Experts {
   /// Multiplies float weights in block-scaled FP8. Their gradients' GEMMs stay in the tokens' dtype, since
   /// FP8 tensor cores would need transposed copies of both operands.
   bool fp8 = false;
+  /// Float [E,P·I], or absent. A bias of `down` needs no grouped GEMM: see `spread_choices`.
+  Tensor gate_up_bias;
 };
 
 /// Throws unless the experts fit the float tokens x [T,H], the plan and `routing`, f32 [T,k].
@@ -66,6 +68,7 @@ struct ExpertsDestinations {
   ProjectionDestinations gate_up;
   ProjectionDestinations down;
   bool wants_input = true;
+  Destination gate_up_bias;
 };
 
 /// The whole layer, from tokens [T,H] to tokens, on checked arguments. The backward pass reads x only for the

@@ -1,178 +1,55 @@
 #!/usr/bin/env python3
-"""Makes a folder like qwen3_moe/: a small random model, a batch, and what transformers computes on them.
+"""Makes a folder like mixtral/: a small random model, a batch, and what transformers computes on them.
 
     pip install torch transformers
-    tests/data/make_reference.py tests/data/qwen3_moe tests/data/llama
+    tests/data/make_reference.py tests/data/mixtral tests/data/llama
 
-config.json, model.safetensors   the model, as save_pretrained writes it (llama's in several files)
+config.json, model.safetensors   the model, drawn from seed 0; every weight is exact in bf16
 batch.jsonl                      six documents; labels line up with input_ids, and -100 is ignored
-expected.json                    the count of targets, their mean loss, and five steps of AdamW
-gradients.safetensors            that loss's gradients, under the model's names
+expected.json                    the count of targets, their mean loss, and five steps of AdamW in f32
+gradients.safetensors            that loss's gradients, computed in f64, under the model's names
+bf16.json                        the experts chosen in f64, and transformers' errors in bf16 with those
 
-A new draw need not be the stored one, and may take minutes. The tests take every value from the folder.
+Other fixtures are built on qwen3_moe/ and qwen3_moe_odd/, and releases stored some of those. So these two
+keep their model and batch, and only the results are computed again.
 """
 
 import argparse
 import copy
-import itertools
 import json
-import math
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
+from reference_configs import COMMON, MODELS
 
 IGNORED = -100
+KEPT = ["qwen3_moe", "qwen3_moe_odd"]
+EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
 Document = dict[str, list[int]]
-Fields = dict[str, object]
-
-COMMON: Fields = {
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-    "eos_token_id": 1,
-    "pad_token_id": None,
-}
-# The families share their sizes, and so most of their kernels.
-SMALL: Fields = {"vocab_size": 32, "hidden_size": 32, "head_dim": 8, "intermediate_size": 16}
-SMALL_MOE: Fields = SMALL | {"num_local_experts": 4, "num_experts_per_tok": 2}
-GLM: Fields = SMALL | {"model_type": "glm4_moe", "moe_intermediate_size": 16, "num_experts_per_tok": 2}
-
-# Each folder's config.
-MODELS: dict[str, Fields] = {
-    "qwen3_moe": {
-        "vocab_size": 101,
-        "hidden_size": 64,
-        "head_dim": 16,
-        "num_experts": 8,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 32,
-        "norm_topk_prob": True,
-        "tie_word_embeddings": True,
-    },
-    "qwen3_moe_odd": {
-        "model_type": "qwen3_moe",
-        "vocab_size": 37,
-        "hidden_size": 22,
-        "head_dim": 6,
-        "num_experts": 5,
-        "num_experts_per_tok": 3,
-        "moe_intermediate_size": 9,
-        "pad_token_id": 3,
-    },
-    "qwen3_moe_mixed": SMALL_MOE
-    | {
-        "model_type": "qwen3_moe",
-        "moe_intermediate_size": 16,
-        "mlp_only_layers": [1],
-        "use_sliding_window": True,
-        "sliding_window": 11,
-        "rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0},
-    },
-    "olmoe": SMALL_MOE | {"attention_bias": True},
-    "mixtral": SMALL_MOE | {"sliding_window": 11},
-    "mistral": SMALL | {"sliding_window": 11},
-    "qwen2": SMALL | {"use_sliding_window": True, "sliding_window": 11, "max_window_layers": 1},
-    "qwen2_moe": SMALL
-    | {
-        "num_experts": 4,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 16,
-        "shared_expert_intermediate_size": 32,
-        "mlp_only_layers": [1],
-        "use_sliding_window": True,
-        "sliding_window": 11,
-    },
-    "granitemoe": SMALL_MOE
-    | {
-        "embedding_multiplier": 3.0,
-        "attention_multiplier": 0.2,
-        "residual_multiplier": 0.4,
-        "logits_scaling": 0.75,
-        "tie_word_embeddings": True,
-    },
-    "glm4_moe": GLM
-    | {
-        "n_routed_experts": 8,
-        "n_group": 4,
-        "topk_group": 2,
-        "routed_scaling_factor": 2.5,
-        "attention_bias": True,
-        "use_qk_norm": True,
-    },
-    "glm4_moe_plain": GLM | {"n_routed_experts": 4, "n_shared_experts": 2, "norm_topk_prob": False},
-    "deepseek_v4": {
-        "vocab_size": 32,
-        "hidden_size": 16,
-        "num_hidden_layers": 3,
-        "num_key_value_heads": 1,
-        "layer_types": ["sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"],
-        "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 12},
-        "sliding_window": 7,
-        "head_dim": 16,
-        "q_lora_rank": 16,
-        "o_groups": 2,
-        "o_lora_rank": 8,
-        "index_n_heads": 32,
-        "index_head_dim": 8,
-        "index_topk": 5,
-        "partial_rotary_factor": 0.5,
-        "rope_parameters": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64},
-        "mlp_layer_types": ["hash_moe", "moe", "moe"],
-        "n_routed_experts": 4,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 16,
-        "swiglu_limit": 1.5,
-    },
-    "llama": SMALL
-    | {
-        "attention_bias": True,
-        "mlp_bias": True,
-        "rope_parameters": {
-            "rope_type": "llama3",
-            "rope_theta": 100.0,
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 32,
-        },
-    },
-    "qwen3": SMALL
-    | {
-        "use_sliding_window": True,
-        "sliding_window": 11,
-        "head_dim": 32,  # The gradient of a norm over 8 channels is too noisy in bf16.
-        "max_window_layers": 1,
-        "rope_parameters": {
-            "rope_type": "yarn",
-            "rope_theta": 100.0,
-            "factor": 4.0,
-            "original_max_position_embeddings": 64,
-        },
-    },
-}
+Model = transformers.PreTrainedModel
 
 
-def draw_model(name: str) -> transformers.PreTrainedModel:
+def draw_model(name: str) -> Model:
     """Weights are far larger than a new model's, so that every part moves the loss."""
     config = transformers.AutoConfig.for_model(**({"model_type": name} | COMMON | MODELS[name]))
-    model: transformers.PreTrainedModel = transformers.AutoModelForCausalLM.from_config(
-        config, attn_implementation="eager", experts_implementation="eager"
-    )
-    for key, weight in model.state_dict().items():
+    model: Model = transformers.AutoModelForCausalLM.from_config(config, **EAGER)
+    torch.manual_seed(0)
+    for key, weight in sorted(model.state_dict().items()):
         if key.endswith("tid2eid"):
             weight.random_(config.n_routed_experts)
-        elif key.endswith("bias"):
+            continue
+        if key.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.05 if "e_score" in key else 0.2)
-        elif "q_norm" in key:
-            # Gains near 1 make attention so sharp that transformers' own bf16 gradients are 3% to 5% off.
-            torch.nn.init.uniform_(weight, 0.3, 0.7)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)
         else:
             torch.nn.init.normal_(weight, std=weight.size(-1) ** -0.5)
+        weight.copy_(weight.bfloat16())
     return model
 
 
@@ -195,22 +72,17 @@ def count_targets(documents: list[Document]) -> int:
     return sum(label != IGNORED for document in documents for label in targets(document))
 
 
-def differentiate(model: torch.nn.Module, documents: list[Document]) -> float:
+def differentiate(model: Model, documents: list[Document]) -> float:
     """Gives the mean loss and leaves its gradients in the model. Each document runs alone."""
     model.zero_grad()
     logits = torch.cat([model(torch.tensor([each["input_ids"]])).logits[0, :-1] for each in documents])
     labels = torch.tensor([label for each in documents for label in targets(each)])
-    loss = torch.nn.functional.cross_entropy(logits, labels, ignore_index=IGNORED)
+    loss = torch.nn.functional.cross_entropy(logits.double(), labels, ignore_index=IGNORED)
     loss.backward()
     return float(loss.detach())
 
 
-def train(model: torch.nn.Module, documents: list[Document], noise: float = 0) -> list[dict[str, float]]:
-    """Five steps on a copy, whose weights first get relative `noise`."""
-    model = copy.deepcopy(model)
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight += noise * weight * torch.randn_like(weight)
+def train(model: Model, documents: list[Document]) -> list[dict[str, float]]:
     adamw = torch.optim.AdamW(model.parameters(), lr=1e-3, betas=(0.9, 0.95), eps=1e-8, weight_decay=0)
     steps = []
     for _ in range(5):
@@ -221,103 +93,110 @@ def train(model: torch.nn.Module, documents: list[Document], noise: float = 0) -
     return steps
 
 
-def bf16_error(model: transformers.PreTrainedModel, documents: list[Document]) -> float:
-    """The largest relative error of any gradient that transformers computes in bf16, on rounded weights."""
-    exact, half = copy.deepcopy(model), copy.deepcopy(model)
-    pairs = list(zip(half.parameters(), exact.parameters(), strict=True))
-    for rounded, weight in pairs:
-        rounded.data = rounded.data.bfloat16()
-        weight.data = rounded.data.float()
-    differentiate(exact, documents)
-    errors: list[float] = []
-    for attention in ["eager", "sdpa"]:
-        half.set_attn_implementation(attention)
-        differentiate(half, documents)
-        errors += (float((got.grad - want.grad).norm() / want.grad.norm()) for got, want in pairs)
-    return max(errors)
+class TopK(torch.overrides.TorchFunctionMode):
+    """Records the indices that each call of topk gives. With `replayed`, it gives the next of those."""
+
+    def __init__(self, replayed: Iterator[torch.Tensor] | None = None) -> None:
+        super().__init__()
+        self.replayed = replayed
+        self.recorded: list[torch.Tensor] = []
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
+        result = func(*args, **(kwargs or {}))
+        if func not in (torch.topk, torch.Tensor.topk):
+            return result
+        indices = next(self.replayed) if self.replayed else result.indices
+        self.recorded.append(indices)
+        return torch.return_types.topk((args[0].gather(-1, indices), indices))
 
 
-def with_every_expert(model: transformers.PreTrainedModel) -> transformers.PreTrainedModel:
-    """A copy in which each token takes all experts, so that rounding flips no choice."""
-    config = copy.deepcopy(model.config)
-    for name, weight in model.state_dict().items():
-        if name.endswith("experts.down_proj"):
-            config.num_experts_per_tok = len(weight)
-    if hasattr(config, "n_group"):
-        config.topk_group = config.n_group
-    unrouted: transformers.PreTrainedModel = type(model)(config)
-    unrouted.load_state_dict(model.state_dict())
-    return unrouted
-
-
-def fewest_rows(model: transformers.PreTrainedModel, documents: list[Document]) -> float:
-    """How many of the tokens that have a target go to the least used expert."""
-    has_target = torch.tensor([label != IGNORED for each in documents for label in [*targets(each), IGNORED]])
-    model = copy.deepcopy(model)
-    choices = {
-        module: list[torch.Tensor]() for name, module in model.named_modules() if name.endswith(".experts")
-    }
+def watch_choices(model: Model) -> dict[torch.nn.Module, list[int]]:
+    """For each layer with experts, a list that grows by the choices of each token that passes."""
+    choices = {module: list[int]() for name, module in model.named_modules() if name.endswith(".experts")}
     for experts in choices:
-        experts.register_forward_pre_hook(lambda module, inputs: choices[module].append(inputs[1]))
-    differentiate(model, documents)
-    loads = [
-        torch.cat(chosen)[has_target].flatten().bincount(minlength=len(experts.down_proj))
-        for experts, chosen in choices.items()
-    ]
-    return min((int(load.min()) for load in loads), default=math.inf)
+        experts.register_forward_pre_hook(
+            lambda module, inputs: choices[module].extend(inputs[1].flatten().tolist())
+        )
+    return choices
 
 
-def suits_bf16(model: transformers.PreTrainedModel, documents: list[Document]) -> bool:
-    """Whether a correct computation in bf16 is likely to stay inside the bounds that the tests set.
-
-    It is not if an expert has so few rows that a flipped choice or two are much of its gradient, or if the
-    terms of a small tensor's gradient nearly cancel.
-    """
-    return fewest_rows(model, documents) >= 16 and bf16_error(with_every_expert(model), documents) < 0.75 / 32
-
-
-def draw(name: str) -> tuple[transformers.PreTrainedModel, list[Document], list[dict[str, float]]]:
-    """The first draw that suits bf16, and in which rounding in f32 flips no choice of experts."""
-    for seed in itertools.count():
-        torch.manual_seed(seed)
-        model = draw_model(name)
-        documents = draw_documents(model.config.vocab_size)
-        # No test runs DeepSeek-V4's reference in bf16.
-        if name != "deepseek_v4" and not suits_bf16(model, documents):
-            continue
-        steps = train(model, documents)
-        pairs = zip(steps, train(model, documents, noise=2e-6), strict=True)
-        if all(math.isclose(step["grad_norm"], shaken["grad_norm"], rel_tol=1e-5) for step, shaken in pairs):
-            break
-    return model, documents, steps
+def saved_gradients(model: Model) -> dict[str, torch.Tensor]:
+    """Saved as a model, the gradients get the checkpoint's names and layout. What has none is left out."""
+    holder = copy.deepcopy(model).float()
+    with torch.no_grad(), tempfile.TemporaryDirectory() as scratch:
+        for tensor in holder.state_dict().values():
+            if tensor.is_floating_point():
+                tensor.fill_(torch.nan)
+        for place, weight in zip(holder.parameters(), model.parameters(), strict=True):
+            if weight.grad is not None:
+                place.copy_(weight.grad)
+        holder.save_pretrained(scratch)
+        saved = safetensors.torch.load_file(Path(scratch, "model.safetensors"))
+        return {
+            name: each.clone()
+            for name, each in saved.items()
+            if each.is_floating_point() and not each.isnan().all()
+        }
 
 
-def make(folder: Path) -> None:
-    model, documents, steps = draw(folder.name)
+def draw(folder: Path) -> None:
+    model = draw_model(folder.name)
     model.save_pretrained(folder, max_shard_size="20KB" if folder.name == "llama" else "5GB")
     (folder / "generation_config.json").unlink(missing_ok=True)
+    documents = draw_documents(model.config.vocab_size)
     (folder / "batch.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in documents))
+
+
+def compute(folder: Path) -> None:
+    def load(dtype: torch.dtype) -> Model:
+        model: Model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **EAGER)
+        return model
+
+    documents = [json.loads(line) for line in (folder / "batch.jsonl").read_text().splitlines()]
+    # transformers computes norms and softmaxes in f32 even so, which is exact enough beside bf16.
+    exact = load(torch.float32).double()
+    choices = watch_choices(exact)
+    with TopK() as top_k:
+        loss = differentiate(exact, documents)
+    gradients = saved_gradients(exact)
+    safetensors.torch.save_file(gradients, folder / "gradients.safetensors")
     expected = {
-        "made_with": f"transformers {transformers.__version__}, torch {torch.__version__}, f32",
+        "made_with": f"transformers {transformers.__version__}, torch {torch.__version__}",
         "tokens": count_targets(documents),
-        "loss": differentiate(model, documents),
-        "steps": steps,
+        "loss": loss,
+        "steps": train(load(torch.float32), documents),
     }
     (folder / "expected.json").write_text(f"{json.dumps(expected, indent=1)}\n")
+    if folder.name in KEPT:
+        return
 
-    # Saved as a model, the gradients get the checkpoint's names and layout.
-    with torch.no_grad(), tempfile.TemporaryDirectory(dir=folder) as scratch:
-        for weight in model.parameters():
-            weight.copy_(torch.zeros_like(weight) if weight.grad is None else weight.grad)
-        model.save_pretrained(scratch)
-        Path(scratch, "model.safetensors").replace(folder / "gradients.safetensors")
+    half = load(torch.bfloat16)
+    with TopK(iter(top_k.recorded)):
+        loss_error = abs(differentiate(half, documents) / loss - 1)
+    errors = {
+        name: round(float(((got - gradients[name]).norm() / gradients[name].norm()).nan_to_num()), 5)
+        for name, got in saved_gradients(half).items()
+    }
+    bf16 = {"choices": list(choices.values()), "loss_error": loss_error, "gradient_errors": errors}
+    (folder / "bf16.json").write_text(f"{json.dumps(bf16)}\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folders", nargs="+", type=Path, help=f"each named one of {', '.join(MODELS)}")
+    parser.add_argument(
+        "folders", nargs="+", type=Path, help=f"each named one of {', '.join([*MODELS, *KEPT])}"
+    )
+    torch.set_num_threads(1)
     for folder in parser.parse_args().folders:
-        make(folder)
+        if folder.name not in KEPT:
+            draw(folder)
+        compute(folder)
 
 
 if __name__ == "__main__":

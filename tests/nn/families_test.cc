@@ -10,6 +10,7 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
+#include "weft/nn/layers/mixture.h"
 #include "weft/nn/models/pretrained.h"
 #include "weft/nn/recompute.h"
 #include "weft/tests/support/backends.h"
@@ -26,9 +27,10 @@ using testing::AllOf;
 using testing::HasSubstr;
 using Model = std::unique_ptr<nn::LanguageModel>;
 
-constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral",  "granitemoe",
-                               "glm4_moe",        "glm4_moe_plain", "llama",    "qwen3",
-                               "mistral",         "qwen2",          "qwen2_moe"};
+constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral",     "granitemoe",
+                               "glm4_moe",        "glm4_moe_plain", "llama",       "qwen3",
+                               "mistral",         "qwen2",          "qwen2_moe",   "deepseek_v3",
+                               "glm4_moe_lite",   "gpt_oss",        "gemma4_text", "gemma4_dense"};
 
 nn::Placement on_cpu() { return {Device::cpu(), f32}; }
 
@@ -79,21 +81,44 @@ struct Documents {
   std::vector<int64_t> boundaries{0};
 };
 
-void expect_agreement(const char* family, const nn::Placement& placement, double loss_error, double error,
-                      double scale_error = 1) {
+void expect_agreement_in_f32(const char* family, Device device) {
   SCOPED_TRACE(family);
-  const Model model = load(test_data(family), placement);
+  const Model model = load(test_data(family), {device, f32});
   const double loss = Json::read(test_data(family) / "expected.json")["loss"].number();
-  EXPECT_NEAR(Documents(family).differentiate(*model) / loss, 1, loss_error);
-  Arrays expected = read_arrays(test_data(family) / "gradients.safetensors");
-  // The file has a buffer's value, since it has no gradient, and zeros for DeepSeek-V4's indexer, which gets
-  // none.
-  std::erase_if(expected, [](const auto& named) {
-    const std::string& name = named.first;
-    return name.ends_with("e_score_correction_bias") || name.ends_with("gate.bias") ||
-           name.ends_with("tid2eid") || name.find(".indexer.") != std::string::npos;
+  EXPECT_NEAR(Documents(family).differentiate(*model) / loss, 1, kF32Error);
+  expect_each_close(take_gradients(*model), read_arrays(test_data(family) / "gradients.safetensors"),
+                    kF32Error);
+}
+
+/// Rounding would flip some choices of experts, so the model replays those of f64, as transformers did. Each
+/// error against f64 may be twice transformers' own in bf16, plus a floor. The floor is for small tensors, in
+/// which transformers' error can be small by chance.
+void expect_agreement_in_bf16(const char* family, Device device) {
+  SCOPED_TRACE(family);
+  constexpr double kGradientFloor = 0x1p-6;
+  constexpr double kLossFloor = 0x1p-10;
+  const Json theirs = Json::read(test_data(family) / "bf16.json");
+  const Documents documents(family);
+  const Model model = load(test_data(family), {device, bf16});
+  const std::vector<Json> choices = theirs["choices"].items();
+  size_t replayed = 0;
+  model->for_each_module([&](const std::string& /*name*/, nn::Module& module) {
+    auto* mixture = dynamic_cast<nn::Mixture*>(&module);
+    if (mixture == nullptr) return;
+    mixture->replayed_choices = Tensor::from_integers(
+        choices.at(replayed++).integers(), {std::ssize(documents.ids), model->config().top_k}, i32, device);
   });
-  expect_each_close(take_gradients(*model), expected, error, scale_error);
+  ASSERT_EQ(replayed, choices.size());
+
+  const double loss = Json::read(test_data(family) / "expected.json")["loss"].number();
+  EXPECT_NEAR(documents.differentiate(*model) / loss, 1, 2 * theirs["loss_error"].number() + kLossFloor);
+  const Arrays got = take_gradients(*model);
+  const Arrays exact = read_arrays(test_data(family) / "gradients.safetensors");
+  ASSERT_EQ(got.size(), exact.size());
+  for (const auto& [name, wanted] : exact) {
+    expect_each_close({{name, got.at(name)}}, {{name, wanted}},
+                      2 * theirs["gradient_errors"][name].number() + kGradientFloor);
+  }
 }
 
 /// The logits after each of three stretches of a text, and then after single tokens.
@@ -115,37 +140,23 @@ TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInF32) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::cpu)
     GTEST_SKIP() << "the operators' own tests cover this";
   for (const char* family : kFamilies) {
-    expect_agreement(family, {device(), f32}, kF32Error, kF32Error);
+    expect_agreement_in_f32(family, device());
     expect_the_cache_to_change_nothing(family, {device(), f32}, kF32Error);
   }
 }
 
-TEST_P(EveryBackend, DeepseekV4AgreesWithTransformersInF32) {
+TEST_P(EveryBackend, DeepseekV4AgreesWithTransformers) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::interpreter)
     GTEST_SKIP() << "the operators' own tests cover this";
-  expect_agreement("deepseek_v4", {device(), f32}, kF32Error, kF32Error);
+  expect_agreement_in_f32("deepseek_v4", device());
+  expect_agreement_in_bf16("deepseek_v4_all_keys", device());
   expect_the_cache_to_change_nothing("deepseek_v4", {device(), f32}, kF32Error);
 }
 
-// The bounds allow for choices of experts that rounding flips: see ModelAgreesWithTransformersInBf16. Where
-// every token takes every expert, none can flip, and only rounding is left.
 TEST_P(EveryBackend, EachFamilyAgreesWithTransformersInBf16) {
-  if (!is_gpu(GetParam())) GTEST_SKIP() << "bf16 is for GPUs";
-  for (const char* family : kFamilies) {
-    const double changed = 0.25;
-    expect_agreement(family, {device(), bf16}, /*loss_error=*/0.01, std::sqrt(changed), changed);
-
-    SCOPED_TRACE(family);
-    Json json = config_of(family);
-    json = json.with("num_experts_per_tok", std::to_string(nn::read_config(json)->experts))
-               .with("topk_group", json["n_group"].dump());
-    const Model half = load(test_data(family), {device(), bf16}, json);
-    const TemporaryFolder rounded;
-    nn::save_pretrained(*half, rounded.path());
-    const Model exact = load(rounded.path(), {device(), f32});
-    for (const Model* model : {&half, &exact}) Documents(family).differentiate(**model);
-    expect_each_close(take_gradients(*half), take_gradients(*exact), kBf16Error);
-  }
+  if (!is_gpu(GetParam()) && GetParam() != Backend::cpu)
+    GTEST_SKIP() << "the operators' own tests cover this";
+  for (const char* family : kFamilies) expect_agreement_in_bf16(family, device());
   expect_the_cache_to_change_nothing("qwen3", {device(), bf16}, 2 * kBf16Error);
 }
 
@@ -196,7 +207,7 @@ std::pair<Arrays, size_t> step_with_router_losses(const char* family, Device dev
 
 TEST_P(EveryBackend, RecomputationChangesNoBitAndCountsNothingTwice) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::cpu) GTEST_SKIP() << "it adds no kernel";
-  for (const char* family : {"olmoe", "granitemoe", "glm4_moe"}) {
+  for (const char* family : {"olmoe", "granitemoe", "glm4_moe", "deepseek_v3", "gpt_oss", "gemma4_text"}) {
     SCOPED_TRACE(family);
     const auto [kept, kept_peak] = step_with_router_losses(family, device(), /*recompute=*/false);
     const auto [recomputed, recomputed_peak] = step_with_router_losses(family, device(), /*recompute=*/true);

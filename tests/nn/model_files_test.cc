@@ -116,6 +116,16 @@ TEST(Config, RefusesByNameWhatOneFamilyCannotApply) {
       {"glm4_moe", "partial_rotary_factor", "0.25"},
       {"qwen3", "layer_types", R"(["full_attention", "chunked_attention"])"},
       {"qwen3", "layer_types", R"(["full_attention"])"},
+      {"deepseek_v3", "scoring_func", R"("softmax")"},
+      {"deepseek_v3", "rope_interleave", "false"},
+      {"deepseek_v3", "num_key_value_heads", "2"},
+      {"deepseek_v3", "kv_lora_rank", "513"},
+      {"glm4_moe_lite", "mlp_layer_types", R"(["dense", "hash_moe"])"},
+      {"gpt_oss", "swiglu_limit", "-1"},
+      {"gemma4_text", "hidden_size_per_layer_input", "256"},
+      {"gemma4_text", "num_kv_shared_layers", "1"},
+      {"gemma4_text", "use_bidirectional_attention", R"("all")"},
+      {"gemma4_text", "per_layer_config", R"({"1": {"intermediate_size": 8}})"},
       {"qwen3", "rope_scaling", R"({"type": "yarn", "factor": 4, "mscale": 1, "mscale_all_dim": -1})"},
       {"llama", "rope_scaling", R"({"rope_type": "llama3", "factor": 8})"}};
   for (const auto& [family, field, value] : cases) {

@@ -22,13 +22,17 @@ struct HostAttention {
   /// Backward's probabilities and the scores' gradients are operands of matmuls, and so are rounded to this.
   DType operand_dtype = f32;
   Array out = 0 * dout, dq = 0 * q, dk = 0 * k, dv = 0 * v;
+  /// A sink of minus infinity is none.
+  Array sinks = Array::filled({q.size(1)}, -INFINITY), dsinks = Array::filled({q.size(1)});
 
   /// Token t sees those from `first` on.
   void add_query(int64_t first, int64_t t, int64_t head) {
     const int64_t shared = head / (q.size(1) / k.size(1));
     const int64_t size = q.size(2);
-    Array scores = Array::filled({t + 1 - first});
+    const int64_t sink = t + 1 - first;
+    Array scores = Array::filled({sink + 1});
     Array dp = scores;
+    scores(sink) = sinks(head);
     for (int64_t s = first; s <= t; ++s) {
       for (int64_t i = 0; i < size; ++i) scores(s - first) += scale * q(t, head, i) * k(s, shared, i);
       for (int64_t i = 0; i < v.size(2); ++i) dp(s - first) += dout(t, head, i) * v(s, shared, i);
@@ -37,7 +41,8 @@ struct HostAttention {
     double mean_dp = 0;
     for (int64_t i = 0; i < v.size(2); ++i) mean_dp += dout(t, head, i) * stored_out(t, head, i);
     Array ds = p;
-    for (int64_t i = 0; i <= t - first; ++i) ds(i) *= dp(i) - mean_dp;
+    for (int64_t i = 0; i <= sink; ++i) ds(i) *= dp(i) - mean_dp;
+    dsinks(head) += ds(sink);
     const Array rounded_p = p.to(Device::interpreter(), operand_dtype);
     const Array rounded_ds = ds.to(Device::interpreter(), operand_dtype);
     for (int64_t s = first; s <= t; ++s) {
@@ -61,6 +66,7 @@ struct AttentionCase {
   std::vector<int64_t> boundaries;
   int64_t window = 0;
   int64_t value_size = head_size;
+  bool has_sinks = false;
 };
 
 void expect_attention(const AttentionCase& c, Device device) {
@@ -76,10 +82,14 @@ void expect_attention(const AttentionCase& c, Device device) {
   const Tensor dout = randn({fused[0], c.heads, c.value_size}, Seed{2}, device, c.dtype);
   const float scale = 1 / std::sqrt(static_cast<float>(c.head_size));
   const ops::PackedLayout layout(c.boundaries, device);
-  const ops::AttentionResult result = ops::attention(in, layout, {.window = c.window});
-  ops::attention_backward(dout, in, result, layout, gradients, {.window = c.window});
+  const ops::AttentionOptions options{
+      .window = c.window, .sinks = c.has_sinks ? randn({c.heads}, Seed{3}, device, c.dtype, 2) : Tensor()};
+  const Tensor dsinks = c.has_sinks ? Tensor::empty({c.heads}, f32, device) : Tensor();
+  const ops::AttentionResult result = ops::attention(in, layout, options);
+  ops::attention_backward(dout, in, result, layout, gradients, options, {dsinks});
 
   HostAttention host{in.q, in.k, in.v, dout, result.out, scale, c.dtype};
+  if (c.has_sinks) host.sinks = options.sinks;
   for (size_t d = 0; d + 1 < c.boundaries.size(); ++d) {
     for (int64_t t = c.boundaries[d]; t < c.boundaries[d + 1]; ++t) {
       const int64_t first = std::max(c.boundaries[d], c.window > 0 ? t + 1 - c.window : 0);
@@ -93,6 +103,9 @@ void expect_attention(const AttentionCase& c, Device device) {
   EXPECT_THAT(gradients.q, IsClose(host.dq, error));
   EXPECT_THAT(gradients.k, IsClose(host.dk, error));
   EXPECT_THAT(gradients.v, IsClose(host.dv, error));
+  if (c.has_sinks) {
+    EXPECT_THAT(dsinks, IsClose(host.dsinks, error));
+  }
 }
 
 TEST_P(EveryBackend, AttentionKeepsPackedDocumentsApart) {
@@ -130,6 +143,10 @@ TEST_P(EveryBackend, AttentionTakesF32) { expect_attention({f32, 4, 2, 32, {0, 1
 // The last tile's first step is hidden from most of its rows, and the steps before it from all.
 TEST_P(EveryBackend, AttentionKeepsToAWindow) {
   expect_attention({bf16, 2, 1, 64, {0, 9, 320}, 37}, device());
+}
+
+TEST_P(EveryBackend, AttentionTakesSinks) {
+  expect_attention({bf16, 4, 1, 64, {0, 1, 150}, 37, 64, /*has_sinks=*/true}, device());
 }
 
 TEST(Attention, AWindowMayBeShorterOrLongerThanAnyTile) {

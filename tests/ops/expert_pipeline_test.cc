@@ -11,7 +11,10 @@
 #include "weft/nn/functions/fp8_scope.h"
 #include "weft/nn/functions/lora.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/elementwise/fill.h"
 #include "weft/ops/matmul/matmul.h"
+#include "weft/ops/moe/activations.h"
+#include "weft/ops/moe/choices.h"
 #include "weft/ops/quant/codec.h"
 #include "weft/tests/ops/common.h"
 
@@ -351,6 +354,38 @@ TEST_P(EveryBackend, ExpertsTakeAnyActivationWithOrWithoutAGate) {
                     [](double gate, double up) { return (up + 1) / (1 + std::exp(-gate)); }, device());
   expect_activation([](const Tile& up) { return dsl::maximum(up, 0) * up; },
                     [](double /*gate*/, double up) { return std::max(up, 0.0) * up; }, device());
+}
+
+// A bias is one more column of the weights, for an input that is always 1.
+TEST_P(EveryBackend, ABiasOfGateAndUpActsAsAColumnOfTheirWeights) {
+  constexpr int64_t kHidden = 32;
+  const Tensor gate_up = random_matrices(kFewExperts, 32, kHidden + 1, 5, device(), bf16);
+  const Tensor down = random_matrices(kFewExperts, kHidden + 1, 16, 6, device(), bf16);
+  const ops::Activation activation = ops::ShiftedSwiglu{.limit = 100, .alpha = 1.702F};
+  const Tokens wide(70, kHidden + 1, kFewExperts, Device::cpu(), f32);
+  const Tokens narrow(70, kHidden, kFewExperts, device(), bf16);
+  ops::fill(wide.x, 1);
+  ops::fill(wide.dout, 0);
+  ops::copy(in_f32_on_cpu(narrow.x), wide.x.slice(1, 0, kHidden));
+  ops::copy(in_f32_on_cpu(narrow.dout), wide.dout.slice(1, 0, kHidden));
+  const Tensor dgate_up = Tensor::empty(gate_up.shape(), f32, Device::cpu());
+  const std::vector<Tensor> expected = wide.through({.gate_up = {{in_f32_on_cpu(gate_up)}}, .down = {{in_f32_on_cpu(down)}}, .activation = activation}, {.gate_up = {{{dgate_up}}}});
+
+  const auto packed = [&](const Tensor& view) { return Array(view).to(device(), bf16); };
+  const Tensor dbias = Tensor::empty({kFewExperts, 32}, f32, device());
+  const std::vector<Tensor> got = narrow.through({.gate_up = {{packed(gate_up.slice(2, 0, kHidden))}}, .down = {{packed(down.slice(1, 0, kHidden))}}, .activation = activation, .gate_up_bias = packed(gate_up.select(2, kHidden))}, {.gate_up_bias = {dbias}});
+  const double error = tolerance(bf16, kHidden, /*roundings=*/5);
+  for (const size_t i : {0, 1}) EXPECT_THAT(got[i], IsClose(expected[i].slice(1, 0, kHidden), error));
+  EXPECT_THAT(dbias, IsClose(dgate_up.select(2, kHidden), error));
+}
+
+TEST_P(EveryBackend, ChoicesAreSpreadOverTheExpertsAndPickedAgain) {
+  const Tensor ids = integers({4, 0, 1, 2}, device()).reshape({2, 2});
+  const Tensor values = Array({2, 2}, {0.5, 2, 3, -1}).to(device());
+  const Tensor spread = Tensor::empty({2, 5}, bf16, device());
+  ops::spread_choices(values, ids, spread);
+  EXPECT_THAT(spread, IsExactly({{2, 5}, {2, 0, 0, 0, 0.5, 0, 3, -1, 0, 0}}));
+  EXPECT_THAT(ops::pick_choices(spread, ids), IsExactly(values));
 }
 
 TEST(Activation, IsEqualOnlyToTheSameFunctionWithTheSameMembers) {

@@ -25,20 +25,22 @@ Array logits_of(const Array& hidden, const Array& weight) {
   return reference::matmul(hidden, reference::transposed(weight));
 }
 
-TEST_P(EveryBackend, CrossEntropyGradientsMatchFiniteDifferences) {
+void expect_finite_differences(float cap, Device device) {
   // Three chunks, the last one short.
-  constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F, .chunk_rows = 4};
+  const ops::CrossEntropyOptions options{.label_smoothing = 0.25F, .chunk_rows = 4, .soft_cap = cap};
   const std::vector<int64_t> labels{3, 100, -100, 0, 7, 7, 50, -100, 99, 1};
-  const Tensor hidden = randn({10, 12}, Seed{1}, device());
-  const Tensor weight = randn({101, 12}, Seed{2}, device(), f32, 0.3F);
-  const Tensor dweight = Tensor::empty(weight.shape(), f32, device());
+  const Tensor hidden = randn({10, 12}, Seed{1}, device);
+  const Tensor weight = randn({101, 12}, Seed{2}, device, f32, 0.3F);
+  const Tensor dweight = Tensor::empty(weight.shape(), f32, device);
   const auto [loss_sum, dhidden] = ops::head_cross_entropy_with_gradients(
-      hidden, weight, integers(labels, device()), scalar(0.125F, device()), {dweight}, kOptions);
+      hidden, weight, integers(labels, device), scalar(0.125F, device), {dweight}, options);
 
   const Array h(hidden);
   const Array w(weight);
   const auto loss = [&](const Array& x, const Array& head) {
-    return cross_entropy(logits_of(x, head), labels, 0.25);
+    Array logits = logits_of(x, head);
+    for (double& logit : logits.values) logit = cap > 0 ? cap * std::tanh(logit / cap) : logit;
+    return cross_entropy(logits, labels, 0.25);
   };
   const double error = tolerance(f32, 101, /*roundings=*/2);
   EXPECT_THAT(loss_sum, IsClose({{}, {loss(h, w)}}, error));
@@ -46,23 +48,23 @@ TEST_P(EveryBackend, CrossEntropyGradientsMatchFiniteDifferences) {
               IsClose(0.125 * numeric_gradient([&](const Array& x) { return loss(x, w); }, h), error));
   EXPECT_THAT(dweight,
               IsClose(0.125 * numeric_gradient([&](const Array& x) { return loss(h, x); }, w), error));
-  EXPECT_THAT(ops::head_cross_entropy(hidden, weight, integers(labels, device()), kOptions),
+  EXPECT_THAT(ops::head_cross_entropy(hidden, weight, integers(labels, device), options),
               IsClose(loss_sum, error));
 }
 
-TEST_P(EveryBackend, CrossEntropyInPartsMatchesTheWholeAndLeavesPaddingOut) {
+void expect_the_parts_to_match_the_whole(float cap, Device device) {
   // Of three parts of 60 rows, the second ends in padding and the third is all padding.
-  constexpr ops::CrossEntropyOptions kOptions{.label_smoothing = 0.25F};
-  const Tensor labels = integers({3, 100, -100, 0, 59, 60}, device());
-  const Tensor hidden = randn({6, 12}, Seed{1}, device());
-  const Tensor padded = randn({180, 12}, Seed{2}, device(), f32, 0.3F);
-  const Tensor scale = scalar(0.125F, device());
-  const Tensor expected = Tensor::zeros(padded.shape(), f32, device());
+  const ops::CrossEntropyOptions options{.label_smoothing = 0.25F, .soft_cap = cap};
+  const Tensor labels = integers({3, 100, -100, 0, 59, 60}, device);
+  const Tensor hidden = randn({6, 12}, Seed{1}, device);
+  const Tensor padded = randn({180, 12}, Seed{2}, device, f32, 0.3F);
+  const Tensor scale = scalar(0.125F, device);
+  const Tensor expected = Tensor::zeros(padded.shape(), f32, device);
   const ops::CrossEntropyResult whole = ops::head_cross_entropy_with_gradients(
-      hidden, padded.slice(0, 0, 101), labels, scale, {expected.slice(0, 0, 101)}, kOptions);
+      hidden, padded.slice(0, 0, 101), labels, scale, {expected.slice(0, 0, 101)}, options);
 
-  const Tensor dweight = Tensor::empty(padded.shape(), f32, device());
-  const Tensor gathered = Tensor::zeros({3, 6, 4}, f32, device());
+  const Tensor dweight = Tensor::empty(padded.shape(), f32, device);
+  const Tensor gathered = Tensor::zeros({3, 6, 4}, f32, device);
   const auto run = [&](int64_t part) {
     const auto gather = [&](const Tensor& own) {
       ops::copy(own, gathered.select(0, part));
@@ -70,7 +72,7 @@ TEST_P(EveryBackend, CrossEntropyInPartsMatchesTheWholeAndLeavesPaddingOut) {
     };
     const int64_t first = 60 * part;
     return ops::head_part_cross_entropy(hidden, padded.slice(0, first, first + 60), {first, 101, gather},
-                                        labels, scale, {dweight.slice(0, first, first + 60)}, kOptions);
+                                        labels, scale, {dweight.slice(0, first, first + 60)}, options);
   };
   // The first round only fills `gathered`.
   for (const int64_t part : {0, 1, 2}) run(part);
@@ -83,6 +85,14 @@ TEST_P(EveryBackend, CrossEntropyInPartsMatchesTheWholeAndLeavesPaddingOut) {
   }
   EXPECT_THAT(whole.dhidden, IsClose(dhidden, error));
   EXPECT_THAT(dweight, IsClose(expected, error));
+}
+
+TEST_P(EveryBackend, CrossEntropyGradientsMatchFiniteDifferences) {
+  for (const float cap : {0.0F, 1.5F}) expect_finite_differences(cap, device());
+}
+
+TEST_P(EveryBackend, CrossEntropyInPartsMatchesTheWholeAndLeavesPaddingOut) {
+  for (const float cap : {0.0F, 1.5F}) expect_the_parts_to_match_the_whole(cap, device());
 }
 
 TEST_P(EveryBackend, CrossEntropyCoversAVocabularyOfSeveralTiles) {

@@ -103,18 +103,10 @@ TEST_P(EveryBackend, ModelOfOddSizesAgreesWithTransformers) {
   expect_agreement_in_f32(Reference("qwen3_moe_odd"), device());
 }
 
-// In bf16 the router's logits are off by about 0.01, and a token's last choice leads the next by about
-// 0.4, so one token in 40 picks another expert. An expert's gradient is a sum of nearly orthogonal terms,
-// one for each row: with a share s of them changed, it is off by √s of its norm, but by only s along its
-// own direction. The least used expert has under 20 rows, so s may reach a quarter. A gradient that is
-// zero, halved or doubled is off by a half or more along its direction.
-TEST_P(EveryBackend, ModelAgreesWithTransformersInBf16) {
-  const Reference reference;
-  const double changed = 0.25;
-  const Differentiated got = differentiate(reference.source.load({device(), bf16}), whole(reference.rows()));
-  expect_each_close(got.gradients, reference.gradients(), std::sqrt(changed), changed);
-  // The loss and the norm are sums over all tokens, of which the share 1/40 changes at each of two layers.
-  expect_five_steps(reference, {device(), bf16}, /*loss_error=*/0.02, /*norm_error=*/0.05);
+// Rounding flips the choice of about one token in 40 at each of two layers. The loss and the norm are sums
+// over all tokens, so they move little. The families' tests bound each gradient, with the choices replayed.
+TEST_P(EveryBackend, StepsInBf16FollowTransformers) {
+  expect_five_steps(Reference(), {device(), bf16}, /*loss_error=*/0.02, /*norm_error=*/0.05);
 }
 
 // When every token takes every expert no choice can flip, and only rounding is left.

@@ -68,8 +68,7 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
   static_cast<void>(trainer.compute_gradients(batch));
   const nn::SafetensorsFile gradients(folder / "gradients.safetensors");
   const std::vector<nn::NamedTensor> computed = model.whole_gradients();
-  const auto is_trained = [](const auto& entry) { return !entry.first.ends_with("correction_bias"); };
-  EXPECT_EQ(std::ssize(computed), std::ranges::count_if(gradients.entries(), is_trained));
+  EXPECT_EQ(computed.size(), gradients.entries().size());
   for (const auto& [name, tensor] : computed) {
     const Array wanted = gradients.load(name, Device::interpreter());
     const Array error = Array(tensor) + -1 * wanted;
@@ -86,7 +85,8 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
 TEST(Ranks, EachFamilyAgreesWithTransformersOnEachMesh) {
   in_each_world([](const Communicator& world, Device device) {
     if (world.size() == 1) return;
-    for (const char* family : {"qwen3_moe", "olmoe", "mixtral", "granitemoe", "glm4_moe"}) {
+    for (const char* family :
+         {"qwen3_moe", "olmoe", "mixtral", "granitemoe", "glm4_moe", "deepseek_v3", "gpt_oss"}) {
       for (const MeshShape& mesh : std::vector<MeshShape>{{},
                                                           {.replicas = 2},
                                                           {.tensors = 2},

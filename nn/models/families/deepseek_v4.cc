@@ -55,7 +55,7 @@ void read_deepseek_v4(const Json& json, DecoderConfig& config) {
                      .renormalize = true,
                      .score = ops::RouterScore::sqrt_softplus,
                      .scale = read_factor(json["routed_scaling_factor"], 1.5)};
-  mixture.swiglu_limit = read_factor(json["swiglu_limit"], 10);
+  mixture.activation = ops::Swiglu{read_factor(json["swiglu_limit"], 10)};
   for (int64_t layer = 0; CompressedAttentionShape & attention : read_compressed_attention(json, config)) {
     attention.rope = attention.indexer_rope = read_deepseek_rope(json, config, attention);
     const bool hashed = is_hash_routed(json, config, layer++);
