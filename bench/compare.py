@@ -33,6 +33,7 @@ WORKS = {
     "fp8_gemm": ["fp8_gemm"],
     "attention": ["attention"],
     "wide_attention": ["wide_attention"],
+    "delta_rule": ["delta_rule"],
     "newton_schulz": ["newton_schulz"],
     "adamw": ["adamw"],
     "launch": ["launch"],
@@ -61,6 +62,7 @@ COMPARISONS = [
     Comparison("Attention, both passes · cuDNN", "attention", "cudnn"),
     Comparison("Attention, both passes · FlashAttention-2", "attention", "flash2"),
     Comparison("Attention, heads of 192 and 256 · cuDNN", "wide_attention", "cudnn"),
+    Comparison("Gated delta rule · flash-linear-attention", "delta_rule", "fla"),
     Comparison("Muon's Newton-Schulz steps · cuBLAS", "newton_schulz", "torch"),
     Comparison("Clipping and AdamW · PyTorch's fused kernels", "adamw", "torch-fused"),
     Comparison("Launch of a kernel · Triton", "launch", "triton", "us"),
@@ -89,6 +91,8 @@ def weft_row(work: str, result: dict[str, Any]) -> Row:
         parts = ["b{}h{}kv{}s{}d{}".format(*parts)]
     if work == "wide_attention":
         parts = ["b{}h{}kv{}s{}d{}v{}".format(*parts)]
+    if work == "delta_rule":
+        parts = ["b{}h{}kv{}s{}d{}".format(*parts[1:]), parts[0]]
     row |= dict(zip(("shape", "form"), parts, strict=False)) | {"ms": round(result["real_time"] / 1e3, 4)}
     for counter in ("peak_GiB", "kept_MiB", "first_step_s"):
         if counter in result:

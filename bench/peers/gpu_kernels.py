@@ -1,5 +1,6 @@
 """Times single operators and layers."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -124,6 +125,28 @@ def wide_attention() -> Iterator[Row]:
                 continue
             flops = batch * heads * length**2 * (4 * head_size + 3 * value_size)
             yield {"work": "wide_attention", "shape": shape, "peer": peer, **speed(ms, flops)}
+
+
+def delta_rule() -> Iterator[Row]:
+    """flash-linear-attention refuses the backward pass on Hopper with Triton 3.4 to 3.7.0."""
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    batch, heads, length, head_size = 4, 32, 4096, 128
+    q, k, v = (normal(batch, length, heads, head_size) for _ in range(3))
+    log_decay = functional.logsigmoid(normal(batch, length, heads).float())
+    beta = normal(batch, length, heads).sigmoid()
+    leaves = [x.requires_grad_() for x in (q, k, v, log_decay, beta)]
+
+    def forward() -> torch.Tensor:
+        out: torch.Tensor = chunk_gated_delta_rule(*leaves, use_qk_l2norm_in_kernel=True)[0]
+        return out
+
+    row: Row = {"work": "delta_rule", "shape": f"b{batch}h{heads}kv{heads}s{length}d{head_size}", "peer": "fla"}
+    yield row | {"form": "forward", "ms": milliseconds(forward)}
+    try:
+        yield row | {"form": "both", "ms": both_passes_ms(forward, leaves, normal(*v.shape))}
+    except RuntimeError as refusal:
+        print(f"flash-linear-attention has no backward pass here: {refusal}", file=sys.stderr)
 
 
 def launch() -> Iterator[Row]:

@@ -2,7 +2,7 @@
 """Times PyTorch, Triton and transformers on the GPU workloads of weft_bench.
 
 Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, transformers for train_hf and
-generate, and DeepGEMM for the FP8 commands.
+generate, DeepGEMM for the FP8 commands, and flash-linear-attention for delta_rule.
 """
 
 import argparse
@@ -31,6 +31,7 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "moe": gpu_kernels.moe,
     "attention": gpu_kernels.attention,
     "wide_attention": gpu_kernels.wide_attention,
+    "delta_rule": gpu_kernels.delta_rule,
     "newton_schulz": gpu_optimizer.newton_schulz,
     "adamw": gpu_optimizer.adamw,
     "hybrid": gpu_hybrid.hybrid,

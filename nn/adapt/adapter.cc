@@ -42,14 +42,21 @@ void draw_seed(const Tensor& out, int64_t /*offset*/, uint64_t seed) {
 }
 
 /// Of A [...,r,K] and B [...,N,r], one has the weight's tensor-parallel dimension. Each rank uses all of the
-/// other.
-Parameter split_like(const ParameterSpec& weight, const Parameter& factor, int own_dimension) {
+/// other. The factor starts at the weight's index `first` in its own dimension, and may span several
+/// sections.
+Parameter split_like(const ParameterSpec& weight, const Parameter& factor, int own_dimension, int64_t first) {
   ParameterSpec spec = factor.spec();
   spec.expert_split = weight.expert_split;
   if (const std::optional<Split>& split = weight.tensor_split) {
     spec.partial_gradient = split->dimension != own_dimension;
-    if (!spec.partial_gradient)
-      spec.tensor_split = {own_dimension, {factor.value().size(own_dimension)}, split->units};
+    if (!spec.partial_gradient) {
+      spec.tensor_split = {own_dimension, {}, split->units};
+      for (int64_t begin = 0; const int64_t section : split->sections) {
+        if (begin >= first && begin < first + factor.value().size(own_dimension))
+          spec.tensor_split->sections.push_back(section);
+        begin += section;
+      }
+    }
   }
   return factor.with_spec(std::move(spec));
 }
@@ -117,8 +124,8 @@ std::vector<Adapter> adapters_for(const Parameter& weight, const Adaptation& ada
     if (std::ranges::count(adaptation.targets, lora_target(*spec.adapter_group, part)) == 0) continue;
     Adapter& adapter = adapters.emplace_back(part, with_size(value.shape(), 2, rows), start, *adaptation.lora,
                                              Placement{value.device(), value.dtype()});
-    adapter.a = split_like(spec, adapter.a, outputs + 1);
-    adapter.b = split_like(spec, adapter.b, outputs);
+    adapter.a = split_like(spec, adapter.a, outputs + 1, 0);
+    adapter.b = split_like(spec, adapter.b, outputs, start.before);
   }
   return adapters;
 }

@@ -30,7 +30,10 @@ void DecoderConfig::describe_parameter(Weight& weight, const Parameter& declared
     for (const CheckpointNames& convention : names) {
       Spelling spelling = convention.spell(name, weight.shape, declared.spec().parts);
       const auto is_same = [&](const Spelling& other) { return other[0].name == spelling[0].name; };
-      if (std::ranges::none_of(weight.spellings, is_same)) weight.spellings.push_back(std::move(spelling));
+      // The last convention's stays the last, even if it has come before.
+      if (std::ranges::none_of(weight.spellings, is_same) ||
+          (&convention == &names.back() && !is_same(weight.spellings.back())))
+        weight.spellings.push_back(std::move(spelling));
     }
   };
   add_spellings(weight.name);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "weft/nn/layers/compressed_attention.h"
+#include "weft/nn/layers/gated_delta_net.h"
 #include "weft/nn/layers/hyper_connection.h"
 #include "weft/nn/layers/latent_self_attention.h"
 #include "weft/nn/layers/mixture.h"
@@ -22,7 +23,8 @@
 namespace weft::nn {
 
 /// The parts that a decoder can be made of. A new part is one more alternative here.
-using MixerShape = std::variant<AttentionShape, LatentAttentionShape, CompressedAttentionShape>;
+using MixerShape =
+    std::variant<AttentionShape, LatentAttentionShape, GatedDeltaShape, CompressedAttentionShape>;
 using FeedForwardShape = std::variant<MlpShape, MixtureShape, ParallelMixtureShape>;
 using ResidualShape = std::variant<PreNormShape, SandwichShape, HyperResidualShape>;
 

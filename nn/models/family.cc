@@ -61,13 +61,21 @@ Json text_fields(const Json& outer) {
   return tied.present() ? text.with("tie_word_embeddings", tied.flag() ? "true" : "false") : text;
 }
 
-/// Fits a text model's config to the multimodal model around it.
-void nest_in_towers(const Family& family, DecoderConfig& config) {
-  for (CheckpointNames& names : config.names) {
+/// A text model's tensors are under "model.", and under "model.language_model." if there are towers.
+void set_name_prefixes(const Family& family, DecoderConfig& config) {
+  std::vector<CheckpointNames> others = config.names;
+  for (CheckpointNames& names : family.towers.empty() ? others : config.names) {
     for (auto& [key, translation] : names.steps) {
       if (translation.starts_with("model.")) translation.insert(std::strlen("model."), "language_model.");
     }
   }
+  if (!family.reads_either_prefix) return;
+  others.push_back(config.names.back());
+  config.names.insert(config.names.end(), others.begin(), others.end());
+}
+
+/// Fits a text model's config to the multimodal model around it.
+void nest_in_towers(const Family& family, DecoderConfig& config) {
   config.ignored_prefixes.insert(config.ignored_prefixes.end(), family.towers.begin(), family.towers.end());
   for (const int64_t token : read_token_list(config.source["eos_token_id"], config.vocabulary)) {
     if (std::ranges::count(config.end_tokens, token) == 0) config.end_tokens.push_back(token);
@@ -102,6 +110,7 @@ std::shared_ptr<const ModelConfig> read_config(const Json& stored, Purpose purpo
   config->adaptation = read_adaptation(config->source);
   set_usual_parts(*config);
   family.read(json, *config);
+  set_name_prefixes(family, *config);
   if (is_nested) nest_in_towers(family, *config);
   check_layer_types(json["layer_types"], *config);
   summarize_layers(*config);
@@ -191,6 +200,15 @@ MixtureShape read_mixture(const Json& json, const char* count, const char* width
           .experts = config.experts,
           .expert_width = config.expert_width,
           .routing = {.top_k = config.top_k}};
+}
+
+MixtureShape read_qwen_shared_mixture(const Json& json, DecoderConfig& config) {
+  MixtureShape mixture = read_mixture(json, "num_experts", "moe_intermediate_size", config);
+  mixture.shared_width = read_size(json["shared_expert_intermediate_size"]);
+  mixture.has_shared_gate = true;
+  for (CheckpointNames& names : config.names)
+    names = names.with({{"shared.", "shared_expert."}, {"shared_gate", "shared_expert_gate.weight"}});
+  return mixture;
 }
 
 FeedForwardShape read_qwen_feed_forward(const Json& json, const DecoderConfig& config,

@@ -22,6 +22,10 @@ struct Family {
   void (*read)(const Json& json, DecoderConfig& config) = nullptr;
   /// Whether `read` applies `per_layer_config`, which is otherwise refused.
   bool reads_layer_configs = false;
+  /// Whether its tensors and adapters may be named as in the text model alone or as among towers.
+  /// transformers loads some text models out of their multimodal folders, and then saves a mixture of the
+  /// two.
+  bool reads_either_prefix = false;
   /// Of a multimodal model: the prefixes of the tensors that are not its text model's. That one's fields are
   /// then in `text_config`, and its tensors under "model.language_model.".
   std::vector<std::string> towers;
@@ -69,6 +73,8 @@ MlpShape read_mlp(const Json& json, const DecoderConfig& config);
 /// also be `num_local_experts`. It sets the config's sizes of experts too.
 MixtureShape read_mixture(const Json& json, const char* count, const char* width, DecoderConfig& config,
                           const char* top_k = "num_experts_per_tok");
+/// Qwen2-MoE's experts, with one more that is shared and has a gate. It gives that one's names too.
+MixtureShape read_qwen_shared_mixture(const Json& json, DecoderConfig& config);
 /// `mixture`, or an MLP for a layer that `decoder_sparse_step` or `mlp_only_layers` makes dense.
 FeedForwardShape read_qwen_feed_forward(const Json& json, const DecoderConfig& config,
                                         const MixtureShape& mixture, int64_t layer);

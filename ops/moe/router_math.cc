@@ -5,23 +5,11 @@
 #include <cmath>
 
 #include "weft/dsl/error.h"
+#include "weft/ops/softplus.h"
 
 namespace weft::ops {
 
 using namespace dsl;
-
-namespace {
-
-/// log(1 + eˣ). The logarithm is 2·atanh(s) as a series, which stays exact where 1 + eˣ would round to 1.
-Tile softplus(const Tile& x) {
-  const Tile power = exp(-abs(x));
-  const Tile s = power / (2.0F + power);
-  Tile series = zeros(x.shape());
-  for (int odd = 15; odd > 0; odd -= 2) series = series * s * s + 1.0 / odd;
-  return maximum(x, 0.0F) + 2.0F * s * series;
-}
-
-}  // namespace
 
 RowTile router_tile(Device device, int64_t experts) {
   return whole_row_tile(device, experts, /*per_thread=*/8);

@@ -7,17 +7,13 @@ namespace {
 void read_qwen2_moe(const Json& json, DecoderConfig& config) {
   AttentionShape attention = read_attention(json, config);
   attention.has_qkv_bias = json["qkv_bias"].flag_or(true);
-  MixtureShape mixture = read_mixture(json, "num_experts", "moe_intermediate_size", config);
+  MixtureShape mixture = read_qwen_shared_mixture(json, config);
   mixture.routing.renormalize = json["norm_topk_prob"].flag_or(false);
-  mixture.shared_width = read_size(json["shared_expert_intermediate_size"]);
-  mixture.has_shared_gate = true;
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     const bool usually_slides = layer % 2 == 0 && layer < json["max_window_layers"].integer();
     attention.options.window = read_qwen_window(json, layer, usually_slides);
     config.each_layer.push_back({attention, read_qwen_feed_forward(json, config, mixture, layer)});
   }
-  for (CheckpointNames& names : config.names)
-    names = names.with({{"shared.", "shared_expert."}, {"shared_gate", "shared_expert_gate.weight"}});
 }
 
 }  // namespace
