@@ -1,4 +1,4 @@
-// NF4 and AWQ experts of Qwen3-30B-A3B's shape, beside bf16 experts that hold the decoded weights.
+// Quantized experts of Qwen3-30B-A3B's shape, beside bf16 experts that hold the decoded weights.
 #include <string>
 
 #include "weft/bench/agreement.h"
@@ -21,7 +21,7 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   if (!device) return;
   const auto pack = [&](const Shape& shape) -> ops::PackedProjection {
     const Tensor weights = random_tensor(shape, bf16, *device, 0.02F);
-    return {scheme == ops::Scheme::nf4 ? ops::encode_nf4(weights) : ops::encode_awq(weights)};
+    return {ops::encode(weights, scheme, ops::usual_block(scheme))};
   };
   const ops::PackedExperts packed{.gate = pack({kQwenExperts, 2 * kQwenInner, kQwenHidden}),
                                   .down = pack({kQwenExperts, kQwenHidden, kQwenInner})};
@@ -55,7 +55,7 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
 }
 
 [[maybe_unused]] const bool kQuantizedRegistered = [] {
-  for (const ops::Scheme scheme : {ops::Scheme::nf4, ops::Scheme::awq}) {
+  for (const ops::Scheme scheme : ops::kSchemes) {
     const std::string name = "gpu_quantized/" + scheme_name(scheme);
     benchmark::RegisterBenchmark((name + "/16/forward").c_str(), quantized, scheme, 16, false)
         ->Apply(timed_once);

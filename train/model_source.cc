@@ -7,9 +7,11 @@
 
 #include "weft/distributed/checkpoint/manifest.h"
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/adapt.h"
 #include "weft/nn/adapt/model_weights.h"
 #include "weft/nn/adapt/peft_reader.h"
 #include "weft/nn/models/config_fields.h"
+#include "weft/nn/models/saved_config.h"
 #include "weft/train/memory.h"
 #include "weft/train/run_folder.h"
 #include "weft/train/run_notes.h"
@@ -164,6 +166,12 @@ void ModelSource::adapt(const nn::Adaptation& wanted) {
   if (!wanted.empty()) config = nn::adapted_config(*config, checkpoint ? nn::Path() : folder, wanted);
 }
 
+void ModelSource::decode_experts() {
+  nn::Adaptation adaptation = config->adaptation;
+  adaptation.experts.reset();
+  config = nn::readapted(*config, adaptation);
+}
+
 void ModelSource::load_adapters(const nn::Path& peft_folder) {
   if (config->adaptation.lora) {
     throw ValueError(absl::StrCat("the model has adapters already, and ", peft_folder.string(),
@@ -174,13 +182,13 @@ void ModelSource::load_adapters(const nn::Path& peft_folder) {
 }
 
 void ModelSource::set_field(const std::string& name, const std::string& value) {
-  config = nn::read_config(config->source.with(name, value), config->purpose);
+  config = nn::read_config(nn::with_text_field(config->source, name, value), config->purpose);
 }
 
 void ModelSource::set_seq(int64_t seq) {
   recipe.seq = seq;
   if (folder.empty() || nn::read_size(config->source[kSeqField], seq) < seq)
-    set_field(kSeqField, std::to_string(seq));
+    config = nn::read_config(config->source.with(kSeqField, std::to_string(seq)), config->purpose);
 }
 
 int64_t ModelSource::longest_context() const {

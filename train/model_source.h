@@ -39,10 +39,14 @@ struct ModelSource {
   /// as "attention"; none gives the attention and the experts.
   void adapt(const nn::Adaptation& wanted);
 
+  /// Has quantized experts decoded as they are loaded, so that they can be trained.
+  void decode_experts();
+
   /// Adds the LoRA adapters that PEFT saved in a folder. `open` does that with any in the model's own folder.
   void load_adapters(const nn::Path& peft_folder);
 
-  /// Gives a field of the config the value that the JSON text `value` spells.
+  /// Gives a field of the config, or of its `text_config` if it has one, the value that the JSON text `value`
+  /// spells.
   void set_field(const std::string& name, const std::string& value);
 
   /// Sets the recipe's `seq`. If the longest context that the model has been trained on is known, its

@@ -10,6 +10,7 @@
 #include <array>
 
 #include "weft/nn/adapt/adaptation_json.h"
+#include "weft/nn/models/saved_config.h"
 #include "weft/train/text/utf8.h"
 
 namespace weft::train {
@@ -22,9 +23,26 @@ constexpr const char* kEscaped = "escaped:";
 constexpr const char* kBestStep = "best_step";
 constexpr const char* kBestLoss = "best_loss";
 /// Fields of a config that saving a model rewrites, and that change no result.
-constexpr std::array kIncidental{
-    "architectures", "dtype", "torch_dtype", "transformers_version", "num_nextn_predict_layers",
-    "num_mtp_layers"};
+constexpr std::array kIncidental{"architectures",
+                                 "dtype",
+                                 "torch_dtype",
+                                 "transformers_version",
+                                 "num_nextn_predict_layers",
+                                 "num_mtp_layers",
+                                 "mtp_num_hidden_layers"};
+
+/// Also within the text model's own config.
+std::string first_change(const nn::Json& one, const nn::Json& other) {
+  for (const nn::Json& config : {one, other}) {
+    for (const std::string& key : config.keys()) {
+      if (one[key] == other[key] || std::ranges::count(kIncidental, key) > 0) continue;
+      if (key != nn::kTextConfig || !one[key].present() || !other[key].present()) return key;
+      if (const std::string field = first_change(one[key], other[key]); !field.empty())
+        return key + "." + field;
+    }
+  }
+  return "";
+}
 
 }  // namespace
 
@@ -68,13 +86,14 @@ nn::Json config_of(const distributed::Checkpoint& checkpoint) {
 }
 
 std::string config_change(const nn::Json& one, const nn::Json& other) {
-  const std::array plain{nn::with_adaptation(one, {}), nn::with_adaptation(other, {})};
-  for (const nn::Json& config : plain) {
-    for (const std::string& key : config.keys()) {
-      if (plain[0][key] != plain[1][key] && std::ranges::count(kIncidental, key) == 0) return key;
-    }
-  }
-  return "";
+  return first_change(nn::with_adaptation(one, {}), nn::with_adaptation(other, {}));
+}
+
+std::string base_change(const nn::Json& one, const nn::Json& other) {
+  const auto lasting = [](const nn::Json& config) {
+    return nn::with_text_field(config, "vocab_size", "null").without("weft_seq");
+  };
+  return config_change(lasting(one), lasting(other));
 }
 
 }  // namespace weft::train

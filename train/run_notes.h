@@ -12,6 +12,8 @@
 namespace weft::train {
 
 inline constexpr const char* kAddedTokensNote = "added_tokens";
+/// The folder that has the tensors which the run carries over, if there are any.
+inline constexpr const char* kCarriedNote = "carried";
 inline constexpr const char* kConfigNote = "config";
 inline constexpr const char* kDataNote = "data";
 /// `Tokenizer::Options::encoding`. A checkpoint without it has version 1.
@@ -45,5 +47,7 @@ nn::Json config_of(const distributed::Checkpoint& checkpoint);
 
 /// The first field in which two configs describe different models, or "". Their adaptations do not count.
 std::string config_change(const nn::Json& one, const nn::Json& other);
+/// The same, but a run may have given one of them more tokens and a longer context.
+std::string base_change(const nn::Json& one, const nn::Json& other);
 
 }  // namespace weft::train

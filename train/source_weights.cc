@@ -9,6 +9,7 @@
 #include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/adapt/peft_reader.h"
 #include "weft/nn/models/pretrained.h"
+#include "weft/nn/models/saved_config.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/sum.h"
@@ -81,12 +82,14 @@ nn::Json stored_config(const ModelSource& source) {
 nn::WeightSource source_weights(const ModelSource& source, uint64_t seed,
                                 const nn::QuantizationObserver& observe) {
   const nn::Json json = stored_config(source);
-  const std::shared_ptr<const nn::ModelConfig> wanted =
-      nn::readapted(*source.config, nn::read_adaptation(json));
+  const std::shared_ptr<const nn::ModelConfig> wanted = nn::readapted(
+      *source.config, source.checkpoint ? nn::read_adaptation(json)
+                                        : nn::adaptation_to_read(json, source.config->adaptation));
   nn::WeightSource weights;
-  if (const nn::Json size = json["vocab_size"];
+  if (const nn::Json size = nn::text_field(json, "vocab_size");
       size.present() && size.integer() < wanted->vocabulary && !source.added_tokens.empty()) {
-    const auto stored = nn::read_config(wanted->source.with("vocab_size", size.dump()), wanted->purpose);
+    const auto stored =
+        nn::read_config(nn::with_text_field(wanted->source, "vocab_size", size.dump()), wanted->purpose);
     weights = with_more_rows(stored_weights(source, *stored, seed), *stored, *wanted);
   } else {
     weights = stored_weights(source, *wanted, seed);

@@ -10,7 +10,8 @@
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/adapt/adapter.h"
-#include "weft/nn/layers/routed_experts.h"
+#include "weft/nn/adapt/packed_parameters.h"
+#include "weft/nn/layers/parameter_spec.h"
 
 namespace weft::nn {
 namespace {
@@ -101,7 +102,7 @@ Origins origins(const ModelConfig& config) {
       found.adapters.push_back(origin);
     if (!adaptation.experts || origin.whole.size() != 3) continue;
     origin.module = std::string(absl::StripSuffix(origin.module, "_adapter"));
-    if (RoutedExperts::packs_gate_and_up_together(adaptation.experts->scheme)) {
+    if (PackedParameters::joins_gate_and_up(*adaptation.experts, config.expert_width)) {
       if (origin.first_row > 0) continue;
       origin.module = origin.weight;
       origin.rows = origin.whole[1];

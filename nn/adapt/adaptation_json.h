@@ -6,11 +6,18 @@
 
 #include "weft/nn/adaptation.h"
 #include "weft/nn/io/json.h"
+#include "weft/nn/models/weights.h"
 
 namespace weft::nn {
 
-/// From a config.json: Weft's own section, or else the `quantization_config` of an AWQ checkpoint.
+constexpr const char* kForeignSection = "quantization_config";
+
+/// From a config.json: Weft's own section, or else the `quantization_config` of an AWQ, FP8 or MXFP4
+/// checkpoint.
 Adaptation read_adaptation(const Json& json);
+
+/// Whether it is the config of a block-scaled FP8 checkpoint, or of DeepSeek-V4's with FP4 experts.
+bool is_published_fp8(const Json& json);
 
 /// What an export needs to know of the checkpoint that an adapted model was first read from.
 struct Provenance {
@@ -23,6 +30,10 @@ struct Provenance {
 };
 
 Provenance read_provenance(const Json& json);
+/// Whether a config.json has Weft's own section.
+bool has_provenance(const Json& json);
+/// Puts first the spellings that the config's provenance names.
+void prefer_source_names(const Json& json, std::vector<Weight>& weights);
 
 /// A config.json with that in place of whatever adaptation it had. Without a `provenance` it keeps its own.
 Json with_adaptation(const Json& json, const Adaptation& adaptation);

@@ -4,9 +4,10 @@
 
 #include "weft/nn/adapt/adapt.h"
 #include "weft/nn/adapt/adaptation_json.h"
+#include "weft/nn/adapt/decoded_experts.h"
+#include "weft/nn/models/saved_config.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/matmul/matmul.h"
-#include "weft/ops/quant/codec.h"
 
 namespace weft::nn {
 namespace {
@@ -15,16 +16,6 @@ namespace {
 Tensor rows_of(const Tensor& whole, const Origin& origin) {
   return (whole.rank() == 2 ? whole.unsqueeze(0) : whole)
       .slice(1, origin.first_row, origin.first_row + origin.rows);
-}
-
-void decode_into(const Tensor& whole, const Origin& origin, const Quantization& quantization,
-                 const WeightSource& source) {
-  const ops::PackedWeights packed =
-      ops::empty_packed(quantization.scheme, origin.shape(), quantization.block, f16, whole.device());
-  source(origin.module + ".codes", packed.codes, 0);
-  source(origin.module + ".scales", packed.scales, 0);
-  if (packed.zeros.defined()) source(origin.module + ".zeros", packed.zeros, 0);
-  ops::decode_into(packed, 0, 0, rows_of(whole, origin));
 }
 
 void add_update(const Tensor& whole, const Origin& origin, const LoraOptions& lora,
@@ -42,34 +33,26 @@ void add_update(const Tensor& whole, const Origin& origin, const LoraOptions& lo
 }  // namespace
 
 void save_merged(const ModelConfig& config, const WeightSource& source, Device device, const Path& folder,
-                 const SaveOptions& options) {
+                 const SaveOptions& options, const CarriedTensors& carried) {
   const Adaptation& adaptation = config.adaptation;
   const Origins added = origins(config);
   Json json = with_adaptation(config.source, {});
   if (std::ranges::count(added.adapters, "head", &Origin::weight) > 0)
-    json = json.with("tie_word_embeddings", "false");
+    json = with_field_everywhere(json, "tie_word_embeddings", "false");
   const std::shared_ptr<const ModelConfig> plain = read_config(json, config.purpose);
 
-  const Provenance provenance = read_provenance(config.source);
   std::vector<Weight> weights = plain->weights(options.dtype);
-  for (Weight& weight : weights) {
-    std::ranges::stable_partition(weight.spellings, [&](const Spelling& spelling) {
-      return std::ranges::count(provenance.unusual_names, spelling[0].name) > 0;
-    });
-  }
+  prefer_source_names(config.source, weights);
+  const WeightSource floats = with_decoded_experts(config, source);
   const auto merged = [&](const Weight& weight) {
     Tensor whole = Tensor::empty(weight.shape, is_float(weight.dtype) ? f32 : weight.dtype, device);
-    if (std::ranges::count(added.packed, weight.name, &Origin::weight) == 0)
-      source(weight.name == "head" && config.tied_head ? "embedding" : weight.name, whole, 0);
-    for (const Origin& origin : added.packed) {
-      if (origin.weight == weight.name) decode_into(whole, origin, adaptation.experts.value(), source);
-    }
+    floats(weight.name == "head" && config.tied_head ? "embedding" : weight.name, whole, 0);
     for (const Origin& origin : added.adapters) {
       if (origin.weight == weight.name) add_update(whole, origin, adaptation.lora.value(), source);
     }
     return whole;
   };
-  save_pretrained(*plain, weights, merged, folder, options);
+  save_pretrained(*plain, weights, merged, folder, options, carried);
 }
 
 }  // namespace weft::nn

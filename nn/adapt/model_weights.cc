@@ -13,9 +13,10 @@
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/adapt.h"
 #include "weft/nn/adapt/adaptation_json.h"
-#include "weft/nn/adapt/awq_checkpoint.h"
+#include "weft/nn/adapt/decoded_experts.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/pretrained.h"
+#include "weft/nn/models/stored_tensor.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/quant/codec.h"
 
@@ -53,7 +54,8 @@ class Quantizer {
     ops::PackedWeights all = ops::empty_packed(scheme, origin.shape(), block, f16, device);
     const int64_t each = origin.whole[1] * origin.whole[2];
     // NF4's blocks may run across experts.
-    const int64_t step = each % block == 0 ? std::max<int64_t>(kStretchElements / each, 1) : all.experts();
+    const bool are_apart = scheme != ops::Scheme::nf4 || each % block == 0;
+    const int64_t step = are_apart ? std::max<int64_t>(kStretchElements / each, 1) : all.experts();
     const bool is_new = observed_.insert(origin.module).second;
     for (int64_t first = 0; first < all.experts(); first += step) {
       const int64_t end = std::min(first + step, all.experts());
@@ -62,8 +64,7 @@ class Quantizer {
       const Tensor values = whole.slice(1, origin.first_row, origin.first_row + origin.rows);
       ops::PackedWeights stretch;
       try {
-        stretch =
-            scheme == ops::Scheme::nf4 ? ops::encode_nf4(values, block) : ops::encode_awq(values, block);
+        stretch = ops::encode(values, scheme, block);
       } catch (const ValueError& error) {
         throw ValueError(absl::StrCat("cannot quantize ", origin.module, ": ", error.what()));
       }
@@ -85,15 +86,9 @@ class Quantizer {
   ops::PackedWeights packed_;
 };
 
-Adaptation stored_adaptation(const Path& folder) {
-  return folder.empty() ? Adaptation() : read_adaptation(Json::read(folder / "config.json"));
-}
-
 WeightSource stored_weights(const ModelConfig& stored, const Path& folder, uint64_t seed) {
-  if (folder.empty()) return random_weights(stored.weights(), seed);
-  const std::optional<Quantization>& experts = stored.adaptation.experts;
-  if (experts && experts->scheme == ops::Scheme::awq) return awq_checkpoint_weights(stored, folder);
-  return checkpoint_weights(stored, stored.weights(), folder);
+  return folder.empty() ? random_weights(stored.weights(), seed)
+                        : checkpoint_weights(stored, stored.weights(), folder);
 }
 
 std::string describe(const Quantization& quantization) {
@@ -101,7 +96,10 @@ std::string describe(const Quantization& quantization) {
 }
 
 void check_extends(const Adaptation& wanted, const Adaptation& present) {
-  if (present.experts && wanted.experts && *wanted.experts != *present.experts) {
+  // Some models are published only in FP8, whose error is small beside that of four bits.
+  const auto is_fp8 = [](const Quantization& each) { return each.scheme == ops::Scheme::fp8; };
+  if (present.experts && wanted.experts && *wanted.experts != *present.experts &&
+      (!is_fp8(*present.experts) || is_fp8(*wanted.experts))) {
     throw ValueError(
         absl::StrCat("the model's experts are ", describe(*present.experts),
                      " already, and are never quantized twice: start from its float weights to get ",
@@ -118,9 +116,9 @@ void check_extends(const Adaptation& wanted, const Adaptation& present) {
 std::vector<std::string> unusual_names(const ModelConfig& config, const Path& folder) {
   const SafetensorsFolder files(folder);
   std::vector<std::string> names;
-  for (const Weight& weight : config.weights()) {
+  for (const Weight& weight : readapted(config, {})->weights()) {
     const auto found = std::ranges::find_if(weight.spellings,
-                                            [&](const Spelling& one) { return files.contains(one[0].name); });
+                                            [&](const Spelling& one) { return holds(files, one[0].name); });
     if (found != weight.spellings.begin() && found != weight.spellings.end())
       names.push_back(found->front().name);
   }
@@ -129,16 +127,26 @@ std::vector<std::string> unusual_names(const ModelConfig& config, const Path& fo
 
 }  // namespace
 
+Adaptation adaptation_to_read(const Json& stored, const Adaptation& wanted) {
+  Adaptation present = read_adaptation(stored);
+  check_extends(wanted, present);
+  if (is_published_fp8(stored) && wanted.experts != present.experts) present.experts.reset();
+  return present;
+}
+
 WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64_t seed,
                            const QuantizationObserver& observe) {
-  const Adaptation present = stored_adaptation(folder);
-  check_extends(config.adaptation, present);
+  const Adaptation present = folder.empty()
+                                 ? Adaptation()
+                                 : adaptation_to_read(Json::read(folder / "config.json"), config.adaptation);
   return adapted_weights(config, present, stored_weights(*readapted(config, present), folder, seed), seed,
                          observe);
 }
 
 WeightSource adapted_weights(const ModelConfig& config, const Adaptation& present, WeightSource base,
                              uint64_t seed, const QuantizationObserver& observe) {
+  const bool converts_experts = present.experts != config.adaptation.experts;
+  if (converts_experts && present.experts) base = with_decoded_experts(*readapted(config, present), base);
   if (config.adaptation.empty()) return base;
 
   // By the name of the module that holds them.
@@ -151,7 +159,7 @@ WeightSource adapted_weights(const ModelConfig& config, const Adaptation& presen
         (*fresh)(name, out, offset);
       };
   }
-  if (!present.experts && config.adaptation.experts) {
+  if (converts_experts && config.adaptation.experts) {
     const auto quantizer = std::make_shared<Quantizer>(*config.adaptation.experts, base, observe);
     for (const Origin& origin : wanted.packed) {
       added[origin.module] = [quantizer, origin](const std::string& name, const Tensor& out, int64_t offset) {
@@ -173,7 +181,7 @@ std::shared_ptr<const ModelConfig> adapted_config(const ModelConfig& config, con
   check_extends(wanted, both);
   if (wanted.experts && config.routers == 0) throw ValueError("the model has no routed experts to quantize");
   const Provenance provenance =
-      both.empty() && !folder.empty()
+      !has_provenance(config.source) && !folder.empty()
           ? Provenance{std::filesystem::absolute(folder).string(), unusual_names(config, folder)}
           : read_provenance(config.source);
   if (wanted.experts) both.experts = wanted.experts;

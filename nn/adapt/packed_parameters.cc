@@ -1,5 +1,6 @@
 #include "weft/nn/adapt/packed_parameters.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
 #include "weft/dsl/error.h"
@@ -28,6 +29,25 @@ Split split_nf4(const Split& floats, const Tensor& packed, int64_t rows) {
   return {1, {each}, {each, floats.units.description + " without cutting an NF4 block"}};
 }
 
+/// `packed` has the dimensions of the floats, and `rows` of theirs.
+Split split_grid(const Split& floats, const Tensor& packed, int64_t rows, const Quantization& quantization) {
+  const auto [scheme, block] = quantization;
+  const int64_t width = floats.sections.front();
+  const int64_t sections = floats.dimension == 1 ? rows / width : 1;
+  return {floats.dimension,
+          {packed.size(floats.dimension) / sections},
+          {width % block == 0 ? width / block : 1,
+           absl::StrCat(floats.units.description, " without cutting an ",
+                        absl::AsciiStrToUpper(scheme_name(scheme)), " block of ", block)}};
+}
+
+Split split_packed(const Split& floats, const Tensor& packed, int64_t rows,
+                   const Quantization& quantization) {
+  if (quantization.scheme == ops::Scheme::awq) return split_awq(floats, packed);
+  if (quantization.scheme == ops::Scheme::nf4) return split_nf4(floats, packed, rows);
+  return split_grid(floats, packed, rows, quantization);
+}
+
 void refuse_to_draw(const Tensor& /*out*/, int64_t /*offset*/, uint64_t /*seed*/) {
   throw ValueError("quantized experts are made from float weights: use model_weights");
 }
@@ -44,8 +64,7 @@ PackedParameters::PackedParameters(const Quantization& quantization, const Param
   const auto frozen = [&](const Tensor& part) {
     ParameterSpec spec{.role = Role::matrix,
                        .initializer = refuse_to_draw,
-                       .tensor_split = quantization.scheme == ops::Scheme::awq ? split_awq(split, part)
-                                                                               : split_nf4(split, part, rows),
+                       .tensor_split = split_packed(split, part, rows, quantization),
                        .expert_split = floats.spec().expert_split};
     if (part.rank() == 1)
       spec.expert_split = {.units = {1, "experts whose blocks run from one expert into the next"}};
@@ -62,7 +81,14 @@ void PackedParameters::members(const Visitor& visit) {
   if (zeros.value().defined()) visit("zeros", zeros);
 }
 
-int64_t PackedParameters::capacity() const { return 2 * static_cast<int64_t>(codes.value().bytes()); }
+bool PackedParameters::joins_gate_and_up(const Quantization& quantization, int64_t width) {
+  return quantization.scheme == ops::Scheme::fp8 ? width % quantization.block == 0
+                                                 : quantization.scheme != ops::Scheme::awq;
+}
+
+int64_t PackedParameters::capacity() const {
+  return (quantization.scheme == ops::Scheme::fp8 ? 1 : 2) * static_cast<int64_t>(codes.value().bytes());
+}
 
 ops::PackedWeights PackedParameters::weights(const Shape& shape) const {
   return {quantization.scheme, shape, quantization.block, codes.value(), scales.value(), zeros.value()};

@@ -1,10 +1,12 @@
 // PEFT stores A [r,K] and B [N,r] for each module, and a module is a tensor of the base checkpoint: one
 // projection, several that lie side by side, or one of an expert. For a parameter that holds all E experts it
 // stores A [E·r,K], expert by expert, and B [N,r·E], rank by rank. So each of Weft's adapters is looked up by
-// the checkpoint's names for the rows that it updates.
+// the checkpoint's names for the rows that it updates. B's rows are in the checkpoint's order, and neither
+// factor changes if the parameter is transposed.
 #include "weft/nn/adapt/peft_reader.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
@@ -18,10 +20,14 @@
 #include "weft/nn/adapt/adapt.h"
 #include "weft/nn/adapt/peft.h"
 #include "weft/nn/io/safetensors.h"
+#include "weft/nn/models/arrangement.h"
 #include "weft/nn/models/config_fields.h"
 
 namespace weft::nn {
 namespace {
+
+/// In the names of a multimodal model's text model.
+constexpr const char* kNested = ".language_model.";
 
 Json read_peft_config(const Path& folder) {
   const Json json = Json::read(folder / kPeftConfig);
@@ -106,7 +112,7 @@ class PeftAdapters::Index {
       }
       const int64_t columns = file_.entry(tensor).shape[1];
       for (int64_t row = 0; row < origin.rows; ++row) {
-        const float* first = &from[(stored.first_b_row + row) * columns + stored.first_b_column];
+        const float* first = &from[stored.b_row(row) * columns + stored.first_b_column];
         for (int64_t r = 0; r < stored.rank; ++r)
           to[row * lora.rank + r] =
               static_cast<float>(first[r * stored.column_stride] * (stored.scale / lora.factor()));
@@ -129,6 +135,11 @@ class PeftAdapters::Index {
     int64_t first_b_row = 0;
     int64_t first_b_column = 0;
     int64_t column_stride = 1;
+    Arrangement arrangement;
+
+    [[nodiscard]] int64_t b_row(int64_t row) const {
+      return interleaved_index(arrangement, first_b_row + row);
+    }
   };
 
   struct Adapter {
@@ -140,6 +151,11 @@ class PeftAdapters::Index {
 
   [[nodiscard]] std::vector<float> load(const std::string& tensor) const {
     return file_.load(tensor, Device::cpu()).to_floats();
+  }
+
+  /// Adapters may have been trained on a multimodal model's text model alone.
+  [[nodiscard]] std::string name_in_file(absl::string_view name) const {
+    return is_nested_ ? std::string(name) : absl::StrReplaceAll(name, {{kNested, "."}});
   }
 
   /// The rows of A, if the module has factors for a matrix of this size, and else 0.
@@ -163,7 +179,7 @@ class PeftAdapters::Index {
   void find_factors(Adapter& adapter) {
     for (const Spelling& spelling : adapter.origin.spellings) {
       if (spelling[0].shape.size() == 3) {
-        find_fused(spelling[0].name, adapter);
+        find_fused(spelling[0], adapter);
       } else {
         find_modules(spelling, adapter);
       }
@@ -180,48 +196,63 @@ class PeftAdapters::Index {
       const int64_t expert = begin / rows_of_an_expert;
       const int64_t first = expert * rows_of_an_expert + origin.first_row;
       if (first < begin || first + origin.rows > end) continue;
-      const std::string module(absl::StripSuffix(piece.name, ".weight"));
-      if (const int64_t rank = claim(module, piece.shape[0], origin.whole.back()); rank > 0)
-        adapter.stored.push_back({module, expert, rank, scale_of(module, rank), 0, first - begin});
+      const std::string module = name_in_file(absl::StripSuffix(piece.name, ".weight"));
+      if (const int64_t rank = claim(module, piece.shape[0], origin.whole.back()); rank > 0) {
+        const StoredFactors all{module,        expert, rank, scale_of(module, rank), 0,
+                                first - begin, 0,      1,    piece.arrangement};
+        adapter.stored.push_back(own_block(all, origin.rows));
+      }
     }
   }
 
-  void find_fused(const std::string& parameter, Adapter& adapter) {
+  void find_fused(const Piece& parameter, Adapter& adapter) {
     const Origin& origin = adapter.origin;
     const int64_t experts = origin.whole[0];
+    const std::string name = name_in_file(parameter.name);
     // PEFT wraps the module once for each of its parameters, and their shapes tell which is which.
     for (const char* wrapper : {"", ".base_layer"}) {
-      const std::string module = parameter.substr(0, parameter.rfind('.')) + wrapper;
+      const std::string module = name.substr(0, name.rfind('.')) + wrapper;
       const int64_t all = claim(module, origin.whole[1], origin.whole[2]);
       if (all == 0) continue;
       if (all % experts != 0)
         throw FileError(
             absl::StrCat(file_.path().string(), ": ", module, " is not for ", experts, " experts"));
-      const int64_t stored_rank = all / experts;
-      const bool is_split = origin.rows < origin.whole[1] && is_block_diagonal(module, experts);
-      const int64_t rank = is_split ? usual_.rank : stored_rank;
-      const int64_t first = is_split && origin.first_row > 0 ? rank : 0;
-      const double scale = scale_of(parameter, stored_rank);
-      for (int64_t e = 0; e < experts; ++e) {
-        adapter.stored.push_back({module, e, rank, scale, e * stored_rank + first, origin.first_row,
-                                  first * experts + e, experts});
-      }
+      const int64_t rank = all / experts;
+      StoredFactors stored = own_block(
+          {module, 0, rank, scale_of(name, rank), 0, origin.first_row, 0, experts, parameter.arrangement},
+          origin.rows);
+      for (; stored.expert < experts; ++stored.expert, ++stored.first_b_column, stored.first_a_row += rank)
+        adapter.stored.push_back(stored);
     }
   }
 
-  /// Weft's own export joins the adapters of gate and up in that way, and they come apart again.
-  [[nodiscard]] bool is_block_diagonal(const std::string& module, int64_t experts) const {
-    const Shape& shape = file_.entry(peft_tensor(module, 'B')).shape;
-    if (shape[1] != 2 * usual_.rank * experts) return false;
-    const std::vector<float> b = load(peft_tensor(module, 'B'));
-    for (int64_t i = 0; i < std::ssize(b); ++i) {
-      if (b[i] != 0 && (i / shape[1] < shape[0] / 2) != (i % shape[1] < shape[1] / 2)) return false;
+  /// Weft's own export joins adapters, such as those of gate and up, with a block-diagonal B. They come apart
+  /// again: if `rows` of B use only one block of the usual rank, the result is that block.
+  [[nodiscard]] StoredFactors own_block(StoredFactors stored, int64_t rows) const {
+    const std::string tensor = peft_tensor(stored.module, 'B');
+    const Shape& shape = file_.entry(tensor).shape;
+    if (rows == shape[0] || stored.rank == usual_.rank || stored.rank % usual_.rank != 0) return stored;
+    const std::vector<float> b = load(tensor);
+    const int64_t width = usual_.rank * stored.column_stride;
+    std::set<int64_t> used;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* values = &b[stored.b_row(row) * shape[1]];
+      for (int64_t column = 0; column < shape[1]; ++column) {
+        if (values[column] != 0) used.insert(column / width);
+      }
     }
-    return true;
+    if (used.size() > 1) return stored;
+    const int64_t block = used.empty() ? stored.first_b_row * (shape[1] / width) / shape[0] : *used.begin();
+    stored.rank = usual_.rank;
+    stored.first_a_row = block * usual_.rank;
+    stored.first_b_column = block * width;
+    return stored;
   }
 
   Json json_;
   SafetensorsFile file_;
+  bool is_nested_ = std::ranges::any_of(
+      file_.entries(), [](const auto& entry) { return entry.first.find(kNested) != std::string::npos; });
   /// As the config has them, without its patterns.
   LoraOptions usual_;
   /// By the name of Weft's module.

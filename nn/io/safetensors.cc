@@ -26,6 +26,8 @@ constexpr const char* kMetadataKey = "__metadata__";
 
 DType read_dtype(const Json& field) {
   const std::string name = field.string();
+  // Scales that are powers of two. Weft has no such dtype, and reads their exponents as bytes.
+  if (name == "F8_E8M0") return u8;
   for (const ir::DTypeInfo& known : ir::kDTypeTable) {
     if (name == known.safetensors) return known.dtype;
   }

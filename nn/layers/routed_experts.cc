@@ -33,7 +33,7 @@ void RoutedExperts::apply_adaptation(const Adaptation& adaptation) {
   down_adapters = adapters_for(down, adaptation);
   if (!adaptation.experts) return;
   const Quantization& quantization = *adaptation.experts;
-  const bool is_fused = packs_gate_and_up_together(quantization.scheme);
+  const bool is_fused = PackedParameters::joins_gate_and_up(quantization, down.value().size(2));
   const int64_t rows = gate_up.value().size(1) / (is_fused ? 1 : 2);
   packed_ = Packed{{quantization, gate_up, rows}, {}, {quantization, down, down.value().size(1)}};
   if (!is_fused) packed_->up.emplace(quantization, gate_up, rows);

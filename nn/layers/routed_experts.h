@@ -22,9 +22,6 @@ class RoutedExperts : public Module {
   void apply_adaptation(const Adaptation& adaptation) override;
   void set_parallel_hooks(const ParallelHooks& hooks) override { exchange_ = hooks.exchange; }
 
-  /// NF4's blocks run on through both, as in the fused tensor. AWQ's checkpoints hold them apart.
-  static bool packs_gate_and_up_together(ops::Scheme scheme) { return scheme == ops::Scheme::nf4; }
-
   /// For each token, the weighted sum of its experts' outputs.
   [[nodiscard]] Variable forward(const Variable& x, const Routed& routed) const;
 

@@ -64,6 +64,18 @@ Tensor arranged(const Spelling& spelling, const Tensor& elements) {
   return all;
 }
 
+int64_t interleaved_index(const Arrangement& arrangement, int64_t index) {
+  const int64_t turn = std::reduce(arrangement.runs.begin(), arrangement.runs.end());
+  int64_t before = 0;
+  for (const int64_t run : arrangement.runs) {
+    const int64_t part = arrangement.shape[arrangement.dimension] / turn * run;
+    if (index < part) return index / run * turn + before + index % run;
+    index -= part;
+    before += run;
+  }
+  return index;
+}
+
 void read_arranged(const Arrangement& arrangement, const StoredElements& read, int64_t offset,
                    const Tensor& out) {
   if (arrangement.keeps_order()) return read(offset, out);

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "weft/nn/adapt/adapt.h"
-#include "weft/nn/adapt/awq_checkpoint.h"
+#include "weft/nn/adapt/packed_spellings.h"
 #include "weft/nn/layers/parameter_spec.h"
 #include "weft/nn/models/language_model.h"
 
@@ -43,7 +43,7 @@ std::vector<Weight> ModelConfig::weights(DType dtype) const {
     if (!is_added) return describe_parameter(weight, held);
     weight.spellings = {{{name, weight.shape}}};
   });
-  spell_awq_experts(*this, all);
+  spell_packed_experts(*this, all);
   return all;
 }
 

@@ -114,6 +114,8 @@ std::shared_ptr<const ModelConfig> read_config(const Json& stored, Purpose purpo
   if (is_nested) nest_in_towers(family, *config);
   check_layer_types(json["layer_types"], *config);
   summarize_layers(*config);
+  // Only routed experts stay quantized once a checkpoint is read.
+  if (config->routers == 0) config->adaptation.experts.reset();
   return config;
 }
 

@@ -3,15 +3,20 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/adaptation_json.h"
+#include "weft/nn/adapt/packed_spellings.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/safetensors_folder.h"
 #include "weft/nn/models/arrangement.h"
+#include "weft/nn/models/carried_tensors.h"
+#include "weft/nn/models/saved_config.h"
+#include "weft/nn/models/stored_tensor.h"
 #include "weft/nn/models/weight_table.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
@@ -22,22 +27,34 @@ namespace {
 /// The spelling that the files use, or else the first, so that an error names the usual tensor.
 const Spelling& spelling_in(const SafetensorsFolder& files, const Weight& weight) {
   const auto found = std::ranges::find_if(weight.spellings, [&](const Spelling& spelling) {
-    return std::ranges::any_of(spelling, [&](const Piece& piece) { return files.contains(piece.name); });
+    return std::ranges::any_of(spelling, [&](const Piece& piece) { return holds(files, piece.name); });
   });
   return found == weight.spellings.end() ? weight.spellings.at(0) : *found;
 }
 
-void check_matches(const SafetensorsFolder& files, const Piece& piece, DType dtype) {
-  const SafetensorsFile::Entry& entry = files.entry(piece.name);
-  if (is_fp8(entry.dtype)) {
-    throw FileError(absl::StrCat(
-        files.file_of(piece.name).path().string(), ": ", piece.name, " is ", to_string(entry.dtype),
-        ", and Weft does not apply the scales of FP8 weights: save it as F32, BF16 or F16"));
+/// Floats of 16 bits or more may be stored in any such dtype, or quantized.
+bool is_wide_float(DType dtype) { return is_float(dtype) && !is_fp8(dtype); }
+
+StoredTensor stored_for(const SafetensorsFolder& files, const Piece& piece, DType dtype) {
+  return {files, piece.name, is_wide_float(dtype) ? StoredTensor::Decodes::yes : StoredTensor::Decodes::no};
+}
+
+void check_matches(const SafetensorsFolder& files, const StoredTensor& stored, const Piece& piece,
+                   DType dtype) {
+  const DType found = stored.dtype();
+  const bool is_alike = is_fp8(found) || is_fp8(dtype) ? found == dtype : is_float(found) == is_float(dtype);
+  if (is_alike && stored.shape() == piece.shape) return;
+  const std::string start =
+      absl::StrCat(files.file_of(stored.names()[0]).path().string(), ": ", piece.name, " is ");
+  if (is_fp8(found) && is_wide_float(dtype)) {
+    throw FileError(absl::StrCat(start, to_string(found), ", but Weft reads FP8 only as e4m3 with scales in ",
+                                 scale_names(piece.name)[0]));
   }
-  if (entry.shape == piece.shape && is_float(entry.dtype) == is_float(dtype)) return;
-  throw FileError(absl::StrCat(files.file_of(piece.name).path().string(), ": ", piece.name, " is ",
-                               to_string(entry.dtype), " ", to_string(entry.shape), ", config.json needs ",
-                               is_float(dtype) ? "floats " : "integers ", to_string(piece.shape)));
+  const std::string kind = is_wide_float(dtype) ? "floats" : is_float(dtype) ? to_string(dtype) : "integers";
+  throw FileError(
+      absl::StrCat(start, stored.is_decoded() ? "a quantized matrix" : to_string(found), " ",
+                   to_string(stored.shape()), ", config.json needs ", kind, " ", to_string(piece.shape),
+                   is_fp8(dtype) && !is_alike ? "; --experts float reads experts of any form" : ""));
 }
 
 bool have_equal_bytes(const SafetensorsFile::Entry& one, const SafetensorsFile::Entry& other) {
@@ -52,7 +69,8 @@ void check_copies(const SafetensorsFolder& files, const Weight& weight, const Pi
                   std::set<std::string>& used) {
   for (const Spelling& other : weight.spellings) {
     const std::string& name = other[0].name;
-    if (other.size() > 1 || !files.contains(name) || !used.insert(name).second) continue;
+    if (other.size() > 1 || !files.contains(name) || !files.contains(first.name) || !used.insert(name).second)
+      continue;
     if (have_equal_bytes(files.entry(name), files.entry(first.name))) continue;
     throw FileError(absl::StrCat(files.file_of(name).path().string(), ": ", name, " differs from ",
                                  first.name, ", but in config.json's model they are one weight",
@@ -60,32 +78,11 @@ void check_copies(const SafetensorsFolder& files, const Weight& weight, const Pi
   }
 }
 
-/// Fills the vector `out` with the entry's elements from `offset` on.
-void read_elements(const SafetensorsFile::Entry& entry, int64_t offset, const Tensor& out) {
-  const int64_t width = size_of(entry.dtype);
-  const std::span<const std::byte> bytes = entry.bytes.subspan(offset * width, out.elements() * width);
-  read_mapped(bytes, [&] {
-    if (entry.dtype == out.dtype()) return out.upload(bytes);
-    ops::copy(Tensor::from_bytes(bytes, out.shape(), entry.dtype, out.device()), out);
-  });
-}
-
 /// The elements of the weight's first spelling, piece after piece. As a vector, so that all weights share
 /// their kernels.
 Tensor stored_value(const Weight& weight, const Tensor& value) {
   ops::Check("a model's weight").shape(weight.name, value, weight.shape);
   return arranged(weight.spellings.at(0), ops::contiguous(value).reshape({value.elements()}));
-}
-
-void write_config(const ModelConfig& config, DType dtype, const Path& folder) {
-  const char* half_name = dtype == bf16 ? "bfloat16" : "float16";
-  const std::string name = Json::quote(dtype == f32 ? "float32" : half_name);
-  Json json = config.source.with("dtype", name);
-  if (json["torch_dtype"].present()) json = json.with("torch_dtype", name);
-  if (!config.architecture.empty())
-    json = json.with("architectures", "[" + Json::quote(config.architecture) + "]");
-  for (const std::string& field : config.skipped_layer_fields) json = json.with(field, "0");
-  write_text(folder / "config.json", as_stored(json).dump());
 }
 
 }  // namespace
@@ -96,8 +93,9 @@ WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> w
   for (Weight& weight : weights) {
     Spelling spelling = spelling_in(files, weight);
     for (const Piece& piece : spelling) {
-      check_matches(files, piece, weight.dtype);
-      used.insert(piece.name);
+      const StoredTensor stored = stored_for(files, piece, weight.dtype);
+      check_matches(files, stored, piece, weight.dtype);
+      used.insert(stored.names().begin(), stored.names().end());
     }
     if (spelling.size() == 1) check_copies(files, weight, spelling[0], used);
     weight.spellings = {std::move(spelling)};
@@ -113,12 +111,14 @@ WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> w
              const std::string& name, const Tensor& out, int64_t offset) {
     const Tensor flat = out.reshape({out.elements()});
     int64_t piece_begin = 0;
-    for (const Piece& piece : table.covering(name, out, offset).spellings[0]) {
+    const Weight& weight = table.covering(name, out, offset);
+    for (const Piece& piece : weight.spellings[0]) {
       const int64_t piece_end = piece_begin + element_count(piece.shape);
       const int64_t begin = std::max(piece_begin, offset);
       const int64_t end = std::min(piece_end, offset + out.elements());
       if (begin < end) {
-        read_arranged(piece.arrangement, std::bind_front(read_elements, files.entry(piece.name)),
+        read_arranged(piece.arrangement,
+                      std::bind_front(&StoredTensor::read, stored_for(files, piece, weight.dtype)),
                       begin - piece_begin, flat.slice(0, begin - offset, end - offset));
       }
       piece_begin = piece_end;
@@ -155,6 +155,14 @@ std::vector<NamedTensor> checkpoint_tensors(const std::vector<Weight>& weights,
 
 void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, const WeightProvider& provide,
                      const Path& folder, const SaveOptions& options) {
+  save_pretrained(config, std::move(weights), provide, folder, options, {});
+}
+
+void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, const WeightProvider& provide,
+                     const Path& folder, const SaveOptions& options, const CarriedTensors& carried) {
+  // Such a folder has no section of Weft's, in which to note the source's names for a later export.
+  if (!published_quantization(config, weights).empty()) prefer_source_names(config.source, weights);
+  if (options.writes) std::ranges::move(carried.weights(options.dtype), std::back_inserter(weights));
   std::ranges::stable_sort(weights, std::greater{},
                            [](const Weight& weight) { return size_of(weight.dtype); });
   if (!options.writes) {
@@ -168,11 +176,14 @@ void save_pretrained(const ModelConfig& config, std::vector<Weight> weights, con
   }
   const auto values = [&](size_t number) {
     const Weight& weight = weights[number];
-    return ops::cast(stored_value(weight, provide(weight)), weight.dtype);
+    const Tensor unchanged = carried.value(weight);
+    return unchanged.defined() ? unchanged : ops::cast(stored_value(weight, provide(weight)), weight.dtype);
   };
   create_folder(folder);
   write_safetensors_folder(folder, groups, values, options.shard_bytes);
-  write_config(config, options.dtype, folder);
+  carried.write_processors(folder);
+  const SavedAs saved{options.dtype, !carried.empty(), published_quantization(config, weights)};
+  write_text(folder / "config.json", saved_config(config, saved).dump());
 }
 
 void save_pretrained(LanguageModel& model, const Path& folder) {

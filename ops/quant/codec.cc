@@ -6,6 +6,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/ops/elementwise/copy.h"
+#include "weft/ops/fp8/quantize.h"
 #include "weft/ops/quant/check_packed.h"
 #include "weft/ops/quant/packed_tiles.h"
 #include "weft/ops/streaming.h"
@@ -70,6 +71,37 @@ void encode_awq_kernel(In weights, Out codes, Out zero_points, Out scales, Out f
   }
 }
 
+void encode_fp8_kernel(In weights, Out codes, Out scales, Out faults, int64_t block) {
+  for (auto [expert, i, j] : grid(scales.size(0), scales.size(1), scales.size(2)).warps(8)) {
+    const Indices origin{i * block, j * block};
+    const Tile values = weights[expert].load(origin, {block, block}).to(f32);
+    note_faults(faults, values);
+    const Fp8Tile tile = quantize_fp8(values, max(abs(values)));
+    codes[expert].store(origin, tile.codes);
+    scales.store_at({expert, i, j}, tile.scale);
+  }
+}
+
+/// Each row of `blocks` is one block.
+void encode_mxfp4_kernel(In blocks, Out codes, Out scales, Out faults, const RowTile& tile) {
+  // The largest code is 1.5·2². A mantissa above 1.5 carries into the exponent when this is added.
+  constexpr int32_t kCarry = (1 << 22) - 1;
+  for (Scalar first : tiles(blocks.size(0), tile.rows).warps(tile.warps)) {
+    const Tile values = blocks.load({first, 0}, tile.shape()).to(f32);
+    note_faults(faults, values);
+    const Tile exponent = clamp(((max(abs(values), 1).bitcast(i32) + kCarry) >> 23) - 2, 1, 253);
+    const Tile magnitude = abs(values) * power_of_two(254 - exponent);
+    Tile code = where(values < 0, 8, 0);
+    for (size_t c = 0; c < 7; ++c) {
+      const float middle = (kE2m1Book.at(c) + kE2m1Book.at(c + 1)) / 2;
+      code += c % 2 == 0 ? magnitude > middle : magnitude >= middle;
+    }
+    const auto [even, odd] = split(code);
+    codes.store({first, 0}, odd << 4 | even);
+    scales.store({first, 0}, exponent);
+  }
+}
+
 void decode_kernel(const PackedIn& weights, Scalar row, Scalar column, std::optional<In> offsets, Out out,
                    const RowTile& tile) {
   // Tiles of the weights start at multiples of their extents, so the first may start before `out`.
@@ -92,13 +124,23 @@ void check_weights(Check& check, const Tensor& weights, int64_t block) {
 
 }  // namespace
 
+int64_t usual_block(Scheme scheme) {
+  switch (scheme) {
+    case Scheme::nf4: return kNf4Block;
+    case Scheme::awq: return kAwqGroup;
+    case Scheme::fp8: return kFp8Block;
+    case Scheme::mxfp4: return kMxfp4Block;
+  }
+  throw InternalError("usual_block: no such scheme");
+}
+
 PackedWeights encode_nf4(const Tensor& weights, int64_t block) {
   Check check("encode_nf4");
   check_weights(check, weights, block);
   PackedWeights packed = empty_packed(Scheme::nf4, weights.shape(), block, f32, weights.device());
   const Tensor values = contiguous(weights).reshape({-1});
   const Tensor faults = Tensor::zeros({1}, i32, weights.device());
-  const auto encode = [&](int64_t first, int64_t count, int64_t length) {
+  const auto encode_blocks = [&](int64_t first, int64_t count, int64_t length) {
     if (count == 0 || length == 0) return;
     const auto rows = [&](const Tensor& flat, int64_t stride, int64_t width) {
       return flat.reshape({-1})
@@ -108,8 +150,8 @@ PackedWeights encode_nf4(const Tensor& weights, int64_t block) {
     launch(encode_nf4_kernel, rows(values, block, length), rows(packed.codes, block / 2, ceil_div(length, 2)),
            rows(packed.scales, 1, 1), faults, whole_row_tile(weights.device(), block, /*per_thread=*/16));
   };
-  encode(0, values.elements() / block, block);
-  encode(values.elements() / block, 1, values.elements() % block);
+  encode_blocks(0, values.elements() / block, block);
+  encode_blocks(values.elements() / block, 1, values.elements() % block);
   if (faults.to_integers()[0] != 0) throw ValueError(check.message("a weight is NaN or infinite"));
   return packed;
 }
@@ -129,6 +171,25 @@ PackedWeights encode_awq(const Tensor& weights, int64_t group, DType scale_dtype
     throw ValueError(
         check.message("a weight is NaN, infinite, or too large for a scale in " + to_string(scale_dtype)));
   }
+  return packed;
+}
+
+PackedWeights encode(const Tensor& weights, Scheme scheme, int64_t block) {
+  if (scheme == Scheme::nf4) return encode_nf4(weights, block);
+  if (scheme == Scheme::awq) return encode_awq(weights, block);
+  Check check("encode");
+  check_weights(check, weights, block);
+  PackedWeights packed = empty_packed(scheme, weights.shape(), block, f32, weights.device());
+  const Tensor faults = Tensor::zeros({1}, i32, weights.device());
+  if (scheme == Scheme::fp8) {
+    check.within("the side of an FP8 block", static_cast<double>(block), 1, kFp8Block);
+    launch(encode_fp8_kernel, weights, packed.codes, packed.scales, faults, block);
+  } else {
+    launch(encode_mxfp4_kernel, contiguous(weights).reshape({-1, block}),
+           packed.codes.reshape({-1, block / 2}), packed.scales.reshape({-1, 1}), faults,
+           whole_row_tile(weights.device(), block, /*per_thread=*/16));
+  }
+  if (faults.to_integers()[0] != 0) throw ValueError(check.message("a weight is NaN or infinite"));
   return packed;
 }
 

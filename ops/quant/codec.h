@@ -9,8 +9,13 @@ namespace weft::ops {
 
 constexpr int64_t kNf4Block = 64;
 constexpr int64_t kAwqGroup = 128;
+constexpr int64_t kMxfp4Block = 32;
 
-// Both encoders take blocks of up to 16384. They wait for the device, to refuse weights that are not finite.
+/// The block that a scheme has unless another is asked for.
+int64_t usual_block(Scheme scheme);
+
+// Encoders take blocks of up to 16384 values. They wait for the device, to refuse weights that are not
+// finite.
 
 /// Each value over its block's largest magnitude becomes the nearest code, or the lower of two.
 PackedWeights encode_nf4(const Tensor& weights, int64_t block = kNf4Block);
@@ -18,6 +23,11 @@ PackedWeights encode_nf4(const Tensor& weights, int64_t block = kNf4Block);
 /// Rounds to the nearest of 16 even steps that span a group's values and zero. That gives AWQ's layout, but
 /// none of its calibration on activations.
 PackedWeights encode_awq(const Tensor& weights, int64_t group = kAwqGroup, DType scale_dtype = f16);
+
+/// Any scheme; the two above with their defaults. In FP8 a block's largest magnitude becomes the largest
+/// code. In MXFP4 its scale is the least that clips no value, and a tie goes to the even code. So weights
+/// that were decoded from MXFP4 keep their values.
+PackedWeights encode(const Tensor& weights, Scheme scheme, int64_t block);
 
 /// A dense copy, without the bias.
 Tensor decode(const PackedWeights& weights, DType dtype);

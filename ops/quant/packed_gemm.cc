@@ -60,6 +60,8 @@ std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWei
   };
   // Few rows are bound by decoding, and many by the products, which a tall tile shares the decoding among.
   if (rows <= 8) {
+    // FP8's stages take twice the shared memory.
+    if (weights.scheme == Scheme::fp8) return {config(16, 128, 64), config(16, 64, 128)};
     // A tile loads best if it is long in the direction in which the codes are packed.
     std::vector configs{config(16, 128, 256), config(16, 256, 128), config(16, 128, 128),
                         config(16, 64, 128)};

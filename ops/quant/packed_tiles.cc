@@ -4,25 +4,34 @@
 #include <bit>
 #include <memory>
 
+#include "weft/ops/elementwise/copy.h"
+
 namespace weft::ops {
 
 using namespace dsl;
 
 namespace {
 
-Tile nf4_book() {
+Tile book_of(Scheme scheme) {
+  const std::array<float, 16>& values = scheme == Scheme::mxfp4 ? kE2m1Book : kNf4Book;
   Tile book = zeros({16});
-  for (size_t code = 0; code < kNf4Book.size(); ++code)
-    book = where(iota(16) == code, kNf4Book.at(code), book);
+  for (size_t code = 0; code < values.size(); ++code) book = where(iota(16) == code, values.at(code), book);
   return book;
 }
 
-/// NF4's words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a
-/// broadcast suits any layout that a product asks for.
-Tile spread(const Tile& words) {
+/// Words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a broadcast
+/// suits any layout that a product asks for.
+Tile spread(const Tile& words, Scheme scheme) {
   const Shape shape = words.shape();
-  return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(Scheme::nf4))
-      .reshape({shape[0], 8 * shape[1]});
+  return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(scheme)).reshape({shape[0], 8 * shape[1]});
+}
+
+bool starts_at_a_word(const Tensor& bytes) { return reinterpret_cast<uintptr_t>(bytes.data()) % 4 == 0; }
+
+/// Contiguous four-bit `codes` as i32 [E,N,K/8].
+Tensor as_words(const Tensor& codes, const Shape& shape) {
+  return Tensor::wrap(codes.data(), {shape[0], shape[1], shape[2] / 8}, {}, i32, codes.device(),
+                      std::make_shared<Tensor>(codes));
 }
 
 /// AWQ's words [a,b] as f16 [a,8b], with 1024 + code in each element. AWQ's order is made for this: one shift
@@ -37,24 +46,36 @@ Tile biased_codes(const Tile& words) {
 
 }  // namespace
 
+Tile power_of_two(const Tile& exponents) {
+  // The least of them is subnormal in f32.
+  constexpr int32_t kLeast = 1 << 22;
+  return maximum(exponents << 23, kLeast).bitcast(f32);
+}
+
 Tile nibble_shifts(Scheme scheme) {
   const Tile j = iota(8);
+  if (scheme == Scheme::mxfp4) return 4 * j;
   return 4 * (scheme == Scheme::nf4 ? j ^ 1 : (j >> 1) + 4 * (j & 1));
 }
 
 bool has_tiles(const PackedWeights& weights) {
   if (!std::has_single_bit(static_cast<uint64_t>(weights.block))) return false;
-  return weights.scheme == Scheme::awq || (weights.inputs() % std::max<int64_t>(weights.block, 8) == 0 &&
-                                           reinterpret_cast<uintptr_t>(weights.codes.data()) % 4 == 0);
+  return weights.scheme != Scheme::nf4 ||
+         (weights.inputs() % std::max<int64_t>(weights.block, 8) == 0 && starts_at_a_word(weights.codes));
 }
 
 PackedArgument::PackedArgument(const PackedWeights& weights)
     : views_(weights), has_tiles_(has_tiles(weights)) {
+  if (weights.scheme == Scheme::mxfp4) {
+    if (!weights.codes.is_contiguous() || !starts_at_a_word(weights.codes)) {
+      views_.codes = Tensor::empty(weights.codes.shape(), u8, weights.codes.device());
+      copy(weights.codes, views_.codes);
+    }
+    views_.codes = as_words(views_.codes, weights.shape);
+  }
   if (weights.scheme != Scheme::nf4) return;
   if (has_tiles_) {
-    views_.codes =
-        Tensor::wrap(weights.codes.data(), {weights.experts(), weights.outputs(), weights.inputs() / 8}, {},
-                     i32, weights.codes.device(), std::make_shared<Tensor>(weights.codes));
+    views_.codes = as_words(weights.codes, weights.shape);
     views_.scales = weights.scales.reshape({weights.experts(), weights.outputs(), -1});
   } else {
     views_.codes = weights.codes.reshape({-1});
@@ -75,22 +96,34 @@ PackedArgument::Key PackedArgument::bind(jit::Call& call) const {
 }
 
 PackedIn::PackedIn(const PackedArgument::Key& key)
-    : key_(key), codes_(key.codes), scales_(key.scales), book_(nf4_book()) {}
+    : key_(key), codes_(key.codes), scales_(key.scales), book_(book_of(key.scheme)) {}
 
 Tile PackedIn::load(const Origin& origin, const Shape& shape, DType dtype) const {
   if (key_.scheme == Scheme::awq) return awq_tile(origin, shape[0], shape[1]).to(dtype);
-  return (key_.has_tiles ? nf4_tile(origin, shape[0], shape[1]) : nf4_elements(origin, shape[0], shape[1]))
+  if (key_.scheme == Scheme::fp8) return fp8_tile(origin, shape[0], shape[1]).to(dtype);
+  return (key_.has_tiles ? book_tile(origin, shape[0], shape[1]) : nf4_elements(origin, shape[0], shape[1]))
       .to(dtype);
 }
 
-Tile PackedIn::nf4_tile(const Origin& origin, int64_t rows, int64_t columns) const {
+Tile PackedIn::book_tile(const Origin& origin, int64_t rows, int64_t columns) const {
   const auto& [expert, n, k] = origin;
   const int64_t blocks = ceil_div(columns, key_.block);
   const Tile words = codes_[expert].load({n, k / 8}, {rows, columns / 8});
-  const Tile scales = scales_[expert].load({n, k / key_.block}, {rows, blocks});
+  const Tile stored = scales_[expert].load({n, k / key_.block}, {rows, blocks});
+  const Tile scales = key_.scheme == Scheme::mxfp4 ? power_of_two(stored) : stored;
   // A look-up wraps around its table, so the higher codes need no mask.
-  const Tile values = lookup(book_, spread(words)).reshape({rows, blocks, columns / blocks});
+  const Tile values = lookup(book_, spread(words, key_.scheme)).reshape({rows, blocks, columns / blocks});
   return (values * scales.reshape({rows, blocks, 1})).reshape({rows, columns});
+}
+
+Tile PackedIn::fp8_tile(const Origin& origin, int64_t rows, int64_t columns) const {
+  const auto& [expert, n, k] = origin;
+  const int64_t down = ceil_div(rows, key_.block);
+  const int64_t across = ceil_div(columns, key_.block);
+  const Tile codes = codes_[expert].load({n, k}, {rows, columns});
+  const Tile scales = scales_[expert].load({n / key_.block, k / key_.block}, {down, across});
+  const Tile blocks = codes.reshape({down, rows / down, across, columns / across});
+  return (blocks * scales.reshape({down, 1, across, 1})).reshape({rows, columns});
 }
 
 Tile PackedIn::nf4_elements(const Origin& origin, int64_t rows, int64_t columns) const {

@@ -27,6 +27,13 @@ constexpr std::array<float, 16> kNf4Book{-1.0F,
                                          0.7229568362236023F,
                                          1.0F};
 
+/// The values of FP4's codes: a sign, two bits of exponent and one of mantissa.
+constexpr std::array<float, 16> kE2m1Book{0.0F,  0.5F,  1.0F,  1.5F,  2.0F,  3.0F,  4.0F,  6.0F,
+                                          -0.0F, -0.5F, -1.0F, -1.5F, -2.0F, -3.0F, -4.0F, -6.0F};
+
+/// 2^(exponents − 127) in f32, which is what MXFP4's scales (e8m0) mean.
+dsl::Tile power_of_two(const dsl::Tile& exponents);
+
 /// i32 [8]: the bit at which each of a word's eight codes starts.
 dsl::Tile nibble_shifts(Scheme scheme);
 
@@ -75,7 +82,8 @@ class PackedIn {
 
  private:
   using Origin = std::array<dsl::Scalar, 3>;
-  [[nodiscard]] dsl::Tile nf4_tile(const Origin& origin, int64_t rows, int64_t columns) const;
+  [[nodiscard]] dsl::Tile book_tile(const Origin& origin, int64_t rows, int64_t columns) const;
+  [[nodiscard]] dsl::Tile fp8_tile(const Origin& origin, int64_t rows, int64_t columns) const;
   [[nodiscard]] dsl::Tile nf4_elements(const Origin& origin, int64_t rows, int64_t columns) const;
   [[nodiscard]] dsl::Tile awq_tile(const Origin& origin, int64_t rows, int64_t columns) const;
 

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "weft/dsl/error.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/quant/check_packed.h"
+#include "weft/ops/quant/codec.h"
 
 namespace weft::ops {
 namespace {
@@ -22,14 +24,45 @@ void check_sizes(const Check& check, std::string_view name, const PackedWeights&
         absl::StrCat(std::string(name), " has shape ", to_string(w.shape), ", needs ", need...)));
   };
   if (w.shape.size() != 3 || std::ranges::min(w.shape) < 1) refuse("three positive sizes");
-  if (w.block < 1 || (w.scheme == Scheme::nf4 && w.block % 2 != 0)) {
+  const auto require_block = [&](bool fits, const char* need) {
+    if (fits && w.block > 0) return;
     throw ValueError(
-        check.message(absl::StrCat(std::string(name), " has blocks of ", w.block, ", needs a positive ",
-                                   w.scheme == Scheme::nf4 ? "even " : "", "size")));
+        check.message(absl::StrCat(std::string(name), " has blocks of ", w.block, ", needs ", need)));
+  };
+  switch (w.scheme) {
+    case Scheme::nf4: return require_block(w.block % 2 == 0, "a positive even size");
+    case Scheme::fp8:
+      return require_block(std::has_single_bit(static_cast<uint64_t>(w.block)), "a power of two for FP8");
+    case Scheme::mxfp4:
+      require_block(w.block == kMxfp4Block, "32 for MXFP4");
+      if (w.inputs() % w.block != 0) refuse("a multiple of 32 inputs for MXFP4");
+      return;
+    case Scheme::awq:
+      require_block(true, "a positive size");
+      if (w.inputs() % w.block != 0) refuse("AWQ's group of ", w.block, " to divide the inputs");
+      if (w.outputs() % kCodesPerWord != 0) refuse("a multiple of 8 outputs for AWQ");
   }
-  if (w.scheme != Scheme::awq) return;
-  if (w.inputs() % w.block != 0) refuse("AWQ's group of ", w.block, " to divide the inputs");
-  if (w.outputs() % kCodesPerWord != 0) refuse("a multiple of 8 outputs for AWQ");
+}
+
+/// A tensor of FP8 or MXFP4, which has the weights' dimensions.
+struct GridTensor {
+  Tensor PackedWeights::* member;
+  const char* name;
+  DType dtype;
+  /// How many weights one element stands for, along each dimension.
+  Shape steps;
+
+  [[nodiscard]] Shape shape_for(const PackedWeights& w) const {
+    return {w.experts(), ceil_div(w.outputs(), steps[1]), ceil_div(w.inputs(), steps[2])};
+  }
+};
+
+bool is_grid(Scheme scheme) { return scheme == Scheme::fp8 || scheme == Scheme::mxfp4; }
+
+std::array<GridTensor, 2> grid_tensors(const PackedWeights& w) {
+  const bool is_fp8 = w.scheme == Scheme::fp8;
+  return {{{&PackedWeights::codes, "codes", is_fp8 ? e4m3 : u8, {1, 1, is_fp8 ? 1 : 2}},
+           {&PackedWeights::scales, "scales", is_fp8 ? f32 : u8, {1, is_fp8 ? w.block : 1, w.block}}}};
 }
 
 /// Of a tensor with one element for each `values` weights.
@@ -48,7 +81,15 @@ void check_cut(const PackedWeights& w, int dimension, int64_t position, int64_t 
 
 }  // namespace
 
-std::string scheme_name(Scheme scheme) { return scheme == Scheme::nf4 ? "nf4" : "awq"; }
+std::string scheme_name(Scheme scheme) {
+  switch (scheme) {
+    case Scheme::nf4: return "nf4";
+    case Scheme::awq: return "awq";
+    case Scheme::fp8: return "fp8";
+    case Scheme::mxfp4: return "mxfp4";
+  }
+  throw InternalError("scheme_name: no such scheme");
+}
 
 size_t PackedWeights::bytes() const {
   size_t total = 0;
@@ -65,6 +106,11 @@ PackedWeights empty_packed(Scheme scheme, const Shape& shape, int64_t block, DTy
     w.codes = allocate({e, k, n / kCodesPerWord}, i32, device);
     w.zeros = allocate({e, k / block, n / kCodesPerWord}, i32, device);
     w.scales = allocate({e, k / block, n}, scale_dtype, device);
+    return w;
+  }
+  if (is_grid(scheme)) {
+    for (const GridTensor& each : grid_tensors(w))
+      w.*each.member = allocate(each.shape_for(w), each.dtype, device);
     return w;
   }
   w.codes = allocate(nf4_shape(w, 2), u8, device);
@@ -89,7 +135,14 @@ PackedWeights slice(const PackedWeights& weights, int dimension, int64_t begin, 
     for (const int64_t position : {begin, end}) check_cut(weights, dimension, position, unit, what);
   };
   const std::string block =
-      absl::StrCat(weights.scheme == Scheme::nf4 ? "a block of " : "a group of ", weights.block);
+      absl::StrCat(weights.scheme == Scheme::awq ? "a group of " : "a block of ", weights.block);
+
+  if (is_grid(weights.scheme)) {
+    const std::array tensors = grid_tensors(weights);
+    need_multiples(tensors.back().steps[dimension], block);
+    for (const GridTensor& each : tensors) cut(part.*each.member, dimension, 1, each.steps[dimension]);
+    return part;
+  }
 
   if (weights.scheme == Scheme::awq) {
     if (dimension > 0)
@@ -132,11 +185,17 @@ void check_packed(Check& check, std::string_view name, const PackedWeights& weig
     if (weights.bias.defined()) check.tensor("bias", weights.bias, {e, n}, weights.scales.dtype());
     return;
   }
-  check.tensor("codes", check.flat("codes", weights.codes), {ceil_div(e * n * k, int64_t{2})}, u8);
-  check.tensor("scales", check.flat("scales", weights.scales), {ceil_div(e * n * k, weights.block)}, f32);
-  if (weights.zeros.defined() || weights.bias.defined())
-    throw ValueError(
-        check.message(absl::StrCat(std::string(name), " is nf4, which has neither zeros nor a bias")));
+  if (is_grid(weights.scheme)) {
+    for (const GridTensor& each : grid_tensors(weights))
+      check.tensor(each.name, weights.*each.member, each.shape_for(weights), each.dtype);
+  } else {
+    check.tensor("codes", check.flat("codes", weights.codes), {ceil_div(e * n * k, int64_t{2})}, u8);
+    check.tensor("scales", check.flat("scales", weights.scales), {ceil_div(e * n * k, weights.block)}, f32);
+  }
+  if (weights.zeros.defined() || weights.bias.defined()) {
+    throw ValueError(check.message(absl::StrCat(std::string(name), " is ", scheme_name(weights.scheme),
+                                                ", which has neither zeros nor a bias")));
+  }
 }
 
 }  // namespace weft::ops

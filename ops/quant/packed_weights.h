@@ -1,6 +1,7 @@
-// Frozen weights in four bits, for E experts' matrices [N,K].
+// Frozen weights in four or eight bits, for E experts' matrices [N,K].
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -8,9 +9,11 @@
 
 namespace weft::ops {
 
-enum class Scheme : uint8_t { nf4, awq };
+enum class Scheme : uint8_t { nf4, awq, fp8, mxfp4 };
 
-/// "nf4" or "awq".
+inline constexpr std::array kSchemes{Scheme::nf4, Scheme::awq, Scheme::fp8, Scheme::mxfp4};
+
+/// Such as "nf4".
 std::string scheme_name(Scheme scheme);
 
 /// NF4, in bitsandbytes' layout. The n = E·N·K values are taken in row-major order, and blocks run across
@@ -26,10 +29,21 @@ std::string scheme_name(Scheme scheme);
 ///     zeros    i32 [E,K/block,N/8]
 ///     scales   float [E,K/block,N]
 ///     bias     [E,N] in the scales' dtype, or absent
+///
+/// Block-scaled FP8, as DeepSeek-V3 has it. A block is a square whose side is a power of two, and those at an
+/// edge may be short. w = code·scale.
+///
+///     codes    e4m3 [E,N,K]
+///     scales   f32 [E,⌈N/block⌉,⌈K/block⌉]
+///
+/// MXFP4, the OCP's microscaling format. A block is 32 values of a row. w = e2m1(code)·2^(scale − 127).
+///
+///     codes    u8 [E,N,K/2]; the even column is in the low half of a byte
+///     scales   u8 [E,N,K/32]
 struct PackedWeights {
   Scheme scheme = Scheme::nf4;
   Shape shape;  ///< [E,N,K]
-  /// The values that share a scale: NF4's block, or AWQ's group.
+  /// The values that share a scale: a block, AWQ's group, or the side of FP8's square.
   int64_t block = 0;
   Tensor codes;
   Tensor scales;

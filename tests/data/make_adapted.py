@@ -36,10 +36,20 @@ def loss_of(model: torch.nn.Module, documents: list[Document]) -> float:
 
 
 def load(folder: Path) -> torch.nn.Module:
-    model: torch.nn.Module = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+    """The whole model in f32, with any vision tower. No tensor may be missing."""
+    nested = "vision_config" in json.loads((folder / "config.json").read_text())
+    loader = transformers.AutoModelForImageTextToText if nested else transformers.AutoModelForCausalLM
+    model: torch.nn.Module
+    model, found = loader.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
-    return model
+    if found["missing_keys"]:
+        raise SystemExit(f"{folder} lacks {sorted(found['missing_keys'])}")
+    return model.float()
 
 
 def check(options: argparse.Namespace, folder: Path, scratch: Path) -> None:
@@ -59,6 +69,9 @@ def check(options: argparse.Namespace, folder: Path, scratch: Path) -> None:
         base = scratch / "decoded"
         weft("quantize", "--model", folder, *quantization, "--out", scratch / "packed")
         weft("export", scratch / "packed", "--dtype", "f32", "--out", base)
+    elif "quantization_config" in json.loads((folder / "config.json").read_text()):
+        base = scratch / "decoded"
+        weft("export", folder, "--dtype", "f32", "--out", base)
 
     documents = [json.loads(line) for line in (folder / "batch.jsonl").read_text().splitlines()]
     own = json.loads(weft("eval", "--model", scratch / "run/model", *common))["loss"]

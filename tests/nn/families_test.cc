@@ -357,7 +357,7 @@ TEST(Pretrained, NamesATensorThatIsMissingMisshapenOrUnknown) {
     tensors[0].tensor = Array(tensors[0].tensor).to(Device::cpu(), e4m3);
   };
   EXPECT_THAT(refusal("llama", in_fp8),
-              HasSubstr("model.embed_tokens.weight is e4m3, and Weft does not apply the scales"));
+              HasSubstr("model.embed_tokens.weight is e4m3, but Weft reads FP8 only as e4m3 with"));
   const auto untie = [](NamedTensors& tensors) {
     tensors.push_back({"model.embed_tokens.weight", tensors[0].tensor.transposed()});
   };

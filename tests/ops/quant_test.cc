@@ -81,6 +81,58 @@ TEST(Awq, RoundsWithinHalfAStepEvenWhereAGroupHasOneSign) {
   }
 }
 
+TEST_P(EveryBackend, Mxfp4RoundsToEvenAndClipsNothing) {
+  Array values = Array::filled({1, 3, 32}, 0);
+  const std::vector<double> first{6, -0.25, 0.75, 1.25, -1.75, 2.5, 3.5, 5, 0.26, -5.01};
+  for (int64_t k = 0; k < std::ssize(first); ++k) values(0, 0, k) = first[k] / 8;
+  values(0, 1, 31) = 6.01;
+  const PackedWeights packed = ops::encode(values.to(device()), Scheme::mxfp4, 32);
+  std::vector<int64_t> bytes{0x87, 0x22, 0x4C, 0x66, 0xF1};
+  bytes.resize(48);
+  bytes[31] = 0x50;
+  EXPECT_EQ(packed.codes.to_integers(), bytes);
+  EXPECT_EQ(packed.scales.to_integers(), (std::vector<int64_t>{124, 128, 1}));
+
+  const std::vector<double> rounded{6, 0, 1, 1, -2, 2, 4, 4, 0.5, -6};
+  for (int64_t k = 0; k < std::ssize(first); ++k) values(0, 0, k) = rounded[k] / 8;
+  values(0, 1, 31) = 6;
+  EXPECT_THAT(ops::decode(packed, f32), IsExactly(values));
+}
+
+TEST(Mxfp4, DecodesEveryCodeWhereverItsBytesLie) {
+  const Device cpu = Device::cpu();
+  const std::vector<double> magnitudes{0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  const Tensor bytes = ops::cast(random_integers({2, 3, 35}, 256, Seed{1}, cpu), u8).slice(2, 1, 33);
+  const Array scales({2, 3, 2}, {100, 110, 120, 126, 127, 128, 130, 140, 150, 200, 250, 2});
+  const Array codes = bytes;
+  Array expected = Array::filled({2, 3, 64}, 0);
+  for (int64_t i = 0; i < std::ssize(expected.values); ++i) {
+    const int code = static_cast<int>(codes.values[i / 2]) >> (4 * (i % 2)) & 15;
+    expected.values[i] = (code < 8 ? 1 : -1) * magnitudes[code % 8] * std::exp2(scales.values[i / 32] - 127);
+  }
+  const Tensor decoded = ops::decode({Scheme::mxfp4, expected.shape, 32, bytes, scales.to(cpu, u8)}, f32);
+  EXPECT_THAT(decoded, IsExactly(expected));
+  EXPECT_THAT(ops::decode(ops::encode(decoded, Scheme::mxfp4, 32), f32), IsExactly(expected));
+}
+
+TEST_P(EveryBackend, Fp8WeightsHaveAScaleForEachSquareWithShortOnesAtTheEdges) {
+  const Array values = randn({2, 40, 70}, Seed{1}, Device::cpu());
+  const PackedWeights packed = ops::encode(values.to(device()), Scheme::fp8, 32);
+  const Array codes = packed.codes;
+  const Array scales = packed.scales;
+  const Array decoded = ops::decode(packed, f32);
+  Array largest = Array::filled({2, 2, 3}, 0);
+  for (int64_t i = 0; i < std::ssize(values.values); ++i) {
+    const int64_t block = i / 2800 * 6 + i / 70 % 40 / 32 * 3 + i % 70 / 32;
+    largest.values[block] = std::max(largest.values[block], std::abs(codes.values[i]));
+    ASSERT_EQ(decoded.values[i], static_cast<float>(codes.values[i] * scales.values[block])) << i;
+    // Half a step: of three bits of mantissa, or of the subnormals.
+    ASSERT_LE(std::abs(decoded.values[i] - values.values[i]),
+              std::max(std::abs(values.values[i]) / 16, scales.values[block] / 1000));
+  }
+  EXPECT_THAT(largest.values, testing::Each(448));
+}
+
 struct Format {
   Scheme scheme;
   int64_t block;
@@ -94,8 +146,7 @@ struct Sample {
   Sample(const Format& format, const Shape& shape, uint32_t seed, DType dtype, Device device) {
     const Tensor values =
         randn(shape, Seed{seed}, Device::cpu(), f32, 1 / std::sqrt(static_cast<float>(shape[2])));
-    packed = format.scheme == Scheme::nf4 ? ops::encode_nf4(values, format.block)
-                                          : ops::encode_awq(values, format.block);
+    packed = ops::encode(values, format.scheme, format.block);
     dense = ops::decode(packed, dtype);
     for (Tensor* part : {&packed.codes, &packed.scales, &packed.zeros}) {
       if (part->defined()) *part = part->to(device);
@@ -138,13 +189,27 @@ TEST_P(EveryBackend, FusedPackedProductsMatchDenseOnes) {
   }
 }
 
+TEST_P(EveryBackend, FusedFp8AndMxfp4ProductsMatchDenseOnes) {
+  // Neither width fills its last tile, and a row of MXFP4's scales has an odd number of bytes.
+  for (const Format format : {Format{Scheme::fp8, 128}, Format{Scheme::mxfp4, 32}}) {
+    expect_products(format, bf16, 20, 160, 288, {Path::fused}, device());
+    if (device().is_cuda()) expect_products(format, bf16, 1300, 160, 288, {Path::fused}, device());
+    if (!is_gpu(GetParam())) continue;
+    for (const int64_t rows : {100, 500, 30000})
+      expect_products(format, f16, rows, 384, 512, {Path::fused}, device());
+  }
+  if (GetParam() != Backend::sm_80)
+    expect_products({Scheme::fp8, 16}, f16, 20, 21, 37, {Path::fused}, device());
+}
+
 TEST_P(EveryBackend, FusedPackedProductsGatherWhereBlocksDoNotFitTiles) {
   expect_products({Scheme::nf4, 64}, f16, 20, 21, 37, {Path::fused}, device());
   expect_products({Scheme::awq, 12}, bf16, 20, 24, 36, {Path::fused}, device());
 }
 
 TEST(PackedProducts, DecodeAFewRowsAtATime) {
-  for (const Format format : {Format{Scheme::nf4, 64}, Format{Scheme::nf4, 10}, Format{Scheme::awq, 32}})
+  for (const Format format : {Format{Scheme::nf4, 64}, Format{Scheme::nf4, 10}, Format{Scheme::awq, 32},
+                              Format{Scheme::fp8, 32}, Format{Scheme::mxfp4, 32}})
     expect_products(format, f32, 20, 72, 128, {Path::rows, 50}, Device::cpu());
 }
 
@@ -249,6 +314,17 @@ TEST(PackedWeights, SlicesDecodeToSlicesAndNeverCutAGroup) {
   }
 }
 
+TEST(PackedWeights, Fp8AndMxfp4AreCutBetweenBlocks) {
+  for (const Scheme scheme : {Scheme::fp8, Scheme::mxfp4}) {
+    const Sample w({scheme, 32}, {3, 40, 96}, 1, f32, Device::cpu());
+    for (const auto& [dimension, begin, end] : {std::tuple{0, 1, 3}, {1, 32, 40}, {2, 32, 96}}) {
+      EXPECT_THAT(ops::decode(ops::slice(w.packed, dimension, begin, end), f32),
+                  IsExactly(w.dense.slice(dimension, begin, end)));
+    }
+    EXPECT_THAT(message_of<ShapeError>([&] { ops::slice(w.packed, 2, 0, 48); }), HasSubstr("a block of 32"));
+  }
+}
+
 TEST(PackedWeights, ErrorsNameTheCause) {
   for (const double bad : {std::nan(""), std::numeric_limits<double>::infinity()}) {
     Array values = Array::filled({1, 8, 8}, 1);
@@ -256,7 +332,16 @@ TEST(PackedWeights, ErrorsNameTheCause) {
     const Tensor weights = values.to(Device::cpu());
     EXPECT_THAT(message_of<ValueError>([&] { ops::encode_nf4(weights); }), HasSubstr("NaN or infinite"));
     EXPECT_THAT(message_of<ValueError>([&] { ops::encode_awq(weights, 8); }), HasSubstr("NaN, infinite"));
+    for (const Scheme scheme : {Scheme::fp8, Scheme::mxfp4}) {
+      const Tensor row = ops::contiguous(weights).reshape({1, 1, 64});
+      EXPECT_THAT(message_of<ValueError>([&] { ops::encode(row, scheme, 32); }),
+                  HasSubstr("NaN or infinite"));
+    }
   }
+  EXPECT_THAT(message_of<ValueError>([&] { ops::encode(blank({1, 8, 8}), Scheme::fp8, 12); }),
+              HasSubstr("a power of two"));
+  EXPECT_THAT(message_of<ShapeError>([&] { ops::encode(blank({1, 8, 48}), Scheme::mxfp4, 32); }),
+              HasSubstr("multiple of 32 inputs"));
   EXPECT_THAT(message_of<ValueError>([&] { ops::encode_nf4(blank({1, 8, 8}), 7); }), HasSubstr("even"));
   EXPECT_THAT(message_of<ShapeError>([&] { ops::encode_awq(blank({1, 8, 96})); }), HasSubstr("group of 128"));
   EXPECT_THAT(message_of<ShapeError>([&] { ops::encode_awq(blank({1, 6, 8}), 8); }),

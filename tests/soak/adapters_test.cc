@@ -35,11 +35,14 @@ TEST_P(Soak, AdaptedProjectionsAndExperts) {
   nn::ExpertProjection first{{gate_up}, {}, adapters_of(gate_up, 2)};
   nn::ExpertProjection second{{down}, {}, adapters_of(down, 1)};
 
-  for (const std::optional<ops::Scheme> scheme :
-       {std::optional<ops::Scheme>(), {ops::Scheme::nf4}, {ops::Scheme::awq}}) {
+  for (const std::optional<ops::Scheme> scheme : {std::optional<ops::Scheme>(),
+                                                  {ops::Scheme::nf4},
+                                                  {ops::Scheme::awq},
+                                                  {ops::Scheme::fp8},
+                                                  {ops::Scheme::mxfp4}}) {
     const auto encoded = [&](const Tensor& w) -> ops::ExpertMatrix {
       if (!scheme) return w;
-      return ops::PackedProjection{scheme == ops::Scheme::nf4 ? ops::encode_nf4(w) : ops::encode_awq(w)};
+      return ops::PackedProjection{ops::encode(w, *scheme, ops::usual_block(*scheme))};
     };
     first.weights = {encoded(gate_up)};
     second.weights = {encoded(down)};

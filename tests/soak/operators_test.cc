@@ -237,9 +237,9 @@ TEST_P(Soak, QuantizedExperts) {
   const Tensor x = values({kTokens, kHidden});
   const Tensor routing = values({kTokens, kTopK}, f32);
   const ops::DispatchPlan plan = random_plan(device());
-  for (const bool nf4 : {true, false}) {
-    const auto encode = [&](const Tensor& w) { return nf4 ? ops::encode_nf4(w) : ops::encode_awq(w); };
-    check_repeatable(nf4 ? "NF4" : "AWQ", [&] {
+  for (const ops::Scheme scheme : ops::kSchemes) {
+    const auto encode = [&](const Tensor& w) { return ops::encode(w, scheme, ops::usual_block(scheme)); };
+    check_repeatable(scheme_name(scheme), [&] {
       const ops::PackedExperts experts{.gate = {encode(gate_up)}, .down = {encode(down)}};
       const auto [out, cache] = ops::packed_experts(x, experts, plan, routing);
       const auto [dx, drouting] = ops::packed_experts_backward(x, experts, cache);

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_split.h>
 
+#include "weft/dsl/error.h"
 #include "weft/nn/adapt/adaptation_json.h"
 #include "weft/ops/quant/codec.h"
 #include "weft/train/cli/data_options.h"
@@ -11,11 +12,12 @@ namespace {
 
 nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
   nn::Adaptation adaptation;
-  if (!arguments.experts.empty()) {
-    const bool is_nf4 = arguments.experts == scheme_name(ops::Scheme::nf4);
-    adaptation.experts = {is_nf4 ? ops::Scheme::nf4 : ops::Scheme::awq,
-                          arguments.block.value_or(is_nf4 ? ops::kNf4Block : ops::kAwqGroup)};
+  for (const ops::Scheme scheme : ops::kSchemes) {
+    if (arguments.experts == scheme_name(scheme))
+      adaptation.experts = {scheme, arguments.block.value_or(ops::usual_block(scheme))};
   }
+  if (arguments.block && !adaptation.experts)
+    throw ValueError("--block-size needs --experts that are quantized");
   if (const std::optional<int64_t> rank = arguments.lora_rank) {
     adaptation.lora = {*rank, arguments.lora_alpha.value_or(*rank), arguments.lora_dropout,
                        arguments.rank_stabilized};
@@ -47,6 +49,7 @@ void note_changed_base(ModelSource& source) {
 
 ModelSource open_model(const ModelArguments& arguments, nn::Purpose purpose) {
   ModelSource source = ModelSource::open(arguments.name, purpose);
+  if (arguments.adaptation.experts == "float") source.decode_experts();
   const nn::Path adapters = arguments.adaptation.adapters;
   // Those in the model's own folder have been read.
   if (std::error_code ignored;

@@ -32,13 +32,14 @@ void add_model(FlagTable& flags, ModelArguments& model, const std::string& seq_h
   flags.number("--seed", model.seed, kWhole, "Of all that is drawn at random").on_resume(OnResume::fixed);
   flags.word("--adapters", model.adaptation.adapters, "DIR", "LoRA adapters that PEFT saved for the model")
       .on_resume(OnResume::adaptation);
-  const Flag experts = flags
-                           .choice("--experts", model.adaptation.experts, "nf4|awq",
-                                   "Quantize the routed experts to 4 bits, and freeze them")
-                           .on_resume(OnResume::adaptation);
+  const Flag experts =
+      flags
+          .choice("--experts", model.adaptation.experts, "nf4|awq|fp8|mxfp4|float",
+                  "Quantize and freeze the routed experts, or decode them to train them (as stored)")
+          .on_resume(OnResume::adaptation);
   flags
       .number("--block-size", model.adaptation.block, kSize,
-              "Weights that share a scale (64 for nf4, 128 for awq)")
+              "Weights that share a scale (64 for nf4, 128 for awq, 128 by 128 for fp8)")
       .needs(experts)
       .on_resume(OnResume::adaptation);
 }
@@ -287,7 +288,7 @@ void declare_quantize(FlagTable& flags, QuantizeArguments& quantize) {
   flags.remove("--seq");
   flags.remove("--adapters");
   flags["--dtype"].describe("Of the other weights (the model's)");
-  flags["--experts"].required();
+  flags["--experts"].describe("How to quantize the routed experts").required();
   add_out(flags, quantize.out, "A new folder");
 }
 
@@ -298,7 +299,7 @@ void declare_export(FlagTable& flags, ExportArguments& arguments) {
   add_out(flags, arguments.out, "A new folder");
   const Flag adapters = flags.toggle("--adapters", arguments.adapters, "Only the adapters, for PEFT");
   flags.choice("--dtype", arguments.dtype, "f32|bf16", "Of the merged weights").excludes(adapters);
-  flags.word("--base", arguments.base, "MODEL", "Merge into these float weights, not the decoded experts")
+  flags.word("--base", arguments.base, "MODEL", "Merge into these original weights, not the decoded experts")
       .excludes(adapters);
   flags.number("--shard-size", arguments.shard_gigabytes, kPositive, "The most gigabytes in a file")
       .excludes(adapters);
@@ -343,7 +344,7 @@ class Commands {
     add("generate", "Print a prompt and the model's continuation of it", declare_generate);
     add("tokenize", "Encode data once, as a file that train and eval map", declare_tokenize);
     add("inspect", "Print what would be trained on: the counts, and some records", declare_inspect);
-    add("quantize", "Store a model with 4-bit experts, and print their error", declare_quantize);
+    add("quantize", "Store a model with quantized experts, and print their error", declare_quantize);
     add("export", "Write a run as one model for transformers, or as adapters for PEFT", declare_export);
     add("plan", "Print the memory and traffic of a rank in training, without running it", declare_plan);
     add("tune", "Find and store the fastest kernels for training a model", declare_tune);

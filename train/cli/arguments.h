@@ -18,7 +18,7 @@
 namespace weft::train {
 
 struct AdaptationArguments {
-  /// "nf4" or "awq" to quantize the experts.
+  /// A scheme to quantize the experts by, or "float" to decode them.
   std::string experts;
   std::optional<int64_t> block;
   /// A folder that PEFT saved.

@@ -8,11 +8,13 @@
 
 #include "weft/dsl/error.h"
 #include "weft/nn/adapt/adapt.h"
+#include "weft/nn/adapt/adaptation_json.h"
 #include "weft/nn/adapt/merge.h"
 #include "weft/nn/adapt/peft.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/optimizer/gradient_norm.h"
+#include "weft/train/carried.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/data_options.h"
 #include "weft/train/cli/device_choice.h"
@@ -38,17 +40,19 @@ bool is_untrained(const Tensor& trained, const Tensor& original) {
   return equals(original) || equals(ops::cast(ops::cast(original, bf16), f32));
 }
 
+/// A model that is published in FP8 or MXFP4 has no other original weights.
+ModelSource open_base(const std::string& name) {
+  ModelSource base = ModelSource::open(name, nn::Purpose::inference);
+  if (!nn::has_provenance(base.config->source)) base.decode_experts();
+  if (!base.config->adaptation.empty() || base.folder.empty())
+    throw ValueError("--base needs a folder of float weights without adapters");
+  return base;
+}
+
 /// The trained model, with the float weights of `base` in place of those that the run quantized or rounded.
 /// Counts in `changed` the other weights that differ from the base's.
 Exported over_base(const Exported& trained, const ModelSource& base, int64_t& changed) {
-  if (!base.config->adaptation.empty() || base.folder.empty())
-    throw ValueError("--base needs a folder of float weights without adapters");
-  // A run may have given it more tokens, and a longer context.
-  const auto lasting = [](const nn::ModelConfig& config) {
-    return config.source.without("vocab_size").without("weft_seq");
-  };
-  if (const std::string field = config_change(lasting(*trained.config), lasting(*base.config));
-      !field.empty())
+  if (const std::string field = base_change(trained.config->source, base.config->source); !field.empty())
     throw ValueError("--base is not the model that the run started from: its config has another " + field);
 
   std::map<std::string, Shape> trained_shapes;
@@ -90,10 +94,12 @@ void run(const ExportArguments& arguments, const Console& console) {
   const ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "", nn::Purpose::inference);
   Exported exported{trained.config, trained.weights()};
   int64_t changed = 0;
-  if (!arguments.base.empty())
-    exported = over_base(exported, ModelSource::open(arguments.base, nn::Purpose::inference), changed);
+  const ModelSource base = arguments.base.empty() ? trained : open_base(arguments.base);
+  if (!arguments.base.empty()) exported = over_base(exported, base, changed);
   const nn::WeightSource& weights = exported.weights;
-  for (const std::string& warning : trained.warnings) console.notes << "warning: " << warning << '\n';
+  std::vector<std::string> warnings = trained.warnings;
+  const nn::CarriedTensors carried = arguments.adapters ? nn::CarriedTensors() : carried_by(base, warnings);
+  for (const std::string& warning : warnings) console.notes << "warning: " << warning << '\n';
   const Device device = choose_device(arguments.device).device;
   const nn::ModelConfig& config = *exported.config;
   write_new_folder(arguments.out, [&](const nn::Path& to) {
@@ -102,7 +108,8 @@ void run(const ExportArguments& arguments, const Console& console) {
     } else {
       nn::save_merged(config, weights, device, to,
                       {.dtype = arguments.dtype == "f32" ? f32 : bf16,
-                       .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)});
+                       .shard_bytes = static_cast<size_t>(std::min(arguments.shard_gigabytes, 1e9) * 1e9)},
+                      carried);
     }
     open_tokenizer({}, &trained).copy_files(to);
     write_generation_config(trained.generation_config(), to);
@@ -110,8 +117,8 @@ void run(const ExportArguments& arguments, const Console& console) {
   if (changed > 0)
     console.notes << changed << " weights differ from those of --base, and are the run's own.\n";
   if (arguments.adapters && config.adaptation.experts)
-    console.notes << "These adapters were trained on quantized experts, so on the original weights they give "
-                     "a slightly different model.\n";
+    console.notes << "These adapters were trained on quantized experts, so on other weights than those they "
+                     "give a slightly different model.\n";
   console.notes << "Saved the " << (arguments.adapters ? "adapters" : "model") << " of "
                 << trained.folder.string() << " in " << arguments.out.string() << '\n';
 }

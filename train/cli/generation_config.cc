@@ -7,6 +7,7 @@
 
 #include "weft/nn/io/files.h"
 #include "weft/nn/models/config_fields.h"
+#include "weft/nn/models/saved_config.h"
 
 namespace weft::train {
 namespace {
@@ -18,7 +19,8 @@ constexpr const char* kStopField = "eos_token_id";
 nn::Json tokens_of_config(const nn::Json& config) {
   nn::Json tokens = nn::Json::parse("{}", kGenerationFile);
   for (const char* field : {"bos_token_id", kStopField, "pad_token_id"}) {
-    if (config[field].present()) tokens = tokens.with(field, config[field].dump());
+    const nn::Json value = config[field].present() ? config[field] : nn::text_field(config, field);
+    if (value.present()) tokens = tokens.with(field, value.dump());
   }
   return tokens;
 }

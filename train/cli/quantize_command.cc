@@ -4,10 +4,12 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <ostream>
 
 #include "weft/dsl/error.h"
-#include "weft/nn/models/pretrained.h"
+#include "weft/nn/adapt/adaptation_json.h"
+#include "weft/nn/models/saved_config.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/optimizer/gradient_norm.h"
@@ -23,7 +25,8 @@ namespace {
 
 /// What the model's folder holds, as far as its config says.
 DType stored_dtype(const nn::ModelConfig& config) {
-  const nn::Json name = config.source[config.source["dtype"].present() ? "dtype" : "torch_dtype"];
+  const nn::Json name = nn::text_field(
+      config.source, nn::text_field(config.source, "dtype").present() ? "dtype" : "torch_dtype");
   if (!name.present()) return f32;
   if (name.string() == "float16") return f16;
   return name.string() == "bfloat16" ? bf16 : f32;
@@ -71,9 +74,14 @@ void report(const std::map<std::string, QuantizationError>& errors, const nn::Qu
 }  // namespace
 
 void run(const QuantizeArguments& arguments, const Console& console) {
-  if (ModelSource::open(arguments.model.name, nn::Purpose::inference).config->adaptation.experts)
+  const std::string& scheme = arguments.model.adaptation.experts;
+  if (scheme == "float") throw ValueError("--experts float quantizes nothing: weft export decodes experts");
+  const auto present =
+      ModelSource::open(arguments.model.name, nn::Purpose::inference).config->adaptation.experts;
+  if (present && (present->scheme != ops::Scheme::fp8 || scheme == "fp8"))
     throw ValueError("the experts of " + arguments.model.name + " are quantized already");
-  const Setup setup(arguments.model, console, nn::Purpose::inference);
+  Setup setup(arguments.model, console, nn::Purpose::inference);
+  const nn::CarriedTensors carried = setup.find_carried();
   const ModelSource& source = setup.source();
   const nn::Quantization quantization = source.config->adaptation.experts.value();
 
@@ -90,7 +98,8 @@ void run(const QuantizeArguments& arguments, const Console& console) {
   };
   const DType dtype = arguments.model.dtype.empty() ? stored_dtype(*source.config) : setup.placement().dtype;
   write_new_folder(arguments.out, [&](const nn::Path& to) {
-    nn::save_pretrained(*source.config, source.config->weights(dtype), provide, to, {.dtype = dtype});
+    nn::save_pretrained(*source.config, source.config->weights(dtype), provide, to, {.dtype = dtype},
+                        carried);
     setup.tokenizer().copy_files(to);
     write_generation_config(setup.generation_config(), to);
   });
@@ -100,7 +109,15 @@ void run(const QuantizeArguments& arguments, const Console& console) {
   if (quantization.scheme == ops::Scheme::awq)
     console.notes
         << "These are AWQ's layout with round-to-nearest: no activations were used to calibrate them.\n";
-  console.notes << "Saved the model in " << arguments.out.string() << ". Only Weft reads it.\n";
+  for (const std::string& warning : source.warnings) console.notes << "warning: " << warning << '\n';
+  const bool is_wefts = nn::has_provenance(nn::Json::read(arguments.out / "config.json"));
+  if (!is_wefts && quantization.scheme == ops::Scheme::fp8 &&
+      std::gcd(source.config->hidden, source.config->expert_width) % quantization.block != 0) {
+    console.notes << "warning: blocks of " << quantization.block
+                  << " do not divide the experts' widths, and transformers may misread the short ones\n";
+  }
+  console.notes << "Saved the model in " << arguments.out.string()
+                << (is_wefts ? ". Only Weft reads it.\n" : "\n");
 }
 
 }  // namespace weft::train

@@ -187,7 +187,8 @@ LoadedModel Setup::load_for_inference() const {
   return loaded;
 }
 
-void Setup::save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint) const {
+void Setup::save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint,
+                 const nn::CarriedTensors& carried) const {
   const auto gather = [&](const nn::Parameter& parameter) {
     const distributed::Shard& shard = loaded.sharded.shard(parameter.id());
     return loaded.sharded.whole(shard, shard.parameter.value());
@@ -205,7 +206,7 @@ void Setup::save(const LoadedModel& loaded, const nn::Path& folder, const nn::Pa
     std::erase_if(weights, [&](const nn::Weight& weight) { return linked.contains(weight.name); });
   }
   nn::save_pretrained(config, weights, nn::parameters_of(*loaded.model, gather), folder,
-                      {.dtype = placement_.dtype, .writes = writes});
+                      {.dtype = placement_.dtype, .writes = writes}, carried);
   if (writes && uses_text_) tokenizer_.save(folder);
   if (writes && !uses_text_) tokenizer_.copy_files(folder);
   if (writes) write_generation_config(generation_config_, folder);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/train/carried.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/data/shuffled_batches.h"
 #include "weft/train/model_source.h"
@@ -70,7 +71,10 @@ class Setup {
 
   /// Rank 0 writes the model and its tokenizer. The others may give any folder. A model with adapters takes
   /// its frozen weights from `checkpoint`, which may be empty, by hard links.
-  void save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint) const;
+  void save(const LoadedModel& loaded, const nn::Path& folder, const nn::Path& checkpoint,
+            const nn::CarriedTensors& carried) const;
+  /// What `save` needs to make the model whole. A warning waits until the model is loaded.
+  [[nodiscard]] nn::CarriedTensors find_carried() { return carried_by(source_, source_.warnings); }
 
  private:
   nn::Placement place(const ModelArguments& arguments, const distributed::Job* job);

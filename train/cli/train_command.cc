@@ -148,6 +148,10 @@ void run(const TrainArguments& given, const Console& console) {
   if (const nn::Path& tokenizer = setup.source().tokenizer; !tokenizer.empty())
     write_note(notes, kTokenizerNote, std::filesystem::absolute(tokenizer));
   write_list_note(notes, kAddedTokensNote, setup.source().added_tokens);
+  // A resumed run reads no other weight from --model.
+  const bool may_carry = !start.checkpoint || start.checkpoint->notes().contains(kCarriedNote);
+  const nn::CarriedTensors carried = may_carry ? setup.find_carried() : nn::CarriedTensors();
+  if (!carried.empty()) write_note(notes, kCarriedNote, std::filesystem::absolute(carried.folder()));
   start.note_roles(notes);
   if (arguments.data.pairs()) notes[kReferenceNote] = reference_fingerprint(arguments.model, setup);
   start.check_same_run(notes);
@@ -201,7 +205,7 @@ void run(const TrainArguments& given, const Console& console) {
           .folder = folder,
           .notes = notes,
           .write_model = [&](const nn::Path& to,
-                             const nn::Path& checkpoint) { setup.save(loaded, to, checkpoint); },
+                             const nn::Path& checkpoint) { setup.save(loaded, to, checkpoint, carried); },
           .steps_done = start.steps_done(),
           .best = start.best_so_far(notes)};
   forget_a_lost_best(run, console);

@@ -12,7 +12,7 @@
 namespace weft::train {
 namespace {
 
-constexpr std::array kOtherForms = {"tokenizer.model", "vocab.json"};
+constexpr std::array kOtherForms = {"tokenizer.model", "tiktoken.model", "vocab.json"};
 constexpr std::array kCompanionFiles = {
     "merges.txt",         "special_tokens_map.json", "added_tokens.json",     "chat_template.jinja",
     "chat_template.json", "generation_config.json",  TokenizerFiles::kConfig, TokenizerFiles::kModelConfig};
@@ -42,6 +42,15 @@ TokenizerFiles::TokenizerFiles(const nn::Path& path) {
   for (const char* name : kCompanionFiles) take(name);
   for (const auto& entry : std::filesystem::directory_iterator(folder_ / kNamedTemplates, unreadable)) {
     if (entry.path().extension() == ".jinja") take(kNamedTemplates / entry.path().filename());
+  }
+  // An `auto_map` names the classes with which transformers loads the folder, each as "module.Class".
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, unreadable)) {
+    const auto names_it = [&](const char* config) {
+      return has(config) &&
+             files_.at(config)->find('"' + entry.path().stem().string() + '.') != std::string::npos;
+    };
+    if (entry.path().extension() == ".py" && (names_it(kModelConfig) || names_it(kConfig)))
+      take(entry.path().filename());
   }
 }
 
