@@ -36,6 +36,7 @@ WORKS = {
     "delta_rule": ["delta_rule"],
     "newton_schulz": ["newton_schulz"],
     "adamw": ["adamw"],
+    "language": ["language"],
     "launch": ["launch"],
 }
 
@@ -65,6 +66,7 @@ COMPARISONS = [
     Comparison("Gated delta rule · flash-linear-attention", "delta_rule", "fla"),
     Comparison("Muon's Newton-Schulz steps · cuBLAS", "newton_schulz", "torch"),
     Comparison("Clipping and AdamW · PyTorch's fused kernels", "adamw", "torch-fused"),
+    Comparison("Twelve kernels in both languages · Triton", "language", "triton"),
     Comparison("Launch of a kernel · Triton", "launch", "triton", "us"),
 ]
 

@@ -10,9 +10,10 @@ function(weft_install_headers folder)
   install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft/${folder} COMPONENT headers)
 endfunction()
 
-weft_install_headers(dsl control debug dtype error gradient kernel list math random reduce schedule shape tile view)
-weft_install_headers(jit audit compare dlpack launch)
-weft_install_headers(jit/runtime call device kernel_info profile stream tensor)
+weft_install_headers(dsl algorithm control debug dtype error functions gradient kernel list math random reduce schedule
+                     shape tile view)
+weft_install_headers(jit audit compare dlpack launch offline)
+weft_install_headers(jit/runtime call device kernel_info kernel_report profile stream tensor)
 weft_install_headers(jit/tune results tuner)
 weft_install_headers(ops destination)
 weft_install_headers(ops/attention attention packed_layout)

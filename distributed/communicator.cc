@@ -122,6 +122,12 @@ std::vector<Tensor> split_rows(ops::Check& check, const char* name, const Tensor
   return runs;
 }
 
+void need_reducible(const std::string& name, DType dtype) {
+  if (dtype == boolean) throw DTypeError(name + ": the tensors are boolean, need to hold numbers");
+  if (ir::info(dtype).nccl < 0)
+    throw DTypeError(name + ": the tensors are " + to_string(dtype) + ", which NCCL lacks; cast them to i32");
+}
+
 }  // namespace
 
 Communicator::Communicator() : Communicator(std::make_shared<World>(), {0}) {}
@@ -159,7 +165,7 @@ void Communicator::all_reduce(const Tensor& from, const Tensor& to, const std::s
                               Reduction reduction) const {
   const std::string name = "all-reduce of " + what;
   const auto [in, out] = checked(name, from, 1, to, 1);
-  if (in.dtype() == boolean) throw DTypeError(name + ": the tensors are boolean, need to hold numbers");
+  need_reducible(name, in.dtype());
   world_->traffic.all_reduce += 2 * in.bytes() * (size() - 1) / size();
   group_->start(in, out, [&](Channel& channel) { return channel.all_reduce(in, out, reduction, name); })
       .wait();
@@ -177,7 +183,7 @@ Pending Communicator::start_reduce_scatter(const Tensor& whole, const Tensor& pa
                                            const std::string& what) const {
   const std::string name = "reduce-scatter of " + what;
   const auto [in, out] = checked(name, whole, size(), part, 1);
-  if (in.dtype() == boolean) throw DTypeError(name + ": the tensors are boolean, need to hold numbers");
+  need_reducible(name, in.dtype());
   world_->traffic.reduce_scatter += out.bytes() * (size() - 1);
   return group_->start(in, out, [&](Channel& channel) { return channel.reduce_scatter(in, out, name); });
 }

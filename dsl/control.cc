@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <ranges>
-#include <set>
 #include <string_view>
 
 #include "weft/dsl/builder.h"
+#include "weft/dsl/functions.h"
 #include "weft/dsl/math.h"
+#include "weft/dsl/waiting.h"
 
 namespace weft::dsl {
 namespace {
@@ -19,6 +19,8 @@ using ir::OpKind;
 
 constexpr int kMaxWarps = 16;
 constexpr int kMaxStages = 16;
+/// The IR's loops take a positive step that cannot carry an index past 2^31. Other loops count their trips.
+constexpr int64_t kMaxStep = ir::kMaxTileElements * 8;
 
 /// The bare name in a signature such as "void weft::ops::{anonymous}::gemm(weft::dsl::In)".
 std::string function_name(std::string_view signature) {
@@ -46,43 +48,37 @@ Scalar tile_count(const Operand& size, int64_t extent) {
   return ceil_div(instances(size), extent);
 }
 
-/// Whether the condition of a while loop polls memory, and depends on nothing that the loop changes.
-bool waits_for_another_instance(const ir::Kernel& kernel, const ir::Op& loop) {
-  const ir::Region& body = loop.regions[0];
-  std::set<ir::Value> needed{body.yields[0]};
-  const auto is_needed = [&](ir::Value value) { return needed.contains(value); };
-  for (const ir::Op& op : std::views::reverse(body.ops)) {
-    if (std::ranges::any_of(op.results, is_needed)) needed.merge(values_read(op));
-  }
-  std::set<int> polled;
-  std::set<int> written;
-  ir::walk(body, [&](const ir::Op& op) {
-    if (ir::writes_memory(op.kind)) written.insert(op.access.parameter);
-    if (op.kind == OpKind::load && is_needed(op.result()) &&
-        kernel.parameter(op).kind == ir::Parameter::Kind::in_out)
-      polled.insert(op.access.parameter);
-  });
-  return !polled.empty() && std::ranges::none_of(body.parameters, is_needed) &&
-         std::ranges::none_of(polled, [&](int parameter) { return written.contains(parameter); });
+/// The iterations of a loop with any step. The distance between two i32 may need more bits.
+Scalar trip_count(const Operand& begin, const Operand& end, const Operand& step) {
+  return where(step == 0, 0, ceil_div(Tile(end).to(i64) - begin, step));
 }
 
 }  // namespace
 
-LoopBody::LoopBody(const Operand& begin, const Operand& end, int64_t step, int stages)
+LoopBody::LoopBody(const Operand& begin, const Operand& end, const Operand& step, int stages)
     : location_(end.location()) {
   const Builder build("range", location_);
   build.need_integer_scalar("the begin", begin);
   build.need_integer_scalar("the end", end);
-  if (step < 1 || step > ir::kMaxTileElements * 8)
-    build.refuse(absl::StrCat("the step is ", step, ", needs to be from 1 to 2^23"));
+  build.need_integer_scalar("the step", step);
+  const auto* constant = std::get_if<int64_t>(&step.content());
+  if (constant != nullptr && *constant == 0) build.refuse("the step is 0, needs to be positive or negative");
   if (stages < 0 || stages > kMaxStages)
     build.refuse(absl::StrCat("got ", stages, " stages, needs 0 to ", kMaxStages));
-  const DType dtype = build.promote({begin, end}) == i32 ? i32 : i64;
-  ir::Op loop{.kind = OpKind::for_loop,
-              .operands = {build.value(begin, dtype), build.value(end, dtype)},
-              .attributes = {step, stages},
-              .location = location_};
-  counter_ = build.tracer().open(std::move(loop), {{dtype}}).front();
+  const DType dtype = build.promote({begin, end, step}) == i32 ? i32 : i64;
+  const auto open = [&](const Operand& first, const Operand& limit, int64_t stride) {
+    ir::Op loop{.kind = OpKind::for_loop,
+                .operands = {build.value(first, dtype), build.value(limit, dtype)},
+                .attributes = {stride, stages},
+                .location = location_};
+    return build.tracer().open(std::move(loop), {{dtype}}).front();
+  };
+  if (constant != nullptr && *constant > 0 && *constant <= kMaxStep) {
+    counter_ = open(begin, end, *constant);
+  } else {
+    const Scalar trip = build.tile(open(0, saturating_cast(trip_count(begin, end, step), dtype), 1));
+    counter_ = build.value(begin + trip * step, dtype);
+  }
 }
 
 LoopBody::LoopBody(const Scalar& count, const Scalar& bound, const Schedule& schedule, Location location)
@@ -181,8 +177,9 @@ void repeat_while(const std::function<Scalar()>& condition, const std::function<
   build.tracer().close({build.condition(condition())});
   if (waits_for_another_instance(build.tracer().kernel(), build.tracer().ops().back())) {
     build.refuse(
-        "the condition reads an InOut view that the loop never writes, so only another instance could "
-        "end the loop, and instances have no order; do the later work in a second launch");
+        "the condition reads an InOut view that the loop does not move on, so only another instance could "
+        "end the loop, and instances may run one after another in any order; count arrivals with "
+        "fetch_add_at and let the last instance do the later work, or do it in a second launch");
   }
 }
 

@@ -19,7 +19,7 @@ class LoopBody {
   struct End {};
 
   /// Opens a counted loop.
-  LoopBody(const Operand& begin, const Operand& end, int64_t step, int stages);
+  LoopBody(const Operand& begin, const Operand& end, const Operand& step, int stages);
   /// Opens the parallel loop.
   LoopBody(const Scalar& count, const Scalar& bound, const Schedule& schedule, Location location);
   LoopBody(const LoopBody&) = delete;
@@ -39,7 +39,8 @@ class LoopBody {
 /// A sequential loop: see `range`.
 class Range {
  public:
-  Range(const Operand& begin, const Operand& end, int64_t step) : begin_(begin), end_(end), step_(step) {}
+  Range(const Operand& begin, const Operand& end, const Operand& step)
+      : begin_(begin), end_(end), step_(step) {}
 
   /// Lets the loads of `In` views run up to `stages` iterations ahead, as far as memory allows.
   [[nodiscard]] Range pipelined(int stages) const {
@@ -54,11 +55,15 @@ class Range {
  private:
   Operand begin_;
   Operand end_;
-  int64_t step_;
+  Operand step_;
   int stages_ = 0;
 };
 
-/// begin, begin + step, ... below end. The step is positive.
+/// begin, begin + step, ... below end, or with a negative step above it. A step that is a scalar may be 0,
+/// which gives no iteration.
+inline Range range(const Operand& begin, const Operand& end, const Operand& step) {
+  return {begin, end, step};
+}
 inline Range range(const Operand& begin, const Operand& end, int64_t step = 1) { return {begin, end, step}; }
 inline Range range(const Operand& end) { return {Operand(0, end.location()), end, 1}; }
 
@@ -130,7 +135,7 @@ void when(const Operand& condition, const std::function<void()>& then,
           const std::function<void()>& otherwise = {});
 
 /// Runs `body` as long as `condition` gives true. Instances have no order, so a loop that only another
-/// instance could end is refused.
+/// instance could end is refused, and that includes a spin lock.
 void repeat_while(const std::function<Scalar()>& condition, const std::function<void()>& body,
                   Location location = Location::current());
 

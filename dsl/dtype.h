@@ -9,7 +9,7 @@ namespace weft {
 
 /// Element types. In memory a `boolean` is one byte that holds 0 or 1. `e4m3` and `e5m2` are the OCP 8-bit
 /// floats (FP8); `e4m3` has no infinities.
-enum class DType : uint8_t { boolean, u8, i8, i32, u32, i64, f16, bf16, f32, e4m3, e5m2 };
+enum class DType : uint8_t { boolean, u8, i8, i32, u32, i64, f16, bf16, f32, e4m3, e5m2, i16, u16 };
 using enum DType;
 
 // What the functions below are made of, and no part of the interface.
@@ -28,7 +28,7 @@ struct DTypeInfo {
   /// The type that holds an element in generated code. A narrow float is held as its bits.
   const char* cuda;
   const char* llvm;
-  /// The ncclDataType_t and the DLDataTypeCode.
+  /// The ncclDataType_t, or -1 if NCCL has none, and the DLDataTypeCode.
   int nccl;
   uint8_t dlpack;
   const char* safetensors;
@@ -50,6 +50,8 @@ inline constexpr auto kDTypeTable = [] {
       {f32,     "f32",  32,  floating,         23, 0x1.FFFFFEp127F, "f32",  "float", 7,   2,     "F32"},
       {e4m3,    "e4m3", 8,   floating,         3,  448,             "u8",   "i8",    10,  10,    "F8_E4M3"},
       {e5m2,    "e5m2", 8,   floating,         2,  57344,           "u8",   "i8",    11,  12,    "F8_E5M2"},
+      {i16,     "i16",  16,  signed_integer,   0,  0,               "short", "i16",  -1,  0,     "I16"},
+      {u16,     "u16",  16,  unsigned_integer, 0,  0,               "u16",  "i16",   -1,  1,     "U16"},
   });
   // clang-format on
 }();

@@ -52,7 +52,7 @@ bool compare(OpKind kind, T a, T b) {
   }
 }
 
-float float_arithmetic(OpKind kind, float a, float b) {
+float float_arithmetic(OpKind kind, float a, float b, float c) {
   switch (kind) {
     case OpKind::neg: return -a;
     case OpKind::abs: return std::abs(a);
@@ -65,6 +65,13 @@ float float_arithmetic(OpKind kind, float a, float b) {
     case OpKind::log2: return std::log2(a);
     case OpKind::sin: return std::sin(a);
     case OpKind::cos: return std::cos(a);
+    case OpKind::tanh: return std::tanh(a);
+    case OpKind::erf: return std::erf(a);
+    case OpKind::log1p: return std::log1p(a);
+    case OpKind::expm1: return std::expm1(a);
+    case OpKind::round: return std::rint(a);
+    case OpKind::pow: return std::pow(a, b);
+    case OpKind::fma: return std::fma(a, b, c);
     case OpKind::add: return a + b;
     case OpKind::sub: return a - b;
     case OpKind::mul: return a * b;
@@ -107,8 +114,16 @@ Word evaluate(OpKind kind, DType operand_type, DType result_type, Word a, Word b
   if (is_comparison(kind)) {
     return static_cast<Word>(floats ? compare(kind, to_float(a), to_float(b)) : compare(kind, a, b));
   }
-  return floats ? to_word(float_arithmetic(kind, to_float(a), to_float(b)))
+  return floats ? to_word(float_arithmetic(kind, to_float(a), to_float(b), to_float(c)))
                 : wrap(integer_arithmetic(kind, a, b), result_type);
+}
+
+Word updated(Update update, DType dtype, Word old, Word operand, Word expected) {
+  if (const std::optional<OpKind> combiner = combiner_of(update)) {
+    const DType wide = is_float(dtype) ? f32 : dtype;
+    return cast(evaluate(*combiner, wide, wide, old, operand), wide, dtype);
+  }
+  return update == Update::exchange || old == expected ? operand : old;
 }
 
 std::pair<Word, Word> integer_range(DType dtype) {

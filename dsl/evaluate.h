@@ -20,9 +20,12 @@ inline float to_float(Word word) { return std::bit_cast<float>(static_cast<uint3
 ///
 /// Integers wrap, and divide as in C++. Division by zero, a shift by the width or more and a cast of
 /// a float beyond the integer's range give some value and never trap. `min` and `max` pass over a NaN.
-/// Back ends may fuse a multiplication with an addition; their `rsqrt`, `reciprocal`, `exp`, `exp2`, `log2`,
-/// `sin` and `cos` are within the bounds of docs/language.md, and may flush subnormals to zero.
+/// Back ends may fuse a multiplication with an addition. Their transcendental functions, `rsqrt` and
+/// `reciprocal` are within the bounds of docs/language.md, and may flush subnormals to zero.
 Word evaluate(OpKind kind, DType operand_type, DType result_type, Word a, Word b = 0, Word c = 0);
+
+/// What an atomic operation leaves in an element.
+Word updated(Update update, DType dtype, Word old, Word operand, Word expected);
 
 /// The lowest and the highest value of an integer type.
 std::pair<Word, Word> integer_range(DType dtype);

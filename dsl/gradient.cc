@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "weft/dsl/builder.h"
+#include "weft/dsl/functions.h"
 #include "weft/dsl/math.h"
 #include "weft/dsl/printer.h"
 
@@ -135,6 +136,17 @@ class ReversePass {
       case log2: return give(first, dy * std::numbers::log2e / x);
       case sin: return give(first, dy * dsl::cos(x));
       case cos: return give(first, -dy * dsl::sin(x));
+      case tanh: return give(first, dy * (1 - y * y));
+      case erf: return give(first, dy * (2 * std::numbers::inv_sqrtpi) * dsl::exp(-x * x));
+      case log1p: return give(first, dy / (1 + x));
+      case expm1: return give(first, dy * dsl::exp(x));
+      case pow: {
+        // Where the result is constant, the formulas would multiply 0 by an infinity.
+        const Tile exponent = build_.tile(last);
+        return give_both(where(exponent == 0, 0.0F, dy * exponent * dsl::pow(x, exponent - 1)),
+                         where((x == 0) & (exponent >= 0), 0.0F, dy * y * log(x)));
+      }
+      case fma: give(operands[1], dy * x); return give_both(dy * build_.tile(operands[1]), dy);
       case add: return give_both(dy, dy);
       case sub: return give_both(dy, -dy);
       case mul: return give_both(dy * build_.tile(last), dy * x);
@@ -173,8 +185,10 @@ class ReversePass {
       case while_loop:
       case branch: refuse(op, "a loop or a branch");
 
-      // A step function, and operations that have no float result or no float operand.
+      // Step functions, and operations that have no float result or no float operand.
       case floor:
+      case round:
+      case histogram:
       case constant:
       case argument:
       case size:

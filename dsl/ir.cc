@@ -1,5 +1,7 @@
 #include "weft/dsl/ir.h"
 
+#include <absl/strings/str_cat.h>
+
 namespace weft::ir {
 namespace {
 
@@ -22,6 +24,14 @@ bool contains(const Op& op, OpKind kind) {
     walk(region, [&](const Op& nested) { found = found || nested.kind == kind; });
   return found;
 }
+
+bool shares_writes(const Kernel& kernel) {
+  bool found = false;
+  walk(kernel.body, [&](const Op& op) { found = found || op.orders(); });
+  return found;
+}
+
+std::string place_of(const Op& op) { return absl::StrCat(op.location.file_name(), ":", op.location.line()); }
 
 std::set<Value> values_read(const Op& op) {
   std::set<Value> values(op.operands.begin(), op.operands.end());

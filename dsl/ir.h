@@ -95,6 +95,14 @@ struct Op {
   [[nodiscard]] Value window_size(size_t dimension) const { return operands[3 + 3 * dimension]; }
   /// The tile that a memory operation reads or writes.
   [[nodiscard]] Value accessed() const { return results.empty() ? operands.front() : result(); }
+  [[nodiscard]] bool writes_view() const { return kind == OpKind::store || kind == OpKind::atomic; }
+
+  /// Of an atomic operation.
+  [[nodiscard]] Update update() const { return static_cast<Update>(attributes[0]); }
+  /// Whether this is an atomic operation with any of the `Ordering`s.
+  [[nodiscard]] bool orders(int orderings = kAcquire | kRelease) const {
+    return kind == OpKind::atomic && (attributes[1] & orderings) != 0;
+  }
 };
 
 /// What a kernel is specialised on. Sizes and strides stay run-time values.
@@ -182,6 +190,12 @@ inline std::span<const Value> carried(const Values& values, const Op& op) {
 
 /// Whether an operation of this kind is nested in `op`.
 bool contains(const Op& op, OpKind kind);
+
+/// Whether an instance may see what another wrote: some atomic operation acquires or releases.
+bool shares_writes(const Kernel& kernel);
+
+/// As in "softmax.cc:12".
+std::string place_of(const Op& op);
 
 /// The values that `op` reads, in its regions too.
 std::set<Value> values_read(const Op& op);

@@ -35,6 +35,20 @@ Tile binary(const char* name, OpKind kind, const Operand& a, const Operand& b) {
       build.emit(kind, {left, right}, {ir::is_comparison(kind) ? boolean : type.dtype, type.shape}));
 }
 
+/// The products of `count` matrices from `first` on.
+Tile batched_dot(const Tile& a, const Tile& b, const Operand& accumulator, Precision precision, int64_t first,
+                 int64_t count) {
+  if (count > 1) {
+    const Tile lower = batched_dot(a, b, accumulator, precision, first, count / 2);
+    return concat(lower, batched_dot(a, b, accumulator, precision, first + count / 2, count / 2), 0);
+  }
+  const auto matrix = [&](const Tile& stack) {
+    return stack.slice(0, first, 1).reshape({stack.extent(1), stack.extent(2)});
+  };
+  const Operand start = Tile(accumulator).rank() == 3 ? matrix(Tile(accumulator)) : accumulator;
+  return dot(matrix(a), matrix(b), start, precision).reshape({1, a.extent(1), b.extent(2)});
+}
+
 }  // namespace
 
 Tile operator-(const Operand& a) { return unary("-", OpKind::neg, a); }
@@ -116,9 +130,21 @@ Tile dot(const Operand& a, const Operand& b, const Operand& accumulator, Precisi
   const ir::Type left = build.type(a);
   const ir::Type right = build.type(b);
   const std::optional<DType> sum = ir::dot_result(left.dtype, right.dtype);
-  if (left.rank() != 2 || right.rank() != 2 || left.shape[1] != right.shape[0] || !sum) {
-    build.refuse(absl::StrCat("got ", to_string(left), " and ", to_string(right),
-                              ", needs [M, K] and [K, N] of one float type, of two FP8 types, or of i8"));
+  const bool batched = left.rank() == 3 && right.rank() == 3 && left.shape[0] == right.shape[0];
+  if (!(batched || (left.rank() == 2 && right.rank() == 2)) || left.shape.back() != right.shape.end()[-2] ||
+      !sum) {
+    const bool one_widened = !sum && (left.dtype == f32 || right.dtype == f32);
+    build.refuse(absl::StrCat(
+        "got ", to_string(left), " and ", to_string(right),
+        ", needs [M, K] and [K, N], or [B, M, K] and [B, K, N], of one float type, of two FP8 types, or of "
+        "i8",
+        one_widened ? "; arithmetic widens a narrow float to f32, and `to` narrows it again" : ""));
+  }
+  if (batched) {
+    const Shape shape{left.shape[0], left.shape[1], right.shape[2]};
+    const bool is_stack = build.type(accumulator).rank() > 2;
+    return batched_dot(Tile(a), Tile(b), is_stack ? Tile(accumulator).broadcast(shape) : accumulator,
+                       precision, 0, shape[0]);
   }
   if (sum == i32 && left.shape[1] > ir::kMaxIntegerDotDepth) {
     build.refuse(absl::StrCat("got ", to_string(left), ", and K is at most ", ir::kMaxIntegerDotDepth,

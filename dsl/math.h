@@ -1,5 +1,5 @@
 // Arithmetic on tiles. Operands broadcast as in NumPy. As in C++, narrow types widen first: the
-// floats to f32, and u8, i8 and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
+// floats to f32, and integers and bool to i32. Mixed operands take the later of i32, u32, i64, f32.
 #pragma once
 
 #include <cstdint>
@@ -73,7 +73,7 @@ enum class Precision : uint8_t {
 };
 
 /// accumulator + a·b, for a [M,K] and b [K,N]. The result is f32 for operands of one float type or of any two
-/// FP8 types, and i32 for operands of i8.
+/// FP8 types, and i32 for operands of i8. With [B,M,K] and [B,K,N] it multiplies B pairs of matrices.
 Tile dot(const Operand& a, const Operand& b, const Operand& accumulator = 0.0F,
          Precision precision = Precision::full);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace weft::ir {
 
@@ -28,6 +29,13 @@ enum class OpKind : uint8_t {
   log2,
   sin,
   cos,
+  tanh,
+  erf,
+  log1p,
+  expm1,
+  round,  ///< A tie goes to even.
+  pow,
+  fma,
   add,
   sub,
   mul,
@@ -58,6 +66,8 @@ enum class OpKind : uint8_t {
   /// attributes: whether a and b are f32 that may be rounded to TF32.
   dot,
   lookup,  ///< operands: a table of rank 1, i32 indices. Indices wrap around the table's extent.
+  /// operands: i32 values, of rank 1. Counts those that equal each position of the result, of rank 1 too.
+  histogram,
   /// n operands of one shape give n results with extent 1 on the axis. attributes: axis.
   /// The region combines 2n scalars (left, then right) into n with constants and elementwise
   /// operations of its own, and is associative and commutative.
@@ -68,7 +78,9 @@ enum class OpKind : uint8_t {
   // Memory: see `Access`. The first operand is a load's scalar fill value, or the tile to write.
   load,
   store,
-  atomic,  ///< No result. attributes: the OpKind that combines (add, or min or max on integers).
+  /// attributes: an `Update`, and an `Ordering`. It may have one result, the elements as they were, with 0
+  /// outside the view. A compare-and-swap has a last operand, the elements that it expects.
+  atomic,
   /// Takes room in the log (see `Message`), and gives where it starts as an i64. attributes: words.
   reserve,
 
@@ -89,6 +101,27 @@ enum class OpKind : uint8_t {
   receive,  ///< The tile in shared memory.
   fetch,    ///< operands: a received tile, perhaps reshaped or transposed. Reads it into registers.
 };
+
+/// What an atomic operation does to an element. A compare-and-swap compares bits.
+enum class Update : uint8_t { add, min, max, bit_and, bit_or, bit_xor, exchange, compare_exchange };
+
+/// The elementwise operation that gives the new element from the old one and the operand, if there is one.
+constexpr std::optional<OpKind> combiner_of(Update update) {
+  switch (update) {
+    case Update::add: return OpKind::add;
+    case Update::min: return OpKind::min;
+    case Update::max: return OpKind::max;
+    case Update::bit_and: return OpKind::bit_and;
+    case Update::bit_or: return OpKind::bit_or;
+    case Update::bit_xor: return OpKind::bit_xor;
+    case Update::exchange:
+    case Update::compare_exchange: break;
+  }
+  return std::nullopt;
+}
+
+/// How an atomic operation orders the accesses of its whole instance to `in_out` parameters, as in C++.
+enum Ordering : uint8_t { kRelaxed = 0, kAcquire = 1, kRelease = 2 };
 
 enum class Category : uint8_t {
   source,
@@ -145,6 +178,13 @@ inline constexpr auto kOpTable = [] {
       {OpKind::log2, "log2", elementwise, 1, floats},
       {OpKind::sin, "sin", elementwise, 1, floats},
       {OpKind::cos, "cos", elementwise, 1, floats},
+      {OpKind::tanh, "tanh", elementwise, 1, floats},
+      {OpKind::erf, "erf", elementwise, 1, floats},
+      {OpKind::log1p, "log1p", elementwise, 1, floats},
+      {OpKind::expm1, "expm1", elementwise, 1, floats},
+      {OpKind::round, "round", elementwise, 1, floats},
+      {OpKind::pow, "pow", elementwise, 2, floats},
+      {OpKind::fma, "fma", elementwise, 3, floats},
       {OpKind::add, "add", elementwise, 2, numbers, kCommutes | kHalfForm},
       {OpKind::sub, "sub", elementwise, 2, numbers, kHalfForm},
       {OpKind::mul, "mul", elementwise, 2, numbers, kCommutes | kHalfForm},
@@ -171,6 +211,7 @@ inline constexpr auto kOpTable = [] {
       {OpKind::concat, "concat", rearrangement, 2},
       {OpKind::dot, "dot", collective, 3},
       {OpKind::lookup, "lookup", collective, 2},
+      {OpKind::histogram, "histogram", collective, 1},
       {OpKind::reduce, "reduce", combination},
       {OpKind::scan, "scan", combination},
       {OpKind::load, "load", memory},

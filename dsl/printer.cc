@@ -91,6 +91,8 @@ class Printer {
     if (op.access.parameter >= 0) {
       absl::StrAppend(&text_, " ", address(op), ", ");
       text_ += name(op.operands.front());
+      if (op.kind == OpKind::atomic && op.update() == Update::compare_exchange)
+        absl::StrAppend(&text_, " if ", name(op.operands.back()));
     } else if (!op.operands.empty()) {
       absl::StrAppend(&text_, " ", names(op.operands));
     }

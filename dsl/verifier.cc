@@ -100,7 +100,9 @@ class Verifier {
       case Category::source: return check_source();
       case Category::elementwise: return check_elementwise();
       case Category::rearrangement: return check_rearrangement();
-      case Category::collective: return kind == OpKind::dot ? check_dot() : check_lookup();
+      case Category::collective:
+        if (kind == OpKind::histogram) return check_histogram();
+        return kind == OpKind::dot ? check_dot() : check_lookup();
       case Category::combination: return check_combiner();
       case Category::memory: return check_memory();
       case Category::control_flow: return check_control_flow();
@@ -112,6 +114,12 @@ class Verifier {
     need(operand(0).rank() == 1 && operand(1).dtype == i32 &&
              result() == Type{operand(0).dtype, operand(1).shape},
          "wrong types");
+  }
+
+  void check_histogram() const {
+    counts(1, 1, 0);
+    for (const Type* tile : {&operand(0), &result()})
+      need(tile->dtype == i32 && tile->rank() == 1, "wrong types");
   }
 
   void check_source() const {
@@ -216,13 +224,26 @@ class Verifier {
     check_access();
   }
 
+  void check_atomic() const {
+    const bool compares = !op_->attributes.empty() && op_->update() == Update::compare_exchange;
+    const bool fetches = !op_->results.empty();
+    counts(1 + 3 * op_->access.dimensions.size() + (compares ? 1 : 0), fetches ? 1 : 0, 2);
+    need(!compares || type(op_->operands.back()) == operand(0), "wrong expected elements");
+    need(fetches ? result() == operand(0) && kernel_->parameter(*op_).kind == Parameter::Kind::in_out
+                 : !op_->orders(),
+         "wrong result");
+  }
+
   void check_access() const {
     need(static_cast<size_t>(op_->access.parameter) < kernel_->parameters.size(), "no such parameter");
     const Parameter& parameter = kernel_->parameter(*op_);
     const bool reads = op_->kind == OpKind::load || op_->kind == OpKind::send;
     const auto& dimensions = op_->access.dimensions;
-    counts(1 + 3 * dimensions.size(), reads ? 1 : 0,
-           op_->kind == OpKind::atomic || op_->kind == OpKind::send ? 1 : 0);
+    if (op_->kind == OpKind::atomic) {
+      check_atomic();
+    } else {
+      counts(1 + 3 * dimensions.size(), reads ? 1 : 0, op_->kind == OpKind::send ? 1 : 0);
+    }
     need(std::ssize(dimensions) == parameter.rank, "wrong rank");
     need(parameter.kind == Parameter::Kind::in_out ||
              parameter.kind == (reads ? Parameter::Kind::in : Parameter::Kind::out),

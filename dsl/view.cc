@@ -87,10 +87,10 @@ class AccessBuilder : public Builder {
   }
 
   /// The accessed tile has the common shape of `indices` and `also`.
-  void address_elements(const Indices& indices, const Operand& also) {
+  void address_elements(const Indices& indices, const Indices& also) {
     check_count(indices);
     Indices all = indices;
-    all.push_back(also);
+    all.insert(all.end(), also.begin(), also.end());
     shape_ = common_shape(all);
     add_dimensions([&](size_t d, int position) {
       const Tile index = to_index(indices[position]);
@@ -111,15 +111,21 @@ class AccessBuilder : public Builder {
 
   void write(View::Write how, const Operand& data) {
     need_parallel_loop();
-    const DType dtype = parameter_.dtype;
-    if (how != View::Write::store) {
-      if (dtype != widened(dtype) || (dtype == f32 && how != View::Write::add)) {
-        refuse(absl::StrCat("there is no such atomic update of ", to_string(dtype)));
-      }
-      const OpKind extreme = how == View::Write::min ? OpKind::min : OpKind::max;
-      op_.attributes = {static_cast<int64_t>(how == View::Write::add ? OpKind::add : extreme)};
-    }
-    finish(how == View::Write::store ? OpKind::store : OpKind::atomic, value(data, {dtype, shape_}), {});
+    if (how != View::Write::store) make_atomic(how, ir::kRelaxed);
+    finish(how == View::Write::store ? OpKind::store : OpKind::atomic,
+           value(data, {parameter_.dtype, shape_}), {});
+  }
+
+  Tile update(View::Write how, const Operand& data, const Operand& expected, std::memory_order order) {
+    need_parallel_loop();
+    using enum std::memory_order;
+    if (order == seq_cst || order == consume)
+      refuse("the order needs to be relaxed, acquire, release or acq_rel");
+    make_atomic(how, (order == acquire || order == acq_rel ? ir::kAcquire : ir::kRelaxed) |
+                         (order == release || order == acq_rel ? ir::kRelease : ir::kRelaxed));
+    const ir::Type elements{parameter_.dtype, shape_};
+    if (how == View::Write::compare_exchange) op_.operands.push_back(value(expected, elements));
+    return tile(finish(OpKind::atomic, value(data, elements), {elements}).front());
   }
 
   [[nodiscard]] Tile inside() const {
@@ -146,6 +152,31 @@ class AccessBuilder : public Builder {
     const auto [lowest, highest] = ir::integer_range(dtype);
     return where(fill <= lowest, full({}, lowest, dtype),
                  where(fill >= highest, full({}, highest, dtype), Tile(fill).to(dtype)));
+  }
+
+  void make_atomic(View::Write how, int ordering) {
+    const ir::Update update = update_of(how);
+    const DType dtype = parameter_.dtype;
+    const bool on_bits = ir::info(combiner_of(update).value_or(OpKind::add)).domain == ir::Domain::bits;
+    const bool exists =
+        dtype == widened(dtype) ? !(on_bits && dtype == f32) : is_half(dtype) && update == ir::Update::add;
+    if (!exists) refuse(absl::StrCat("there is no such atomic update of ", to_string(dtype)));
+    op_.attributes = {static_cast<int64_t>(update), ordering};
+  }
+
+  static ir::Update update_of(View::Write how) {
+    switch (how) {
+      case View::Write::add: return ir::Update::add;
+      case View::Write::min: return ir::Update::min;
+      case View::Write::max: return ir::Update::max;
+      case View::Write::bit_and: return ir::Update::bit_and;
+      case View::Write::bit_or: return ir::Update::bit_or;
+      case View::Write::bit_xor: return ir::Update::bit_xor;
+      case View::Write::compare_exchange: return ir::Update::compare_exchange;
+      case View::Write::exchange:
+      case View::Write::store: break;
+    }
+    return ir::Update::exchange;
   }
 
   void need_parallel_loop() const {
@@ -272,7 +303,7 @@ Tile View::load_tile(const Indices& origin, const Shape& shape, const Operand& f
 
 Tile View::load_elements(const Indices& indices, const Operand& fill) const {
   AccessBuilder build("at", *this, location_of_load(indices, fill));
-  build.address_elements(indices, 0);
+  build.address_elements(indices, {});
   return build.load(fill);
 }
 
@@ -285,8 +316,15 @@ void View::write_tile(Write how, const Indices& origin, const Operand& tile) con
 
 void View::write_elements(Write how, const Indices& indices, const Operand& tile) const {
   AccessBuilder build("store_at", *this, tile.location());
-  build.address_elements(indices, tile);
+  build.address_elements(indices, {tile});
   build.write(how, tile);
+}
+
+Tile View::update_elements(Write how, const Indices& indices, const Operand& tile, const Operand& expected,
+                           Order order) const {
+  AccessBuilder build("atomic update", *this, tile.location());
+  build.address_elements(indices, {tile, expected});
+  return build.update(how, tile, expected, order);
 }
 
 }  // namespace weft::dsl

@@ -2,6 +2,7 @@
 // dropped, so accesses need no masks.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -37,7 +38,8 @@ class View {
                             Location location = Location::current()) const;
 
  protected:
-  enum class Write : uint8_t { store, add, min, max };
+  enum class Write : uint8_t { store, add, min, max, bit_and, bit_or, bit_xor, exchange, compare_exchange };
+  using Order = std::memory_order;
 
   explicit View(int parameter);
 
@@ -47,6 +49,8 @@ class View {
   [[nodiscard]] Tile load_elements(const Indices& indices, const Operand& fill) const;
   void write_tile(Write how, const Indices& origin, const Operand& tile) const;
   void write_elements(Write how, const Indices& indices, const Operand& tile) const;
+  [[nodiscard]] Tile update_elements(Write how, const Indices& indices, const Operand& tile,
+                                     const Operand& expected, Order order) const;
 
  private:
   friend class AccessBuilder;
@@ -112,7 +116,7 @@ class BasicView : public View {
     write_elements(Write::store, indices, tile);
   }
 
-  /// Atomic updates, on f32 (addition only), i32, u32 and i64. Their order is not defined.
+  /// Atomic updates, on i32, u32, i64 and f32, and addition on f16 and bf16 too. Their order is not defined.
   void atomic_add(const Indices& origin, const Operand& tile) const
     requires kWrites
   {
@@ -133,13 +137,60 @@ class BasicView : public View {
   {
     write_elements(Write::max, indices, tile);
   }
+
+  /// Atomic updates that give the elements as they were, and 0 outside the view. The bit operations take i32,
+  /// u32 and i64, and the exchanges f32 too. A release publishes all that this instance did to `InOut` views
+  /// before, to an instance whose acquire reads the result of the release or of later atomic updates.
+  Tile fetch_add_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::add, indices, tile, tile, order);
+  }
+  Tile fetch_min_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::min, indices, tile, tile, order);
+  }
+  Tile fetch_max_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::max, indices, tile, tile, order);
+  }
+  Tile fetch_and_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::bit_and, indices, tile, tile, order);
+  }
+  Tile fetch_or_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::bit_or, indices, tile, tile, order);
+  }
+  Tile fetch_xor_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::bit_xor, indices, tile, tile, order);
+  }
+  Tile exchange_at(const Indices& indices, const Operand& tile, Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::exchange, indices, tile, tile, order);
+  }
+  /// Stores `desired` where an element has the bits of `expected`.
+  Tile compare_exchange_at(const Indices& indices, const Operand& expected, const Operand& desired,
+                           Order order = Order::acq_rel) const
+    requires(kReads && kWrites)
+  {
+    return update_elements(Write::compare_exchange, indices, desired, expected, order);
+  }
 };
 
 /// Nothing changes it during the launch, so its loads may run ahead.
 using In = BasicView<true, false>;
 /// Its writes have no order: an element gets one store, or only atomic updates.
 using Out = BasicView<false, true>;
-/// Its accesses keep program order within a program instance.
+/// Its accesses keep program order within a program instance. Atomic updates can order them between
+/// instances.
 using InOut = BasicView<true, true>;
 
 }  // namespace weft::dsl

@@ -17,7 +17,8 @@ class Audit {
   enum class Kind : uint8_t {
     /// Elements outside the view. That is allowed, and usual at a ragged edge, but may be a wrong index.
     outside,
-    /// An element that two instances write, unless both do so atomically. The result is not defined.
+    /// An element that two instances write, unless both do so atomically, or a release and an acquire lie
+    /// between. The result is not defined.
     shared_write,
     /// An element of an `Out` that one instance writes twice, unless atomically. Which write wins is not
     /// defined.

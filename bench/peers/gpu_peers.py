@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 import gpu_fp8
 import gpu_hybrid
 import gpu_kernels
+import gpu_language
 import gpu_optimizer
 import gpu_training
 import torch
@@ -35,6 +36,7 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "newton_schulz": gpu_optimizer.newton_schulz,
     "adamw": gpu_optimizer.adamw,
     "hybrid": gpu_hybrid.hybrid,
+    "language": gpu_language.language,
     "launch": gpu_kernels.launch,
     "train": gpu_training.train,
     "train_hf": gpu_training.train_hf,

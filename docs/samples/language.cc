@@ -1,9 +1,10 @@
-// The samples of the README and of language.md.
+// The samples of the README, of language.md and of tuning.md.
 #include <iostream>
 
 #include "weft/dsl/gradient.h"
 #include "weft/jit/audit.h"
 #include "weft/jit/launch.h"
+#include "weft/jit/offline.h"
 #include "weft/jit/runtime/profile.h"
 
 using namespace weft;
@@ -21,6 +22,17 @@ void matmul_relu(In a, In b, Out c) {
 
 void multiply(const Tensor& a, const Tensor& b, const Tensor& c) {
   launch(matmul_relu, a, b, c);  // Any sizes and strides. Compiled at first use, then cached.
+}
+
+void compile_offline() {
+  const Device gpu = offline_device({.target = "sm_90a", .name = "NVIDIA H100 80GB HBM3", .processors = 132});
+  multiply(Tensor::empty({4096, 4096}, bf16, gpu), Tensor::empty({4096, 4096}, bf16, gpu),
+           Tensor::empty({4096, 4096}, bf16, gpu));
+  for (const KernelReport& kernel : kernel_reports(gpu)) {
+    std::cout << kernel.name << ": " << to_string(kernel.resources) << '\n';
+    for (const Remark& remark : kernel.remarks) std::cout << to_string(remark) << '\n';
+  }
+  const std::string file = export_kernels(gpu);
 }
 
 void softmax(In x, Out y, int64_t width) {
@@ -79,7 +91,7 @@ void gather(In tokens, In table, Scalar first) {
 }
 
 void control_flow(Scalar begin, Scalar end, Scalar total) {
-  for (Scalar k : range(begin, end, 2)) total += k;          // The step is a positive constant.
+  for (Scalar k : range(begin, end, 2)) total += k;          // The step may be negative, or a scalar.
   when(total > 0, [&] { total -= 1; }, [&] { total = 9; });  // The second lambda is optional.
   repeat_while([&] { return total > 1; }, [&] { total /= 2; });
 }

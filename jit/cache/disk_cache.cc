@@ -142,6 +142,8 @@ fs::path cache_folder() {
   return home.empty() ? home : home / ".cache" / "weft";
 }
 
+std::string release() { return WEFT_VERSION; }
+
 std::string digest(const std::string& bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);

@@ -9,6 +9,9 @@
 
 namespace weft::jit {
 
+/// Weft's own version, as in "0.1.0".
+std::string release();
+
 /// A 128-bit hash in hexadecimal, the same in every process.
 std::string digest(const std::string& bytes);
 

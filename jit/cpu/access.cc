@@ -1,11 +1,10 @@
 #include "weft/jit/cpu/access.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <optional>
 
 #include "weft/jit/cpu/arithmetic.h"
+#include "weft/jit/cpu/atomic.h"
 #include "weft/jit/cpu/expression.h"
 
 namespace weft::jit::cpu {
@@ -64,24 +63,24 @@ void load_each_element(Frame& frame, const Op& op) {
            [&](const Position& position) { tile.write(b, position, load(position)); });
 }
 
-const char* atomic_operation(OpKind kind, DType dtype) {
-  if (kind == OpKind::add) return dtype == f32 ? "fadd" : "add";
-  if (kind == OpKind::min) return dtype == u32 ? "umin" : "min";
-  return dtype == u32 ? "umax" : "max";
-}
-
 void write_each_element(Frame& frame, const Op& op) {
   Builder& b = frame.b;
   const ir::Type& type = frame.type(op.operands[0]);
+  const bool fetches = !op.results.empty();
+  const bool compares = op.kind == OpKind::atomic && op.update() == ir::Update::compare_exchange;
+  if (fetches && type.rank() > 0) frame.home(op.result());
   for_each(b, Position(type.shape), places_of(type.shape), [&](const Position& position) {
     const Location element = locate(frame, op, position);
     const Reg value = evaluate(frame, op.operands[0], position);
-    b.when(element.inside, [&] {
-      if (op.kind == OpKind::store) return store_elements(b, type.dtype, value, element.address);
-      b.emit(value.type,
-             absl::StrCat("atomicrmw ", atomic_operation(static_cast<OpKind>(op.attribute(0)), type.dtype),
-                          " ", element.address.typed(), ", ", value.typed(), " monotonic"));
-    });
+    if (op.kind == OpKind::store)
+      return b.when(element.inside, [&] { store_elements(b, type.dtype, value, element.address); });
+    const Reg expected = compares ? evaluate(frame, op.operands.back(), position) : value;
+    const Builder::Variable old = b.variable(constant(type.dtype, 0));
+    b.when(element.inside,
+           [&] { b.set(old, update_atomically(b, op, type.dtype, element.address, value, expected)); });
+    if (!fetches) return;
+    if (type.rank() > 0) return frame.tiles.at(op.result()).write(b, position, b.get(old));
+    frame.scalars[op.result()] = b.get(old);
   });
 }
 

@@ -86,6 +86,13 @@ Reg float_arithmetic(Builder& b, OpKind kind, const Regs& x) {
     case OpKind::log2: return log2(b, x[0]);
     case OpKind::sin: return sine(b, x[0], 0);
     case OpKind::cos: return sine(b, x[0], 1);
+    case OpKind::tanh: return tanh(b, x[0]);
+    case OpKind::erf: return erf(b, x[0]);
+    case OpKind::log1p: return log1p(b, x[0]);
+    case OpKind::expm1: return expm1(b, x[0]);
+    case OpKind::round: return b.intrinsic("rint", x);
+    case OpKind::pow: return pow(b, x[0], x[1]);
+    case OpKind::fma: return b.intrinsic("fma", x);
     case OpKind::add: return b.binary("fadd contract", x[0], x[1]);
     case OpKind::sub: return b.binary("fsub contract", x[0], x[1]);
     case OpKind::mul: return b.binary("fmul contract", x[0], x[1]);

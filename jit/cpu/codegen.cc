@@ -20,6 +20,7 @@
 #include "weft/jit/cpu/frame.h"
 #include "weft/jit/cpu/look_ahead.h"
 #include "weft/jit/cpu/reduction.h"
+#include "weft/jit/runtime/runtime.h"
 
 namespace weft::jit::cpu {
 namespace {
@@ -77,6 +78,7 @@ class Generator {
       case OpKind::dot: return emit_dot(frame_, op);
       case OpKind::reduce: return emit_reduce(frame_, op);
       case OpKind::scan: return emit_scan(frame_, op);
+      case OpKind::histogram: return emit_histogram(frame_, op);
       case OpKind::load:
       case OpKind::store:
       case OpKind::atomic: return emit_access(frame_, op);
@@ -225,17 +227,34 @@ std::string entry_name(const ir::Kernel& kernel, const Target& target) {
   return absl::StrCat("weft_", name, "_", digest(identity));
 }
 
+std::vector<Remark> narrow_accesses(const ir::Kernel& kernel) {
+  constexpr int64_t kLeastElements = 512;
+  std::vector<Remark> remarks;
+  ir::walk(kernel.body, [&](const Op& op) {
+    if (op.kind != OpKind::load && op.kind != OpKind::store) return;
+    const ir::Type& type = kernel.type(op.accessed());
+    if (type.elements() < kLeastElements || row_axis(kernel, op)) return;
+    add_once(remarks,
+             {Remark::Kind::narrow_access, place_of(op),
+              absl::StrCat(
+                  "it ", to_string(op.kind), "s one element of ", to_string(type),
+                  " at a time, because the tile has no run of 8 along the tensor's contiguous dimension")});
+  });
+  return remarks;
+}
+
 }  // namespace
 
 Program generate(ir::Kernel kernel, const Target& target) {
   const std::string entry = entry_name(kernel, target);
+  std::vector<Remark> remarks = narrow_accesses(kernel);
   const Plan plan(look_ahead(std::move(kernel)));
   Module module;
   Builder builder(module);
   Frame frame{plan, target, builder};
   Generator(frame).emit(plan.kernel().body);
   builder.finish("external", "@" + entry);
-  return {module.text(), entry, frame.arena.size(), frame.cache_bytes};
+  return {module.text(), entry, frame.arena.size(), frame.cache_bytes, std::move(remarks)};
 }
 
 }  // namespace weft::jit::cpu

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "weft/dsl/ir.h"
 #include "weft/jit/cpu/target.h"
+#include "weft/jit/runtime/kernel_report.h"
 
 namespace weft::jit::cpu {
 
@@ -22,6 +24,7 @@ struct Program {
   /// Multiples of a cache line.
   int64_t arena_bytes = 0;
   int64_t cache_bytes = 0;
+  std::vector<Remark> remarks;
 };
 
 /// Expects an optimised kernel.

@@ -57,17 +57,18 @@ class CpuKernel final : public Executable {
       : parameters_(kernel.parameters),
         entry_(
             reinterpret_cast<Entry>(compile_and_load(program.assembly, program.entry, target, Dump(kernel)))),
-        arena_bytes_(program.arena_bytes),
-        cache_bytes_(program.cache_bytes),
+        program_(program),
         pool_(pool) {}
 
   [[nodiscard]] KernelResources resources() const override {
-    return {.shared_bytes = arena_bytes_ + cache_bytes_};
+    return {.shared_bytes = program_.arena_bytes + program_.cache_bytes};
   }
+  [[nodiscard]] std::vector<Remark> remarks() const override { return program_.remarks; }
+  [[nodiscard]] Code code() const override { return {program_.assembly}; }
 
   void launch(std::span<const Argument> arguments, int64_t bound, Queue& /*queue*/) const override {
     thread_local Scratch scratch;
-    scratch.reserve(pool_.size(), arena_bytes_ + cache_bytes_);
+    scratch.reserve(pool_.size(), program_.arena_bytes + program_.cache_bytes);
     std::vector<int64_t>& words = scratch.words;
     words.clear();
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -87,8 +88,8 @@ class CpuKernel final : public Executable {
 
     void run(ThreadPool::Worker& worker) const noexcept override {
       std::byte* arena = scratch_.memory(worker.number());
-      kernel_.entry_(scratch_.words.data(), arena, arena + kernel_.arena_bytes_, ThreadPool::Worker::next,
-                     &worker);
+      kernel_.entry_(scratch_.words.data(), arena, arena + kernel_.program_.arena_bytes,
+                     ThreadPool::Worker::next, &worker);
     }
 
    private:
@@ -98,8 +99,7 @@ class CpuKernel final : public Executable {
 
   std::vector<ir::Parameter> parameters_;
   Entry entry_;
-  int64_t arena_bytes_;
-  int64_t cache_bytes_;
+  Program program_;
   ThreadPool& pool_;
 };
 

@@ -117,7 +117,7 @@ Plan::Reader Plan::direct_reader(const Op& op, size_t operand) const {
   const bool in_step =
       ir::is_elementwise(op.kind) || op.kind == OpKind::reshape || (op.kind == OpKind::dot && operand == 2);
   const bool scattered = op.kind == OpKind::broadcast || op.kind == OpKind::transpose ||
-                         op.kind == OpKind::concat || op.kind == OpKind::scan;
+                         op.kind == OpKind::concat || op.kind == OpKind::scan || op.kind == OpKind::histogram;
   return {&op, in_step, scattered};
 }
 
@@ -166,10 +166,10 @@ bool Plan::may_stay_in_place(const Op& load) const {
   const Time last = last_use(load.result());
   bool safe = true;
   ir::walk(kernel_.body, [&](const Op& op) {
-    if ((op.kind != OpKind::store && op.kind != OpKind::atomic) ||
-        op.access.parameter != load.access.parameter)
-      return;
-    if (start(op) < start(load) || start(op) > last) return;
+    if (!op.writes_view() || start(op) < start(load) || start(op) > last) return;
+    // After a release, another instance may write the tile's elements.
+    if (op.orders() && kernel_.parameter(load).kind == ir::Parameter::Kind::in_out) safe = false;
+    if (op.access.parameter != load.access.parameter) return;
     safe = safe && reach_the_same_elements(load, op) && is_spent_by(load.result(), op);
   });
   return safe;

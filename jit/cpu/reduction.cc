@@ -120,4 +120,19 @@ void emit_scan(Frame& frame, const Op& op) {
   });
 }
 
+void emit_histogram(Frame& frame, const Op& op) {
+  Builder& b = frame.b;
+  const Storage& counts = frame.home(op.result());
+  const int64_t bins = frame.type(op.result()).elements();
+  b.loop(bins, [&](const Reg& bin) { b.store(constant(i32, 0), b.offset(counts.base, "i32", bin)); });
+  const Shape& shape = frame.type(op.operands[0]).shape;
+  for_each(b, Position(shape), places_of(shape), [&](const Position& position) {
+    const Reg bin = evaluate(frame, op.operands[0], position);
+    b.when(b.compare("icmp ult", bin, constant(i32, bins)), [&] {
+      const Reg count = b.offset(counts.base, "i32", bin);
+      b.store(b.binary("add", b.load({"i32"}, count), 1), count);
+    });
+  });
+}
+
 }  // namespace weft::jit::cpu

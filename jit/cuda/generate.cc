@@ -70,7 +70,9 @@ class Generator {
             block_.shared.bytes,
             kernel_.schedule.persistent,
             pipeline_.pairs_blocks() ? 2 : 1,
-            block_.tensor_maps};
+            block_.tensor_maps,
+            block_.remarks,
+            find_suspects(pipeline_, block_.target)};
   }
 
   [[nodiscard]] const SharedNeeds& needs() const { return block_.needs; }
@@ -207,19 +209,23 @@ Program generate(const ir::Kernel& traced, const Target& target) {
   const auto has_tensor_cores = [&](const ir::Kernel& of, const ir::Op& dot) {
     return matrix_instruction(of, dot, of.schedule.warps, target).unit != MatrixUnit::fma;
   };
-  const ir::Kernel kernel = read_indices_ahead(
-      add_in_memory(narrow_arithmetic(widen_dots(optimize(traced), f16, has_tensor_cores))));
+  const ir::Kernel optimized = optimize(traced);
+  const ir::Kernel kernel =
+      read_indices_ahead(add_in_memory(narrow_arithmetic(widen_dots(optimized, f16, has_tensor_cores))));
   Program program;
   for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
     const Pipeline pipeline = split_pipeline(kernel, target, staging);
     ir::verify(pipeline.consumer);
     if (pipeline.producer) ir::verify(*pipeline.producer);
     program = generate(pipeline, target);
-    if (program.shared_bytes <= target.shared_memory) return program;
+    if (program.shared_bytes > target.shared_memory) continue;
+    for (const std::vector<Remark>& more : {pipeline.remarks, slow_dots(optimized, target)})
+      program.remarks.insert(program.remarks.end(), more.begin(), more.end());
+    return program;
   }
-  throw ResourceError(StrCat(kernel.name, ": its tiles need ", program.shared_bytes,
-                             " bytes of shared memory, and ", target.architecture, " has ",
-                             target.shared_memory, "; use smaller ones"));
+  throw ResourceError(StrCat(place_of(kernel.parallel_loop()), ": ", kernel.name, ": its tiles need ",
+                             program.shared_bytes, " bytes of shared memory, and ", target.architecture,
+                             " has ", target.shared_memory, "; use smaller ones"));
 }
 
 }  // namespace weft::jit::cuda

@@ -5,6 +5,7 @@
 
 #include "weft/dsl/ir.h"
 #include "weft/jit/cuda/layout/tensor_map.h"
+#include "weft/jit/cuda/remarks.h"
 #include "weft/jit/cuda/target.h"
 
 namespace weft::jit::cuda {
@@ -20,6 +21,9 @@ struct Program {
   /// The grid is a multiple of this.
   int cluster_blocks = 1;
   std::vector<TensorMapPlan> tensor_maps;
+  /// Those that need no assembler.
+  std::vector<Remark> remarks;
+  Suspects suspects;
 };
 
 /// Takes a kernel as it was traced. Throws ResourceError if its tiles do not fit the target.

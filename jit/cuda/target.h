@@ -18,6 +18,7 @@ struct Features {
   /// setmaxnreg, which moves registers between warpgroups.
   bool register_reallocation = false;
   bool fp8_conversion = false;
+  bool bf16_atomics = false;
 
   /// Whether anything reads or writes shared memory through the async proxy: see emit/ordering.h.
   [[nodiscard]] bool has_async_proxy() const { return tma || wgmma; }
@@ -31,6 +32,9 @@ struct Target {
   /// The most bytes of shared memory that a block can have.
   int shared_memory = 0;
 
+  /// For a GPU that is not there. Throws a DeviceError that lists the known names.
+  static Target named(const std::string& architecture);
+
   /// For a compute capability such as 90. A `portable` target uses only what sm_80 has.
   static Target of(int capability, int shared_memory, bool portable = false) {
     const std::string name = "sm_" + std::to_string(capability);
@@ -40,7 +44,8 @@ struct Target {
                                .stmatrix = true,
                                .clusters = true,
                                .register_reallocation = true,
-                               .fp8_conversion = true};
+                               .fp8_conversion = true,
+                               .bf16_atomics = true};
     return {name + "a", kHopper, shared_memory};
   }
 };

@@ -1,7 +1,5 @@
 #include "weft/jit/interpreter/audit_log.h"
 
-#include <absl/strings/str_cat.h>
-
 namespace weft::jit {
 
 using Kind = Audit::Kind;
@@ -11,15 +9,21 @@ void AuditLog::add(const ir::Op& op, int64_t instance, const void* element) {
   if (element == nullptr || op.kind == ir::OpKind::load) return;
 
   const bool atomic = op.kind == ir::OpKind::atomic;
-  const auto [entry, is_first] = writes_.try_emplace(element, Write{instance, atomic});
+  const auto [entry, is_first] = writes_.try_emplace(element, Write{instance, atomic, clock_});
   Write& earlier = entry->second;
   if (is_first || (atomic && earlier.atomic)) return;
-  if (earlier.instance != instance) {
-    ++counts_[{&op, Kind::shared_write}];
-  } else if (kernel_->parameter(op).kind == ir::Parameter::Kind::out) {
-    ++counts_[{&op, Kind::repeated_write}];
+  if (kernel_->parameter(op).kind == ir::Parameter::Kind::in_out &&
+      (earlier.instance == instance || is_handed_over(earlier, instance))) {
+    earlier = {instance, atomic && earlier.instance != instance, clock_};
+    return;
   }
+  ++counts_[{&op, earlier.instance != instance ? Kind::shared_write : Kind::repeated_write}];
   earlier.atomic = false;
+}
+
+bool AuditLog::is_handed_over(const Write& earlier, int64_t instance) const {
+  const auto release = releases_.find(earlier.instance);
+  return acquirer_ == instance && release != releases_.end() && release->second > earlier.time;
 }
 
 void AuditLog::add_assigned(const ir::Op& op, int64_t elements) {
@@ -32,8 +36,7 @@ void AuditLog::report() const {
   ir::walk(kernel_->body, [&](const ir::Op& op) {
     for (auto count = counts_.lower_bound({&op, Kind{}}); count != counts_.end() && count->first.first == &op;
          ++count) {
-      audit_->add({count->first.second, kernel_->name,
-                   absl::StrCat(op.location.file_name(), ":", op.location.line()), count->second});
+      audit_->add({count->first.second, kernel_->name, place_of(op), count->second});
     }
   });
 }

@@ -21,18 +21,29 @@ class AuditLog {
   void add(const ir::Op& op, int64_t instance, const void* element);
   /// For an implicit cast or broadcast, the elements that it changed or made.
   void add_assigned(const ir::Op& op, int64_t elements);
+  /// Writes that one instance has released are ordered before those of a later one that has acquired. Which
+  /// element the two updated is not compared.
+  void acquire(int64_t instance) { acquirer_ = instance; }
+  void release(int64_t instance) { releases_[instance] = ++clock_; }
   void report() const;
 
  private:
   struct Write {
     int64_t instance;
     bool atomic;
+    int64_t time;
   };
+
+  [[nodiscard]] bool is_handed_over(const Write& earlier, int64_t instance) const;
 
   const ir::Kernel* kernel_;
   Audit* audit_ = Audit::current();
   std::unordered_map<const void*, Write> writes_;
   std::map<std::pair<const ir::Op*, Audit::Kind>, int64_t> counts_;
+  /// It counts releases, and each instance's last is noted.
+  int64_t clock_ = 0;
+  std::unordered_map<int64_t, int64_t> releases_;
+  int64_t acquirer_ = -1;
 };
 
 }  // namespace weft::jit

@@ -71,6 +71,7 @@ class Interpreter {
       case OpKind::iota: return iota(op);
       case OpKind::dot: return dot(op);
       case OpKind::lookup: return lookup(op);
+      case OpKind::histogram: return histogram(op);
       case OpKind::reduce:
       case OpKind::scan: return combine(op);
       case OpKind::load:
@@ -148,8 +149,16 @@ class Interpreter {
     const ir::Region& body = op.regions[0];
     copy(std::span(op.operands).subspan(1), body.parameters);
     for (bool again = scalar(op.operands[0]) != 0; again;) {
+      const int64_t changes = memory_changes_;
       run(body);
       again = scalar(body.yields[0]) != 0;
+      const auto elements = [&](Value value) -> const Elements& { return values_[value]; };
+      if (again && changes == memory_changes_ &&
+          std::ranges::equal(carried(body.yields, op), body.parameters, {}, elements, elements)) {
+        throw ValueError(place_of(op) +
+                         ": repeat_while: an iteration changed nothing, so the loop would never end; it "
+                         "cannot wait for another instance");
+      }
       copy(std::span(body.yields).subspan(1), body.parameters);
     }
     copy(body.parameters, op.results);
@@ -231,6 +240,14 @@ class Interpreter {
                            [&](Word index) { return table[static_cast<size_t>(index) % table.size()]; });
   }
 
+  void histogram(const Op& op) {
+    Elements& counts = resized(op.result());
+    std::ranges::fill(counts, 0);
+    for (const Word value : values_[op.operands[0]]) {
+      if (value >= 0 && value < std::ssize(counts)) ++counts[value];
+    }
+  }
+
   /// Null if the element lies outside the view.
   [[nodiscard]] std::byte* address(const Op& op, const Position& position) const {
     const Argument& view = arguments_[op.access.parameter];
@@ -248,21 +265,25 @@ class Interpreter {
   void access(const Op& op) {
     const DType dtype = kernel_.parameter(op).dtype;
     const Elements& instance = values_[kernel_.parallel_loop().regions[0].parameters[0]];
+    const int64_t running = instance.empty() ? -1 : instance.front();
     Elements& tile = resized(op.accessed());
+    if (op.orders(ir::kAcquire)) log_.acquire(running);
     for_each_position(shape(op.accessed()), [&](int64_t number, const Position& position) {
       std::byte* element = address(op, position);
-      if (log_.wanted()) log_.add(op, instance.empty() ? -1 : instance.front(), element);
-      if (op.kind == OpKind::load) {
-        tile[number] = element == nullptr ? scalar(op.operands[0]) : ir::read_element(element, dtype);
-      } else if (element != nullptr) {
-        Word word = tile[number];
-        if (op.kind == OpKind::atomic) {
-          const auto combiner = static_cast<OpKind>(op.attribute(0));
-          word = ir::evaluate(combiner, dtype, dtype, ir::read_element(element, dtype), word);
-        }
-        ir::write_element(element, dtype, word);
+      if (log_.wanted()) log_.add(op, running, element);
+      const Word outside = op.kind == OpKind::load ? scalar(op.operands[0]) : 0;
+      const Word old = element == nullptr ? outside : ir::read_element(element, dtype);
+      if (!op.results.empty()) tile[number] = old;
+      if (op.kind == OpKind::load || element == nullptr) return;
+      Word word = values_[op.operands[0]][number];
+      if (op.kind == OpKind::atomic) {
+        const bool compares = op.update() == ir::Update::compare_exchange;
+        word = ir::updated(op.update(), dtype, old, word, compares ? values_[op.operands.back()][number] : 0);
       }
+      ir::write_element(element, dtype, word);
+      memory_changes_ += word != old ? 1 : 0;
     });
+    if (op.orders(ir::kRelease) && log_.wanted()) log_.release(running);
   }
 
   void reserve(const Op& op) {
@@ -291,6 +312,8 @@ class Interpreter {
   std::span<const Argument> arguments_;
   std::vector<Elements> values_;
   AuditLog& log_;
+  /// The writes so far that gave an element another value.
+  int64_t memory_changes_ = 0;
 };
 
 }  // namespace

@@ -48,7 +48,7 @@ std::optional<Word> absorbing(OpKind kind, DType dtype) {
 /// Whether a cast keeps every value.
 bool is_lossless(DType from, DType to) {
   if (is_float(from) || is_float(to)) return is_half(from) && to == f32;
-  return to == i64 || (to == i32 && size_of(from) == 1);
+  return to == i64 || (to == i32 && size_of(from) < 4);
 }
 
 class Folder {

@@ -190,7 +190,8 @@ void Call::run_packed(const KernelKey& key) const {
   const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
   if (!LaunchLog::is_any_open() || only_counts(device)) return launch();
   // Asking for the kernel's resources waits for its code, which must not count as its time.
-  LaunchLog::record({kernel.info(), shapes(slots), &device.runtime(), &queue, queue.time(launch)});
+  LaunchLog::record(
+      {kernel.info(), kernel.executable.get(), shapes(slots), &device.runtime(), &queue, queue.time(launch)});
 }
 
 }  // namespace weft::jit

@@ -2,14 +2,13 @@
 
 #include <bit>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <tuple>
 #include <utility>
-
-#include "weft/jit/runtime/runtime.h"
 
 namespace weft::jit {
 namespace {
@@ -38,8 +37,9 @@ DeviceInfo without_limit(DeviceInfo info) {
 
 class CountingRuntime final : public Runtime {
  public:
-  explicit CountingRuntime(const DeviceInfo& like)
+  explicit CountingRuntime(const DeviceInfo& like, Compiler compiler = {})
       : info_(without_limit(like)),
+        compiler_(std::move(compiler)),
         // Nothing lies at these addresses, but they differ, so that tensors do not seem to overlap.
         allocator_(
             info_, [this](size_t bytes) { return std::bit_cast<void*>(std::exchange(end_, end_ + bytes)); },
@@ -49,12 +49,13 @@ class CountingRuntime final : public Runtime {
   CachingAllocator& allocator() override { return allocator_; }
   Queue& default_queue() override { return queue_; }
   Queue& new_queue() override { return queue_; }
-  std::unique_ptr<Executable> compile(const ir::Kernel& /*kernel*/) override {
-    return std::make_unique<IdleKernel>();
+  std::unique_ptr<Executable> compile(const ir::Kernel& kernel) override {
+    return compiler_ ? compiler_(kernel) : std::make_unique<IdleKernel>();
   }
 
  private:
   DeviceInfo info_;
+  Compiler compiler_;
   uintptr_t end_ = CachingAllocator::kAlignment;
   CachingAllocator allocator_;
   IdleQueue queue_;
@@ -69,6 +70,13 @@ Device counting_device(const DeviceInfo& like) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   return Device(runtimes.try_emplace({std::this_thread::get_id(), like.id, like.name}, like).first->second);
+}
+
+Device compiling_device(const DeviceInfo& like, Compiler compiler) {
+  static auto& runtimes = *new std::deque<CountingRuntime>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return Device(runtimes.emplace_back(like, std::move(compiler)));
 }
 
 bool only_counts(Device device) { return dynamic_cast<CountingRuntime*>(&device.runtime()) != nullptr; }

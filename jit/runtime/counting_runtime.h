@@ -1,7 +1,10 @@
 // A device that only counts memory, to learn what a program would need without running it.
 #pragma once
 
-#include "weft/jit/runtime/device.h"
+#include <functional>
+#include <memory>
+
+#include "weft/jit/runtime/runtime.h"
 
 namespace weft::jit {
 
@@ -9,6 +12,10 @@ namespace weft::jit {
 /// tensors have no elements: kernels do nothing, and reads give zeros. It never runs out of memory, and
 /// each thread has its own.
 Device counting_device(const DeviceInfo& like);
+
+using Compiler = std::function<std::unique_ptr<Executable>(const ir::Kernel&)>;
+/// A new such device, whose kernels are what `compiler` gives.
+Device compiling_device(const DeviceInfo& like, Compiler compiler);
 
 bool only_counts(Device device);
 

@@ -10,6 +10,7 @@
 
 #include "weft/dsl/printer.h"
 #include "weft/dsl/trace.h"
+#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/messages.h"
 
 namespace weft::jit {
@@ -54,7 +55,7 @@ class KernelTable {
     const std::scoped_lock lock(program.compiling);
     if (program.kernel == nullptr) {
       CompiledKernel compiled{kernel.name, LaunchBound(kernel), runtime.compile(kernel)};
-      if (!kernel.messages.empty())
+      if (!kernel.messages.empty() && !only_counts(Device(runtime)))
         compiled.executable = with_log(std::move(compiled.executable), kernel.messages, runtime);
       const std::scoped_lock listing(mutex_);
       program.kernel = std::make_unique<CompiledKernel>(std::move(compiled));

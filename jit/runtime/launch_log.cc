@@ -91,10 +91,12 @@ void LaunchLog::add(const Launch& launch) {
 
 void LaunchLog::settle() {
   for (; !pending_.empty(); pending_.pop_front()) {
-    const auto& [kernel, shapes, runtime, queue, wait] = pending_.front();
+    const auto& [kernel, executable, shapes, runtime, queue, wait] = pending_.front();
     const Interval interval = wait();
     Profile::Row& row = rows_[{kernel.name, shapes, to_string(kernel.resources)}];
     row = {kernel.name, shapes, row.launches + 1, row.seconds + interval.seconds, kernel.resources};
+    if (std::ranges::count(kernels_, executable, [](const auto& known) { return known.first; }) == 0)
+      kernels_.emplace_back(executable, kernel.name);
     const size_t track = std::ranges::find(tracks_, Track{runtime, queue}) - tracks_.begin();
     if (track == tracks_.size()) tracks_.push_back({runtime, queue});
     if (events_.size() < kMaxEvents) events_.push_back({&row, track, interval});
@@ -122,6 +124,14 @@ std::string LaunchLog::table() {
                           100 * row.seconds / total, row.launches,
                           row.seconds * 1e6 / static_cast<double>(row.launches), row.kernel, row.shapes,
                           to_string(row.resources));
+  }
+  const std::scoped_lock lock(mutex_);
+  std::set<std::string> shown;
+  for (const auto& [executable, name] : kernels_) {
+    for (const Remark& remark : executable->remarks()) {
+      const std::string line = absl::StrCat("remark on ", name, ": ", to_string(remark), "\n");
+      if (shown.insert(line).second) text += line;
+    }
   }
   return text;
 }

@@ -18,6 +18,7 @@ class LaunchLog {
  public:
   struct Launch {
     KernelInfo kernel;
+    const Executable* executable;
     std::string shapes;
     const Runtime* runtime;
     const Queue* queue;
@@ -55,6 +56,8 @@ class LaunchLog {
   std::deque<Launch> pending_;
   /// By kernel, shapes and resources.
   std::map<std::tuple<std::string, std::string, std::string>, Profile::Row> rows_;
+  /// With their names, in the order of their first launches.
+  std::vector<std::pair<const Executable*, std::string>> kernels_;
   std::vector<Track> tracks_;
   std::vector<Event> events_;
 };

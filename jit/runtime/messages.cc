@@ -51,6 +51,8 @@ class LoggingKernel final : public Executable {
       : kernel_(std::move(kernel)), messages_(std::move(messages)), runtime_(runtime) {}
 
   [[nodiscard]] KernelResources resources() const override { return kernel_->resources(); }
+  [[nodiscard]] std::vector<Remark> remarks() const override { return kernel_->remarks(); }
+  [[nodiscard]] Code code() const override { return kernel_->code(); }
 
   void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
     std::vector<int64_t> log(1 + messages_.size(), Message::kNoFailure);

@@ -34,7 +34,7 @@ class Profile {
 
   /// One row for each kernel and set of shapes, the longest first.
   [[nodiscard]] std::vector<Row> rows() const;
-  /// The rows as text.
+  /// The rows as text, and then the compiler's remarks on their kernels.
   [[nodiscard]] std::string table() const;
   /// JSON for chrome://tracing and Perfetto, with a track for each stream. It holds the first 500,000
   /// launches.

@@ -1,17 +1,20 @@
 // The interface that a back end implements.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "weft/dsl/error.h"
 #include "weft/dsl/evaluate.h"
 #include "weft/dsl/ir.h"
 #include "weft/jit/runtime/allocator.h"
 #include "weft/jit/runtime/device.h"
-#include "weft/jit/runtime/kernel_info.h"
+#include "weft/jit/runtime/kernel_report.h"
 
 namespace weft::jit {
 
@@ -46,6 +49,16 @@ class Queue {
   virtual void* native_handle() { return nullptr; }
 };
 
+struct Code {
+  std::string source;
+  /// What a kernel file holds of it. Only a GPU's kernels have that.
+  std::string binary;
+};
+
+inline void add_once(std::vector<Remark>& remarks, const Remark& remark) {
+  if (std::ranges::count(remarks, remark) == 0) remarks.push_back(remark);
+}
+
 /// A compiled kernel. Several threads may launch it at once.
 class Executable {
  public:
@@ -53,8 +66,10 @@ class Executable {
 
   /// `bound`, at least 1, is the value of the parallel loop's bound for these arguments.
   virtual void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const = 0;
-  /// Waits until the code is ready.
+  /// These wait until the code is ready.
   [[nodiscard]] virtual KernelResources resources() const { return {}; }
+  [[nodiscard]] virtual std::vector<Remark> remarks() const { return {}; }
+  [[nodiscard]] virtual Code code() const { return {}; }
 };
 
 /// One device's compiler, memory and queues. A runtime and its queues live as long as the process.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "weft/dsl/error.h"
+#include "weft/dsl/functions.h"
 #include "weft/jit/launch.h"
 #include "weft/tests/dsl/probe.h"
 #include "weft/tests/support/backends.h"
@@ -47,6 +48,9 @@ TEST_P(EveryBackend, ElementwiseGradientsMatchFiniteDifferences) {
     expect([](const auto& x, const auto& y) { return exp(x) * log(y) + exp2(x) * log2(y); });
     expect([](const auto& x, const auto& y) { return sin(x) * sqrt(y) + cos(x * y); });
     expect([](const auto& x, const auto& y) { return floor(y) * x * x; });
+    using std::erf, std::expm1, std::fma, std::log1p, std::pow, std::round, std::tanh;
+    expect([](const auto& x, const auto& y) { return tanh(x) * log1p(y) + erf(x) * expm1(-y); });
+    expect([](const auto& x, const auto& y) { return pow(y, x) + fma(x, y, x) * round(y); });
     const auto expect_as = [&](Tile (*function)(const Tile&, const Tile&), double (*host)(double, double),
                                Location location = Location::current()) {
       expect_gradients(

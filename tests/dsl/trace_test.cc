@@ -62,7 +62,7 @@ TEST(Tracing, AnErrorGivesTheShapesAndTheAuthorsLine) {
   expect_refusal("needs to be an integer", [] { (void)In(0).at({0.5, 0}); });
   expect_refusal("needs 4 or a scalar", [] { (void)In(0).load({iota(8), 0}, {4, 4}); });
   expect_refusal("has no dimension 2", [] { (void)In(0).size(2); });
-  expect_refusal("no such atomic update of f32", [] { Out(1).atomic_max_at({0, 0}, 1); });
+  expect_refusal("no such atomic update of f32", [] { InOut(2).fetch_or_at({0, 0}, 1); });
 }
 
 TEST(Tracing, AssignmentKeepsAVariablesShape) {

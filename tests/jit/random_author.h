@@ -12,6 +12,8 @@
 #include <random>
 #include <vector>
 
+#include "weft/dsl/algorithm.h"
+#include "weft/dsl/functions.h"
 #include "weft/dsl/kernel.h"
 
 namespace weft::test {
@@ -26,7 +28,7 @@ class Dice {
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[below(std::ssize(choices))];
   }
-  DType dtype() { return pick({boolean, u8, i8, i32, i32, u32, i64, f16, bf16, bf16, f32, f32}); }
+  DType dtype() { return pick({boolean, u8, i8, i16, u16, i32, i32, u32, i64, f16, bf16, bf16, f32, f32}); }
 
  private:
   std::mt19937 random_;
@@ -188,7 +190,7 @@ class RandomAuthor : Dice {
   Tile expression(const Shape& s, int depth) {
     if (depth == 0 && (variables_.empty() || one_in(4))) return load(input(), s);
     if (depth == 0) return fitted(variables_[below(std::ssize(variables_))], s);
-    switch (below(10)) {
+    switch (below(13)) {
       case 0:
       case 1: return arithmetic(s, depth - 1);
       case 2: return integer_arithmetic(s, depth - 1);
@@ -200,6 +202,9 @@ class RandomAuthor : Dice {
                              : fitted(product(cut({extent(), extent()}, room_), depth - 1), s);
       case 7: return look_up(s, depth - 1);
       case 8: return load(views_.state, s);
+      case 9: return function(s, depth - 1);
+      case 10: return s.empty() ? counts(s, depth - 1) : algorithm(s, depth - 1);
+      case 11: return update(s, depth - 1);
       default: return converted(fitted(expression(shape(), depth - 1), s), dtype());
     }
   }
@@ -217,6 +222,81 @@ class RandomAuthor : Dice {
       case 5: return floor(exp2(minimum(abs(a), 9).to(f32)) + 0.5) + b;
       case 6: return ((a.to(f16) - b.to(f16)).to(f16) * b.to(f16)).to(f16).to(f32);
       default: return a - b;
+    }
+  }
+
+  /// No value that is rounded here lies near a tie.
+  Tile function(const Shape& s, int depth) {
+    using namespace dsl;
+    const Tile a = small(s, depth);
+    const Tile b = small(narrower(s), 0);
+    switch (below(8)) {
+      case 0: return round(tanh(a) * 8) + round(erf(b) * 8);
+      case 1: return round(log1p(abs(a)) * 2) + round(expm1(minimum(b, 5)));
+      case 2: return round(pow(a, b.to(i32) & 3));
+      case 3: return ceil(a * 0.25) + round(b * 0.5);
+      case 4: return fma(a, b, a);
+      case 5: return saturating_cast(a * b * 8, pick({u8, i8, i16, u16, u32}));
+      case 6: return saturating_cast(integers(s, 0) * 40503, pick({u8, i8, i16, u16, i32, u32}));
+      default: {
+        const Tile wide = integers(s, 0) * pick<int64_t>({0x7654321, 0x765432101234567});
+        return mul_high(wide, a.to(i32) * 0x1234567);
+      }
+    }
+  }
+
+  Tile algorithm(const Shape& s, int depth) {
+    using namespace dsl;
+    const int axis = below(std::ssize(s));
+    const Tile a = small(s, depth);
+    // Back ends may differ in the sign of a zero, which would decide positions.
+    const Tile keys = (a + 0).to(a.dtype());
+    const SortOrder order = pick({SortOrder::ascending, SortOrder::descending});
+    switch (below(9)) {
+      case 0: return sort(a, axis, order);
+      case 1: return argsort(keys, axis, order);
+      case 2: {
+        const auto [values, indices] = top_k(keys, axis, std::min(s[axis], pick<int64_t>({1, 2, 8})));
+        return fitted(values * kSmall + indices, s);
+      }
+      case 3: return a + argmin(a, axis);
+      case 4: return flip(a, axis);
+      case 5: return gather(a, axis, integers(s, 0).to(i32));
+      case 6: return shift(a, axis, steer() - 2, 1);
+      case 7: return reverse_cumsum(a, axis);
+      default: return counts(s, 0) + a;
+    }
+  }
+
+  Tile counts(const Shape& s, int depth) {
+    const Tile values = integers(shape(), depth);
+    return fitted(dsl::histogram(values, pick({1, 4, 32, 256})), s);
+  }
+
+  /// An atomic update of the instance's own state, at distinct places of which some lie outside it.
+  Tile update(const Shape& s, int depth) {
+    using namespace dsl;
+    const InOut& state = views_.state;
+    const DType type = state.dtype();
+    if (size_of(type) < 4 && !is_half(type)) return algorithm(s.empty() ? Shape{1} : s, depth).reshape(s);
+    const Tile number = (iota(element_count(s)) ^ below(element_count(s))).reshape(s);
+    const Indices at{steer() % 3, number / 32, number % 32 - 1};
+    const Tile value = converted(expression(s, depth), type);
+    const auto order = pick({std::memory_order_relaxed, std::memory_order_acquire, std::memory_order_release,
+                             std::memory_order_acq_rel});
+    switch (is_half(type) ? 0 : below(type == f32 ? 5 : 8)) {
+      case 0: {
+        const Tile old = state.fetch_add_at(at, value, order);
+        if (is_float(type)) state.store_at(at, reduced(state.at(at)));
+        return old;
+      }
+      case 1: return state.fetch_min_at(at, value, order);
+      case 2: return state.fetch_max_at(at, value, order);
+      case 3: return state.exchange_at(at, value, order);
+      case 4: return state.compare_exchange_at(at, where(value > 0, state.at(at), 77), value, order);
+      case 5: return state.fetch_and_at(at, value, order);
+      case 6: return state.fetch_or_at(at, value, order);
+      default: return state.fetch_xor_at(at, value, order);
     }
   }
 
@@ -298,6 +378,10 @@ class RandomAuthor : Dice {
     const int64_t terms = std::min(extent(), std::max<int64_t>(room_ / std::max(s[0], s[1]), 1));
     const DType type = factor_type();
     const Tile a = factor({s[0], terms}, type, depth);
+    if (s[0] > 1 && terms * s[1] < room_ && one_in(4)) {
+      const Tile stack = small({2, terms, s[1]}, 0).to(type);
+      return dot(a.reshape({2, s[0] / 2, terms}), stack, 0, precision()).reshape(s);
+    }
     const Tile b = factor({terms, s[1]}, type, depth);
     const Tile start = one_in(2) ? Tile(0.0F) : small(s, depth);
     return dot(a, b, start, precision());
@@ -307,7 +391,10 @@ class RandomAuthor : Dice {
   template <class Body>
   void loop(const Body& body) {
     const Scalar turns = one_in(3) ? integers({}, 1).to(i32) & 3 : steer() % 4;
-    for (const Scalar turn : dsl::range(0, turns + below(2), pick({1, 1, 2})).pipelined(below(4))) {
+    const Scalar end = turns + below(2);
+    const std::array ranges{dsl::range(0, end, pick({1, 1, 2})), dsl::range(end, 0, -pick({1, 2})),
+                            dsl::range(1, end, steer() % 4 - 1)};
+    for (const Scalar turn : ranges.at(pick({0, 0, 0, 1, 2})).pipelined(below(4))) {
       scalars_.push_back(turn);
       body();
       scalars_.pop_back();

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <deque>
 #include <iostream>
+#include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -49,7 +51,7 @@ struct Strided {
     const int64_t margin = dice.pick({0, 0, 0, 16, 1});
     shape.back() += margin;
     shape.push_back(dice.one_in(8) ? 2 : 1);
-    const int64_t least = dtype == boolean || dtype == u8 || dtype == u32 ? 0 : -9;
+    const int64_t least = dtype == boolean || dtype == u8 || dtype == u16 || dtype == u32 ? 0 : -9;
     memory = whole_numbers(shape, least, dtype == boolean ? 1 : 9, dice.below(1000)).to(device, dtype);
     view = memory.select(-1, 0).slice(-1, margin, margin + width);
     if (transposed) view = view.transposed();
@@ -149,6 +151,27 @@ TEST(RandomPrograms, BecomeCudaSourceWithNoInternalError) {
     return kernel;
   };
   expect_agreement(interpreter_of(DeviceKind::cuda, generated), 200, 20);
+}
+
+TEST(RandomPrograms, UseEveryOperationAndAtomicUpdate) {
+  std::set<std::string> missing;
+  for (const ir::OpInfo& info : ir::kOpTable) missing.insert(info.name);
+  // Back ends and `print` make the first four, and the others give no whole numbers.
+  for (const char* name :
+       {"send", "receive", "fetch", "reserve", "rsqrt", "reciprocal", "exp", "log2", "sin", "cos"})
+    missing.erase(name);
+  std::set<ir::Update> updates;
+  const auto note = [&](const ir::Kernel& kernel) {
+    ir::walk(kernel.body, [&](const ir::Op& op) {
+      missing.erase(ir::info(op.kind).name);
+      if (op.kind == ir::OpKind::atomic && !op.results.empty()) updates.insert(op.update());
+    });
+    return kernel;
+  };
+  const Device device = interpreter_of(DeviceKind::interpreter, note);
+  for (uint32_t seed = 0; seed < 60; ++seed) run(seed, device);
+  EXPECT_EQ(missing, std::set<std::string>());
+  EXPECT_EQ(updates.size(), 8);
 }
 
 TEST(RandomPrograms, RunWithTheLoopShapesOfEveryVectorUnit) {

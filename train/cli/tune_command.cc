@@ -6,6 +6,7 @@
 #include <array>
 #include <ostream>
 
+#include "weft/jit/runtime/kernel_report.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/nn/io/files.h"
 #include "weft/nn/io/json.h"
@@ -39,14 +40,21 @@ bool spills(const tune::Trial& trial) {
                              [](const KernelInfo& kernel) { return kernel.resources.spilled_bytes > 0; });
 }
 
-void append_json(std::string* text, const KernelInfo& kernel) {
-  const auto& [threads, registers, spilled_bytes, shared_bytes] = kernel.resources;
-  absl::StrAppendFormat(
-      text, R"({"name": %s, "threads": %d, "registers": %d, "spilled_bytes": %d, "shared_bytes": %d})",
-      nn::Json::quote(kernel.name), threads, registers, spilled_bytes, shared_bytes);
+void append_remark(std::string* text, const Remark& remark) {
+  absl::StrAppendFormat(text, R"({"kind": "%s", "place": %s, "reason": %s})", to_string(remark.kind),
+                        nn::Json::quote(remark.place), nn::Json::quote(remark.reason));
 }
 
-void print_table(const tune::Report& report, const ops::Peak& peak, std::ostream& out) {
+void append_json(std::string* text, const KernelInfo& kernel, Device device) {
+  const auto& [threads, registers, spilled_bytes, shared_bytes] = kernel.resources;
+  absl::StrAppendFormat(
+      text, R"({"name": %s, "threads": %d, "registers": %d, "spilled_bytes": %d, "shared_bytes": %d, )",
+      nn::Json::quote(kernel.name), threads, registers, spilled_bytes, shared_bytes);
+  absl::StrAppendFormat(text, R"("remarks": [%s]})",
+                        absl::StrJoin(remarks_on(kernel, device), ", ", append_remark));
+}
+
+void print_table(const tune::Report& report, const ops::Peak& peak, Device device, std::ostream& out) {
   out << report.key << '\n';
   for (const tune::Trial& trial : report.trials) {
     out << absl::StrFormat("  %c %-68s", &trial == &report.trials[report.winner] ? '*' : ' ',
@@ -60,10 +68,15 @@ void print_table(const tune::Report& report, const ops::Peak& peak, std::ostream
       out << kOutcomes.at(static_cast<size_t>(trial.outcome)) << '\n';
     }
   }
+  for (const KernelInfo& kernel : report.trials[report.winner].kernels) {
+    for (const Remark& remark : remarks_on(kernel, device))
+      out << "  remark on the winner's " << kernel.name << ": " << to_string(remark) << '\n';
+  }
   out.flush();
 }
 
-void print_json(const tune::Report& report, const ops::Peak& peak, std::ostream& out) {
+void print_json(const tune::Report& report, const ops::Peak& peak, Device device, std::ostream& out) {
+  const auto launch = [&](std::string* text, const KernelInfo& kernel) { append_json(text, kernel, device); };
   const auto candidate = [&](std::string* text, const tune::Trial& trial) {
     absl::StrAppendFormat(text, R"({"configuration": %s, "outcome": "%s")",
                           nn::Json::quote(trial.configuration),
@@ -73,7 +86,7 @@ void print_json(const tune::Report& report, const ops::Peak& peak, std::ostream&
       absl::StrAppendFormat(text, R"(, "seconds": %s, "tflops": %s, "gb_per_s": %s, "share_of_peak": %s)",
                             json_number(trial.seconds), json_number(speed.tflops),
                             json_number(speed.gigabytes), json_number(speed.share_of_peak));
-      absl::StrAppendFormat(text, R"(, "launches": [%s])", absl::StrJoin(trial.kernels, ", ", append_json));
+      absl::StrAppendFormat(text, R"(, "launches": [%s])", absl::StrJoin(trial.kernels, ", ", launch));
     }
     *text += "}";
   };
@@ -100,7 +113,8 @@ void run(const TuneArguments& arguments, const Console& console) {
 
   int tuned = 0;
   const tune::Scope scope({tune::Mode::explore, arguments.budget_seconds, [&](const tune::Report& report) {
-                             (arguments.json ? print_json : print_table)(report, peak, console.results);
+                             (arguments.json ? print_json : print_table)(report, peak, placement.device,
+                                                                         console.results);
                              ++tuned;
                            }});
   static_cast<void>(

@@ -5,7 +5,6 @@
 
 #include "weft/jit/cuda/emit/emitter.h"
 #include "weft/jit/cuda/emit/ordering.h"
-#include "weft/jit/cuda/passes/access.h"
 #include "weft/jit/cuda/passes/pairing.h"
 
 namespace weft::jit::cuda {
@@ -30,7 +29,7 @@ void emit_copy(Emitter& e, const ir::Op& op, const Layout& layout, const SharedP
   // Enough loads to overlap, and few enough for the producer's registers.
   constexpr int kLoadsInFlight = 4;
   const DType dtype = e.type(op.result()).dtype;
-  const int length = std::min(vector_length(e.kernel, e.facts, op), layout.run_length());
+  const int length = piece_length(e, op, layout);
   const int count = layout.register_count();
   const bool gathers = e.block.pipeline.slots[op.attribute(0)].gathers;
   const std::string first_copy =
@@ -81,6 +80,11 @@ void emit_send(Emitter& e, const ir::Op& op, const Layout& layout) {
       pipeline.uses(channel.ring, Transport::async_copy) || pipeline.uses(channel.ring, Transport::registers);
 
   if (op.attribute(0) == channel.slots.front()) {
+    if (channel.nested && channel.depth > 1 && ring.depth == 1) {
+      add_once(e.block.remarks, {Remark::Kind::lost_pipelining, place_of(op),
+                                 StrCat("shared memory has room for only one stage of ", channel.stage_bytes,
+                                        " bytes; use smaller tiles")});
+    }
     e.out.line(all_send ? "" : "if (warp == 0) ", "await(", barrier_at(ring.empty_barriers, ring.depth, step),
                ", (", phase(ring.depth, step), ") ^ 1);");
     int bytes = 0;

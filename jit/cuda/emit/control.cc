@@ -96,7 +96,7 @@ void advance_channels(Emitter& e, const ir::Region& region) {
 void assume_earlier_iteration(Emitter& e, const ir::Region& body) {
   ir::walk(body, [&](const Op& op) {
     if (op.access.parameter >= 0)
-      (op.results.empty() ? e.unordered_writes : e.unordered_reads).insert(op.access.parameter);
+      (op.writes_view() ? e.unordered_writes : e.unordered_reads).insert(op.access.parameter);
   });
 }
 
@@ -260,11 +260,14 @@ Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
   switch (op.kind) {
     case OpKind::dot: return {emit_dot(e, op, layout)};
     case OpKind::lookup: return {emit_lookup(e, op, layout)};
+    case OpKind::histogram: return {emit_histogram(e, op, layout)};
     case OpKind::reduce:
     case OpKind::scan: return emit_combination(e, op, layout);
     case OpKind::load: return {emit_load(e, op, layout)};
-    case OpKind::store:
-    case OpKind::atomic: emit_write(e, op, layout); return {};
+    case OpKind::atomic:
+      if (!op.results.empty()) return {emit_fetching_atomic(e, op, layout)};
+      [[fallthrough]];
+    case OpKind::store: emit_write(e, op, layout); return {};
     case OpKind::reserve: return {emit_reserve(e, op)};
     case OpKind::send: emit_send(e, op, layout); return {};
     case OpKind::fetch: {

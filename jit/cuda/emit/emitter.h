@@ -35,6 +35,7 @@ struct BlockState {
   std::vector<TensorMapPlan> tensor_maps;
   /// Device functions that were generated on demand, by name.
   std::map<std::string, std::string> functions;
+  std::vector<Remark> remarks;
 };
 
 /// A wgmma that has been issued and not yet waited for.
@@ -121,6 +122,7 @@ Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const 
 /// A reduction or a scan.
 std::vector<Registers> emit_combination(Emitter& e, const ir::Op& op, const Layout& layout);
 Registers emit_lookup(Emitter& e, const ir::Op& op, const Layout& layout);
+Registers emit_histogram(Emitter& e, const ir::Op& op, const Layout& layout);
 
 // shared.cc: between registers and shared memory.
 struct SharedPlace {
@@ -144,6 +146,15 @@ Registers emit_load(Emitter& e, const ir::Op& op, const Layout& layout);
 void emit_write(Emitter& e, const ir::Op& op, const Layout& layout);
 /// Declares `address` and `inside` for the element in register `i`.
 void emit_address(Emitter& e, const ir::Op& op, const Layout& layout);
+/// The elements that one instruction moves. It leaves a remark if they are too few.
+int piece_length(Emitter& e, const ir::Op& op, const Layout& layout);
+/// Call it before an access, since other threads may hold the elements of an earlier one to the same view.
+void keep_program_order(Emitter& e, const ir::Op& op);
+
+// atomic.cc
+/// An expression that updates the element at `address` with register `i` of the operands.
+std::string atomic_call(Emitter& e, const ir::Op& op, const Layout& layout);
+Registers emit_fetching_atomic(Emitter& e, const ir::Op& op, const Layout& layout);
 
 // log.cc: what `print` needs besides stores.
 Registers emit_reserve(Emitter& e, const ir::Op& op);

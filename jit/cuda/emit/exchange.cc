@@ -204,4 +204,20 @@ Registers emit_lookup(Emitter& e, const ir::Op& op, const Layout& layout) {
                   StrCat("shared_array<", c_type(dtype), ">(scratch)[", index, " & ", shape[0] - 1, "]"));
 }
 
+Registers emit_histogram(Emitter& e, const ir::Op& op, const Layout& layout) {
+  const int64_t bins = e.type(op.result()).elements();
+  const Layout source = *e.layouts.operand(op, 0, layout);
+  const std::string value = e.operand(op, 0, layout)["i"];
+  const std::string counts = "shared_array<i32>(scratch)";
+  e.need_scratch(static_cast<int>(bins) * size_of(i32));
+  e.synchronize();
+  e.out.line("for (u32 bin = tid; bin < ", bins, "; bin += ", e.threads(), ") ", counts, "[bin] = 0;");
+  e.synchronize();
+  e.out.line("if (!(tid & ", source.copy_mask(), ")) ", Source::unrolled("i", source.register_count()),
+             " if (u32(", value, ") < ", bins, ") atomicAdd(", counts, " + ", value, ", 1);");
+  e.synchronize();
+  return e.define(i32, layout.register_count(),
+                  StrCat(counts, "[", Emitter::coordinate(layout, "i", identity_bits(layout.bits)), "]"));
+}
+
 }  // namespace weft::jit::cuda

@@ -1,24 +1,14 @@
 // Loads, stores and atomics that each thread issues for its own elements.
 #include <algorithm>
 
-#include "weft/dsl/printer.h"
 #include "weft/jit/cuda/emit/emitter.h"
 #include "weft/jit/cuda/passes/access.h"
+#include "weft/jit/cuda/remarks.h"
 
 namespace weft::jit::cuda {
 namespace {
 
 using Kind = ir::Access::Kind;
-
-/// Other threads may hold the elements of an earlier access to the same view.
-void keep_program_order(Emitter& e, const ir::Op& op) {
-  const int parameter = op.access.parameter;
-  if (e.kernel.parameter(op).kind != ir::Parameter::Kind::in_out) return;
-  const bool writes = op.results.empty();
-  if (e.unordered_writes.contains(parameter) || (writes && e.unordered_reads.contains(parameter)))
-    e.synchronize();
-  (writes ? e.unordered_writes : e.unordered_reads).insert(parameter);
-}
 
 bool is_in_loop(const ir::Kernel& kernel, const ir::Op& op) {
   bool found = false;
@@ -29,11 +19,23 @@ bool is_in_loop(const ir::Kernel& kernel, const ir::Op& op) {
   return found;
 }
 
-int piece_length(const Emitter& e, const ir::Op& op, const Layout& layout) {
-  return std::min(vector_length(e.kernel, e.facts, op), layout.run_length());
+}  // namespace
+
+int piece_length(Emitter& e, const ir::Op& op, const Layout& layout) {
+  const int length = std::min(vector_length(e.kernel, e.facts, op), layout.run_length());
+  if (const auto remark = narrow_access(e.kernel, e.facts, op, layout, length))
+    add_once(e.block.remarks, *remark);
+  return length;
 }
 
-}  // namespace
+void keep_program_order(Emitter& e, const ir::Op& op) {
+  const int parameter = op.access.parameter;
+  if (e.kernel.parameter(op).kind != ir::Parameter::Kind::in_out) return;
+  const bool writes = op.writes_view();
+  if (e.unordered_writes.contains(parameter) || (writes && e.unordered_reads.contains(parameter)))
+    e.synchronize();
+  (writes ? e.unordered_writes : e.unordered_reads).insert(parameter);
+}
 
 void emit_address(Emitter& e, const ir::Op& op, const Layout& layout) {
   const std::string view = StrCat("p", op.access.parameter);
@@ -93,8 +95,7 @@ void emit_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   const auto loop = e.out.block(Source::unrolled("i", layout.register_count(), length));
   emit_address(e, op, layout);
   if (op.kind == ir::OpKind::atomic) {
-    e.out.line("if (", wanted, ") atomic_", to_string(static_cast<ir::OpKind>(op.attribute(0))), "(address, ",
-               data["i"], ");");
+    e.out.line("if (", wanted, ") ", atomic_call(e, op, layout), ";");
     return;
   }
   e.out.line(c_type(e.kernel.parameter(op).dtype), " piece[", length, "];");

@@ -32,7 +32,16 @@
 //
 // Global memory changes proxy in one case: TMA prefetches an `InOut` tile that the instance later writes. The
 // consumers have waited for that copy before they write. TMA writes only views that the instance does not
-// access afterwards (see `may_write_behind`).
+// access afterwards (see `may_write_behind`). In a kernel with a release or an acquire, TMA touches no
+// `InOut` view at all.
+//
+// Between instances, global memory passes through a relaxed atomic operation between fences of GPU scope, as
+// in the grid barrier of cooperative groups. A barrier carries the order to and from the other threads:
+//
+//   release       the team's barrier, then in each updating thread fence.acq_rel.gpu and the atom
+//   acquire       in each updating thread the atom and fence.acq_rel.gpu, then the team's barrier
+//
+// `InOut` views are read with plain loads, which those fences order, and never with ld.global.nc.
 #pragma once
 
 #include "weft/jit/cuda/emit/emitter.h"

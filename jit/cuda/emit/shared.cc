@@ -66,7 +66,7 @@ void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers
   while (run < std::ssize(offsets) && offsets[run] == log2_of(size_of(dtype)) + run &&
          (1 << offsets[run]) < kPieceBytes)
     ++run;
-  const bool has_instruction = size_of(dtype) == 2 && (reads || e.block.target.features.stmatrix);
+  const bool has_instruction = c_type(dtype) == "u16" && (reads || e.block.target.features.stmatrix);
   if (const auto form = has_instruction ? matrix_form(threads, offsets) : std::nullopt) {
     instruction = StrCat(reads ? "read_matrices<" : "write_matrices<", form->transposed ? "true>" : "false>");
     threads = form->rows;

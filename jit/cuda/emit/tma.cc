@@ -84,8 +84,8 @@ bool may_write_behind(const Emitter& e, const ir::Op& op) {
   const bool once =
       accesses == 1 && std::ranges::any_of(outermost, [&](const ir::Op& other) { return &other == &op; });
   const ir::Parameter& parameter = e.kernel.parameter(op);
-  return has_wgmma && (once || parameter.kind == ir::Parameter::Kind::out) &&
-         (op.kind == OpKind::store || parameter.dtype == f32);
+  return has_wgmma && ((once && !shares_writes(e.kernel)) || parameter.kind == ir::Parameter::Kind::out) &&
+         (op.kind == OpKind::store || (parameter.dtype == f32 && op.update() == ir::Update::add));
 }
 
 /// The largest block of a matrix that one warp holds and that fits a store buffer.

@@ -1,5 +1,6 @@
 // Operations that each thread does on its own registers.
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
@@ -71,7 +72,14 @@ std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std
     case OpKind::sqrt:
     case OpKind::log2:
     case OpKind::sin:
-    case OpKind::cos: return StrCat(to_string(kind), "f(", x[0], ")");
+    case OpKind::cos:
+    case OpKind::tanh:
+    case OpKind::erf:
+    case OpKind::log1p:
+    case OpKind::expm1:
+    case OpKind::pow:
+    case OpKind::fma: return StrCat(to_string(kind), "f(", absl::StrJoin(x, ", "), ")");
+    case OpKind::round: return StrCat("rintf(", x[0], ")");
     case OpKind::min:
     case OpKind::max:
       return StrCat(from == f32 ? StrCat("f", to_string(kind), "f") : to_string(kind), "(", x[0], ", ", x[1],

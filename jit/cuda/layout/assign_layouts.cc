@@ -37,7 +37,7 @@ constexpr int kMostCheapRounds = 2;
 constexpr int kMostWithCopies = 64;
 
 bool has_own_node(const Op& op) {
-  return op.kind == OpKind::reduce || op.kind == OpKind::store || op.kind == OpKind::atomic;
+  return op.kind == OpKind::reduce || (op.writes_view() && op.results.empty());
 }
 
 }  // namespace
@@ -205,7 +205,9 @@ class Layouts::Solver {
       for (const Value result : op.results)
         lead(node_of(op), result, invert(source_bits(kernel_, op), self_.bits(op.operands[0])));
     } else if (op.access.parameter >= 0) {
-      if (op.results.empty()) tie(node_of(op), op.operands[0]);
+      if (op.writes_view()) tie(node_of(op), op.operands[0]);
+      if (op.kind == OpKind::atomic && op.update() == ir::Update::compare_exchange)
+        tie(node_of(op), op.operands.back());
       for (size_t d = 0; d < op.access.dimensions.size(); ++d) {
         const Value index = op.index(d);
         lead(node_of(op), index,
@@ -214,7 +216,7 @@ class Layouts::Solver {
       }
     } else if (op.kind == OpKind::dot || op.kind == OpKind::lookup) {
       tie(op.result(), op.operands.back());
-    } else if (op.kind != OpKind::fetch) {
+    } else if (op.kind != OpKind::fetch && op.kind != OpKind::histogram) {
       for (const Value operand : op.operands) tie(op.result(), operand);
       for (const Value result : std::span(op.results).subspan(1)) tie(op.result(), result);
     }
@@ -297,6 +299,7 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
   if (shared_->contains(value)) return std::nullopt;
   if (const auto map = operand_bits(*kernel_, op, i)) return layout.through(*map, bits(value));
   if (op.kind == OpKind::lookup && i == 0) return blocked_layout(shape[0], warps_, 1);
+  if (op.kind == OpKind::histogram) return any_layout(value);
   if (op.kind != OpKind::dot || i == 2) return layout;
   const MatrixInstruction& instruction = matrix_instruction(*kernel_, op, warps_, *target_);
   const bool in_registers = i == 0 && instruction.unit != MatrixUnit::fma;
@@ -306,9 +309,10 @@ std::optional<Layout> Layouts::operand(const Op& op, size_t i, const Layout& lay
 void Layouts::want(Value value, const Layout& layout) {
   if (const int64_t share = kernel_->type(value).elements() / (int64_t{warps_} * kLanes);
       share > kMostPerThread) {
-    throw ResourceError(absl::StrCat(
-        kernel_->name, ": a tile of shape ", to_string(kernel_->type(value).shape), " gives a GPU thread ",
-        share, " elements, and the limit is ", kMostPerThread, "; use smaller tiles or more warps"));
+    throw ResourceError(absl::StrCat(place_of(kernel_->parallel_loop()), ": ", kernel_->name,
+                                     ": a tile of shape ", to_string(kernel_->type(value).shape),
+                                     " gives a GPU thread ", share, " elements, and the limit is ",
+                                     kMostPerThread, "; use smaller tiles or more warps"));
   }
   if (std::ranges::count(wanted_[value], layout) == 0) wanted_[value].push_back(layout);
 }

@@ -51,7 +51,7 @@ bool suits_tma(const ir::Kernel& kernel, const std::vector<Fact>& facts, const i
 }
 
 ir::Kernel add_in_memory(ir::Kernel kernel) {
-  if (!contains(kernel.parallel_loop(), OpKind::dot)) return kernel;
+  if (!contains(kernel.parallel_loop(), OpKind::dot) || shares_writes(kernel)) return kernel;
   const std::vector<const ir::Op*> definitions = ir::definitions(kernel);
   const std::vector<int> uses = ir::use_counts(kernel);
   std::vector<int> accesses(kernel.parameters.size());
@@ -82,7 +82,7 @@ ir::Kernel add_in_memory(ir::Kernel kernel) {
       continue;
     }
     store.kind = OpKind::atomic;
-    store.attributes = {static_cast<int64_t>(OpKind::add)};
+    store.attributes = {static_cast<int64_t>(ir::Update::add), ir::kRelaxed};
     replacements.emplace_back(sum->result(), sum->operands[1]);
   }
   ir::walk_uses(kernel.body, [&](ir::Value& value) {

@@ -1,5 +1,7 @@
 #include "weft/jit/cuda/passes/pipeline.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -22,19 +24,20 @@ bool is_view(const Op& op) { return op.kind == OpKind::reshape || op.kind == OpK
 class Splitter {
  public:
   Splitter(const ir::Kernel& kernel, const Target& target, Staging staging)
-      : kernel_(kernel), target_(target), staging_(staging), facts_(find_facts(kernel)) {}
+      : kernel_(kernel),
+        target_(target),
+        staging_(staging),
+        facts_(find_facts(kernel)),
+        definitions_(ir::definitions(kernel)) {}
 
   Pipeline run() {
     choose_loads();
     // A tile that gives another's address has to be in the producer's registers, so it is not staged.
-    bool separable = true;
     const ir::Kernel trial = producer();
     ir::walk(trial.body, [&](const Op& op) {
       if (op.kind == OpKind::load) staged_.erase(op.result());
-      separable = separable && op.kind != OpKind::dot &&
-                  (op.kind != OpKind::load || kernel_.parameter(op).kind == ir::Parameter::Kind::in);
     });
-    if (!separable) staged_.clear();
+    if (const Op* obstacle = consumers_work_in(trial)) stage_nothing(*obstacle);
 
     pipeline_.consumer = kernel_;
     rewrite_consumer(pipeline_.consumer.body, false);
@@ -68,14 +71,13 @@ class Splitter {
   }
 
   void choose_loads() {
-    const std::vector<const Op*> definitions = ir::definitions(kernel_);
     bool pipelined = false;
     ir::walk(kernel_.body, [&](const Op& op) {
       pipelined = pipelined || (op.kind == OpKind::for_loop && op.attribute(1) > 0);
       if (op.kind != OpKind::dot) return;
       for (Value operand : {op.operands[0], op.operands[1]}) {
-        while (definitions[operand] != nullptr && is_view(*definitions[operand]))
-          operand = definitions[operand]->operands[0];
+        while (definitions_[operand] != nullptr && is_view(*definitions_[operand]))
+          operand = definitions_[operand]->operands[0];
         product_operands_.insert(operand);
       }
     });
@@ -91,18 +93,45 @@ class Splitter {
       }
       if (ir::writes_memory(op.kind)) written_.insert(op.access.parameter);
       if (op.kind != OpKind::load) continue;
-      // Until an instance writes it, an `InOut` view is as constant as an `In`.
+      // Until an instance writes it, an `InOut` view is as constant as an `In`, unless instances share
+      // writes.
       if (kernel_.parameter(op).kind != ir::Parameter::Kind::in &&
-          (!prefetch || written_.contains(op.access.parameter)))
+          (!prefetch || written_.contains(op.access.parameter) || shares_writes(kernel_)))
         continue;
       const ir::Type& type = kernel_.type(op.result());
       if (type.elements() == 1) continue;
       if ((stages > 0 && staging_ != Staging::operands) || product_operands_.contains(op.result())) {
         staged_[op.result()] = {stages > 0 ? stages : 2};
+      } else if (stages > 0) {
+        add_once(pipeline_.remarks,
+                 {Remark::Kind::lost_pipelining, place_of(op),
+                  "shared memory has no room for this load to run ahead; use smaller tiles"});
       } else if (prefetch && type.rank() > 1 && transport(op) == Transport::tma) {
         staged_[op.result()] = {2, true};
       }
     }
+  }
+
+  /// An operation whose result `producer` needs, and which only the consumers can do.
+  [[nodiscard]] const Op* consumers_work_in(const ir::Kernel& producer) const {
+    const Op* found = nullptr;
+    ir::walk_uses(producer.body, [&](Value value) {
+      const Op* op = definitions_[value];
+      if (op != nullptr &&
+          (op->kind == OpKind::dot || op->kind == OpKind::atomic ||
+           (op->kind == OpKind::load && kernel_.parameter(*op).kind != ir::Parameter::Kind::in)))
+        found = op;
+    });
+    return found;
+  }
+
+  void stage_nothing(const Op& obstacle) {
+    staged_.clear();
+    const char* what = obstacle.kind == OpKind::load ? "load of an InOut view" : ir::info(obstacle.kind).name;
+    pipeline_.remarks = {{Remark::Kind::lost_pipelining, place_of(obstacle),
+                          absl::StrCat("no load runs ahead, because the address of one, or the control flow "
+                                       "around it, depends on this ",
+                                       what)}};
   }
 
   [[nodiscard]] ir::Kernel producer() const {
@@ -223,6 +252,7 @@ class Splitter {
   const Target& target_;
   Staging staging_;
   std::vector<Fact> facts_;
+  std::vector<const Op*> definitions_;
   std::set<Value> product_operands_;
   std::set<int> written_;
   std::map<Value, Staged> staged_;

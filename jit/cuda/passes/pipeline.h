@@ -10,6 +10,7 @@
 #include "weft/dsl/ir.h"
 #include "weft/jit/cuda/layout/shared_tile.h"
 #include "weft/jit/cuda/target.h"
+#include "weft/jit/runtime/kernel_report.h"
 
 namespace weft::jit::cuda {
 
@@ -72,6 +73,8 @@ struct Pipeline {
   std::map<ir::Value, SharedValue> shared;
   /// With any, blocks run in clusters of two.
   std::vector<Multicast> multicasts;
+  /// On the loads that should have been staged, and are not.
+  std::vector<Remark> remarks;
 
   /// Whether any load on this ring travels so.
   [[nodiscard]] bool uses(int ring, Transport transport) const;

@@ -66,7 +66,8 @@ class CudaExecutable final : public Executable {
   CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
       : parameters_(kernel.parameters), program_(generate(kernel, target)) {
     compiled_ = in_background([=, this, dump = Dump(kernel)] {
-      load(compile_program(program_, target, dump), context, multiprocessors);
+      cubin_ = compile_program(program_, target, dump);
+      load(context, multiprocessors);
     });
   }
 
@@ -75,6 +76,14 @@ class CudaExecutable final : public Executable {
   [[nodiscard]] KernelResources resources() const override {
     compiled_.get();
     return resources_;
+  }
+  [[nodiscard]] std::vector<Remark> remarks() const override {
+    compiled_.get();
+    return remarks_of(program_, cubin_);
+  }
+  [[nodiscard]] Code code() const override {
+    compiled_.get();
+    return {program_.source, cubin_.to_bytes()};
   }
 
   void launch(std::span<const Argument> arguments, int64_t bound, Queue& queue) const override {
@@ -92,16 +101,16 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  void load(const Cubin& cubin, Context context, int multiprocessors) {
+  void load(Context context, int multiprocessors) {
     Module module = nullptr;
     driver().set_context(context);
-    driver().load_module(&module, cubin.image.data());
+    driver().load_module(&module, cubin_.image.data());
     driver().find_function(&function_, module, program_.entry.c_str());
     driver().set_function_attribute(function_, kMaxDynamicSharedMemory, program_.shared_bytes);
     int resident = 0;
     driver().resident_blocks(&resident, function_, program_.threads, program_.shared_bytes);
     resident_blocks_ = std::max(resident, 1) * multiprocessors;
-    resources_ = resources_of(program_, cubin);
+    resources_ = resources_of(program_, cubin_);
     loaded_ = true;
   }
 
@@ -139,6 +148,7 @@ class CudaExecutable final : public Executable {
 
   std::vector<ir::Parameter> parameters_;
   Program program_;
+  Cubin cubin_;
   Function function_ = nullptr;
   int64_t resident_blocks_ = 0;
   KernelResources resources_;

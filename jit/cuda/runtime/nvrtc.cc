@@ -6,16 +6,22 @@
 
 #include <algorithm>
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "weft/jit/cache/disk_cache.h"
+#include "weft/jit/cache/kernel_file.h"
 #include "weft/jit/cuda/runtime/libraries.h"
 
 namespace weft::jit::cuda {
 namespace {
 
 using Handle = struct ProgramTag*;
+
+constexpr std::string_view kSerialized = "instructions are serialized";
+
+thread_local int nvrtc_waivers = 0;
 
 void check_nvrtc(int result, const std::string& what) {
   if (result != 0)
@@ -74,9 +80,7 @@ Cubin load_or_compile(const Program& program, const std::vector<const char*>& op
   const auto [major, minor] = nvrtc_version();
   const std::string key =
       absl::StrCat("NVRTC ", major, ".", minor, " ", absl::StrJoin(options, " "), "\n", program.source);
-  const std::string both = load_or_build(key, [&] { return run_nvrtc(program, options, "CUBIN"); });
-  const size_t end = both.find('\0');
-  return {both.substr(end + 1), both.substr(0, end)};
+  return Cubin::from_bytes(load_or_build(key, [&] { return run_nvrtc(program, options, "CUBIN"); }));
 }
 
 /// The cache does not keep it.
@@ -98,11 +102,18 @@ int number_before(const std::string& log, const char* words) {
 
 int Cubin::registers() const { return number_before(log, " registers"); }
 int Cubin::spilled_bytes() const { return number_before(log, " bytes spill stores"); }
-bool Cubin::serializes_products() const {
-  return log.find("instructions are serialized") != std::string::npos;
+bool Cubin::serializes_products() const { return log.find(kSerialized) != std::string::npos; }
+
+Cubin Cubin::from_bytes(const std::string& bytes) {
+  const size_t end = bytes.find('\0');
+  return {bytes.substr(end + 1), bytes.substr(0, end)};
 }
 
+NvrtcNotRequired::NvrtcNotRequired() { ++nvrtc_waivers; }
+NvrtcNotRequired::~NvrtcNotRequired() { --nvrtc_waivers; }
+
 void require_nvrtc(int capability) {
+  if (nvrtc_waivers > 0) return;
   const auto [major, minor] = nvrtc_version();
   int count = 0;
   call("nvrtcGetNumSupportedArchs", &count);
@@ -121,8 +132,31 @@ KernelResources resources_of(const Program& program, const Cubin& cubin) {
   return {program.threads, cubin.registers(), cubin.spilled_bytes(), program.shared_bytes};
 }
 
+std::vector<Remark> remarks_of(const Program& program, const Cubin& cubin) {
+  std::vector<Remark> remarks = program.remarks;
+  if (cubin.spilled_bytes() > 0) {
+    Remark& spill = remarks.emplace_back(program.suspects.spill);
+    spill.reason = absl::StrCat(cubin.spilled_bytes(), " bytes do not fit in ", cubin.registers(),
+                                " registers; ", spill.reason);
+  }
+  if (cubin.serializes_products()) {
+    const size_t begin = cubin.log.find(kSerialized) + kSerialized.size();
+    const size_t end = std::min(cubin.log.find(" in the function", begin), cubin.log.find('\n', begin));
+    remarks.emplace_back(program.suspects.serialization).reason =
+        "the assembler waits after each wgmma from here on" + cubin.log.substr(begin, end - begin);
+  }
+  return remarks;
+}
+
 Cubin compile_program(const Program& program, const Target& target, const Dump& dump) {
   dump.write(target.architecture + ".cu", program.source);
+  if (const auto imported = imported_binary(target.architecture, program.source))
+    return Cubin::from_bytes(*imported);
+  if (const LibraryStatus& nvrtc = nvrtc_library().status(); nvrtc.path.empty()) {
+    throw DeviceError(
+        absl::StrCat("cannot compile ", program.entry, " for ", target.architecture,
+                     ": no imported file has it, and there is no usable NVRTC: ", nvrtc.problem));
+  }
   const std::string architecture = "--gpu-architecture=" + target.architecture;
   std::vector<const char*> options{architecture.c_str(), "--std=c++17", "--ptxas-options=-v",
                                    "--disable-warnings"};

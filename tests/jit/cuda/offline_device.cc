@@ -34,7 +34,7 @@ class OfflineRuntime final : public jit::HostRuntime {
 }  // namespace
 
 jit::cuda::Target cuda_target(int generation) {
-  return jit::cuda::Target::of(generation, (generation == 90 ? 227 : 163) * 1024);
+  return jit::cuda::Target::named(generation == 90 ? "sm_90a" : "sm_80");
 }
 
 Device offline_cuda_device(int generation) {

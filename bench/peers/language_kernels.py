@@ -1,0 +1,149 @@
+"""The kernels of bench/gpu_language.cc, in Triton. The tiles divide all sizes, so none needs a mask."""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def rows(SIZE: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    """The offsets of this program's SIZE rows of a contiguous matrix."""
+    return (tl.program_id(0) * SIZE + tl.arange(0, SIZE))[:, None] * WIDTH + tl.arange(0, WIDTH)
+
+
+@triton.jit
+def transpose(x: tl.tensor, y: tl.tensor, height: tl.tensor, width: tl.tensor, SIZE: tl.constexpr) -> None:
+    m = tl.program_id(1) * SIZE + tl.arange(0, SIZE)
+    n = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    tl.store(y + n[:, None] * height + m, tl.load(x + m[:, None] * width + n).T)
+
+
+@triton.jit
+def gelu(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    values = tl.load(x + rows(SIZE, 1024)).to(tl.float32)
+    tl.store(y + rows(SIZE, 1024), 0.5 * values * (1 + tl.erf(values * 0.5**0.5)))
+
+
+@triton.jit
+def capped_softmax(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    logits = 30 * libdevice.tanh(tl.load(x + rows(SIZE, 4096)).to(tl.float32) * (1 / 30))
+    e = tl.exp(logits - tl.max(logits, 1, keep_dims=True))
+    tl.store(y + rows(SIZE, 4096), e * (1 / tl.sum(e, 1, keep_dims=True)))
+
+
+@triton.jit
+def sort_rows(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    tl.store(y + rows(SIZE, 256), tl.sort(tl.load(x + rows(SIZE, 256))))
+
+
+@triton.jit
+def top_8(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    tl.store(y + rows(SIZE, 8), tl.topk(tl.load(x + rows(SIZE, 128)), 8))
+
+
+@triton.jit
+def compose(
+    later: tl.tensor, later_decay: tl.tensor, earlier: tl.tensor, earlier_decay: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    return earlier + earlier_decay * later, earlier_decay * later_decay
+
+
+@triton.jit
+def discounted_returns(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    steps = tl.load(x + rows(SIZE, 1024)), tl.full((SIZE, 1024), 0.99, tl.float32)
+    tl.store(y + rows(SIZE, 1024), tl.associative_scan(steps, 1, compose, reverse=True)[0])
+
+
+@triton.jit
+def count_bytes(values: tl.tensor, counts: tl.tensor, SIZE: tl.constexpr) -> None:
+    own = tl.load(values + tl.program_id(0) * SIZE + tl.arange(0, SIZE))
+    tl.atomic_add(counts + tl.arange(0, 256), tl.histogram(own.to(tl.int32), 256), sem="relaxed")
+
+
+@triton.jit
+def allocate_slots(experts: tl.tensor, counts: tl.tensor, slots: tl.tensor, SIZE: tl.constexpr) -> None:
+    tokens = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    tl.store(slots + tokens, tl.atomic_add(counts + tl.load(experts + tokens), 1, sem="relaxed"))
+
+
+@triton.jit
+def small_products(a: tl.tensor, b: tl.tensor, c: tl.tensor, SIZE: tl.constexpr) -> None:
+    stack = rows(SIZE, 32)[:, :, None] * 32 + tl.arange(0, 32)
+    tl.store(c + stack, tl.dot(tl.load(a + stack), tl.load(b + stack)))
+
+
+@triton.jit
+def split_k(
+    a: tl.tensor,
+    b: tl.tensor,
+    parts: tl.tensor,
+    arrivals: tl.tensor,
+    c: tl.tensor,
+    depth: tl.tensor,
+    SIZE: tl.constexpr,
+) -> None:
+    """c is 256 × 256, and SIZE programs share each of its tiles."""
+    split, tile = tl.program_id(0), tl.program_id(1)
+    m = (tile // 4 * 64 + tl.arange(0, 64))[:, None]
+    n = tile % 4 * 64 + tl.arange(0, 64)
+    acc = tl.zeros((64, 64), tl.float32)
+    for first in tl.range(split * 64, depth, SIZE * 64, num_stages=4):
+        k = tl.multiple_of(first, 64) + tl.arange(0, 64)
+        acc = tl.dot(tl.load(a + m * depth + k), tl.load(b + k[:, None] * 256 + n), acc)
+    tl.store(parts + (split * 256 + m) * 256 + n, acc)
+    tl.debug_barrier()
+    if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") == SIZE - 1:
+        total = tl.zeros((64, 64), tl.float32)
+        for part in range(SIZE):
+            total += tl.load(parts + (part * 256 + m) * 256 + n, cache_modifier=".cg")
+        tl.store(c + m * 256 + n, total)
+
+
+@triton.jit
+def scaled_fp8(
+    x: tl.tensor_descriptor,
+    x_scales: tl.tensor,
+    w: tl.tensor_descriptor,
+    w_scales: tl.tensor,
+    y: tl.tensor_descriptor,
+    height: tl.tensor,
+    steps: tl.tensor,
+    SIZE: tl.constexpr,
+) -> None:
+    m, column = tl.program_id(1) * SIZE, tl.program_id(0)
+    acc = tl.zeros((SIZE, 128), tl.float32)
+    for step in tl.range(steps, num_stages=4):
+        scales = tl.load(x_scales + step * height + m + tl.arange(0, SIZE))
+        scales *= tl.load(w_scales + column * steps + step)
+        acc += tl.dot(x.load([m, step * 128]), w.load([column * 128, step * 128]).T) * scales[:, None]
+    y.store([m, column * 128], acc.to(tl.float16))
+
+
+@triton.jit
+def paged_decode(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    page_table: tl.tensor,
+    out: tl.tensor,
+    pages: tl.tensor,
+    SIZE: tl.constexpr,
+) -> None:
+    """Each of 8 KV heads has 16 query heads of 128, and a page has 16 tokens."""
+    sequence, head = tl.program_id(0) // 8, tl.program_id(0) % 8
+    queries = tl.load(q + rows(16, 128))
+    peak = tl.full((16, 1), float("-inf"), tl.float32)
+    total = tl.zeros((16, 1), tl.float32)
+    acc = tl.zeros((16, 128), tl.float32)
+    for first in tl.range(0, 16 * pages, SIZE, num_stages=3):
+        tokens = first + tl.arange(0, SIZE)
+        slots = tl.load(page_table + sequence * pages + tokens // 16) * 16 + tokens % 16
+        cached = (slots[:, None] * 8 + head) * 128 + tl.arange(0, 128)
+        scores = tl.dot(queries, tl.load(k + cached).T) * 0.125
+        new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
+        weights = tl.exp2(scores - new_peak)
+        decay = tl.exp2(peak - new_peak)
+        total = total * decay + tl.sum(weights, 1, keep_dims=True)
+        acc = tl.dot(weights.to(tl.float16), tl.load(v + cached), acc * decay)
+        peak = new_peak
+    tl.store(out + rows(16, 128), acc / total)
