@@ -48,7 +48,7 @@ foreach(name IN ITEMS dsl jit ops nn optim distributed train)
   install(TARGETS weft_${name} EXPORT weft INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
 
-# LLVM may lie outside the loader's path.
+# abseil may lie outside the loader's path.
 set_target_properties(weft PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS weft)
 install(FILES README.md TYPE DOC)
@@ -69,6 +69,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   # What a program that uses the static libraries links too.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libpcre2-dev, libutf8proc-dev, libxxhash-dev, libzstd-dev, zlib1g-dev, llvm-19-dev")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libabsl-dev, libpcre2-dev, libutf8proc-dev, libxxhash-dev, libzstd-dev, zlib1g-dev, libllvm19")
   include(CPack)
 endif()

@@ -8,9 +8,6 @@ set_source_files_properties(cache/disk_cache.cc PROPERTIES COMPILE_DEFINITIONS W
 find_path(WEFT_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 target_include_directories(weft_jit SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
 
-# LLVM's C interface is all that is used, so its CMake package, which needs much more installed, is not.
-set(llvm_prefixes ${LLVM_ROOT} /usr/lib/llvm-19 /usr/lib64/llvm19)
-find_path(WEFT_LLVM_INCLUDE llvm-c/LLJIT.h HINTS ${llvm_prefixes} PATH_SUFFIXES include REQUIRED)
-find_library(WEFT_LLVM NAMES LLVM-19 HINTS ${llvm_prefixes} PATH_SUFFIXES lib lib64 REQUIRED)
-target_include_directories(weft_jit SYSTEM PRIVATE ${WEFT_LLVM_INCLUDE})
-target_link_libraries(weft_jit PRIVATE ${WEFT_LLVM})
+# LLVM is opened at run time, from the loader's path or else from here.
+set(LLVM_ROOT /usr/lib/llvm-19 CACHE PATH "Where LLVM 19 is installed")
+set_source_files_properties(cpu/llvm_api.cc PROPERTIES COMPILE_DEFINITIONS WEFT_LLVM_ROOT="${LLVM_ROOT}")

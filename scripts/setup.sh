@@ -8,6 +8,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${WEFT_BUILD_DIR:-$root/build}
 weft=$build/bin/weft
+# shellcheck disable=SC2034
+torch_environment=$(realpath -m "$build")/torch-environment
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
@@ -15,10 +17,11 @@ die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 has_command() { command -v "$1" >/dev/null; }
 has_header() { printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | "${CXX:-c++}" -x c++ -E - &>/dev/null; }
 has_python_module() { python3 -c "import $1" &>/dev/null; }
-# The places where jit/CMakeLists.txt looks.
+has_python_headers() { [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]; }
+# The places where jit/cpu/llvm_api.cc looks.
 has_llvm() {
-  [[ -f /usr/lib/llvm-19/include/llvm-c/LLJIT.h || -d /usr/lib64/llvm19 || ${WEFT_CMAKE_FLAGS:-} == *LLVM_ROOT* ]] ||
-    [[ $(llvm-config --version 2>/dev/null) == 19.* ]]
+  [[ -n ${WEFT_LLVM_LIBRARY:-} || ${WEFT_CMAKE_FLAGS:-} == *LLVM_ROOT* ]] ||
+    [[ $(PATH=$PATH:/sbin ldconfig -p) == *libLLVM.so.19.1* ]]
 }
 
 as_root() {
@@ -55,7 +58,7 @@ g++                 has_command c++
 gcc                 has_command cc
 cmake               has_command cmake
 ninja-build         has_command ninja
-llvm-19-dev         has_llvm
+libllvm19           has_llvm
 libabsl-dev         has_header absl/strings/str_cat.h
 libcli11-dev        has_header CLI/CLI.hpp
 libtomlplusplus-dev has_header toml++/toml.h
@@ -84,7 +87,7 @@ build_target() {
   # A folder that plain CMake has configured keeps its generator, and its separate units.
   [[ -f $build/CMakeCache.txt ]] || flags=(-G Ninja -DCMAKE_UNITY_BUILD=ON "${flags[@]}")
   say "Building in $build"
-  cmake -S "$root" -B "$build" --log-level=WARNING -DWEFT_BUILD_TESTS=ON "${flags[@]}" >&2
+  cmake -S "$root" -B "$build" --log-level=WARNING --no-warn-unused-cli -DWEFT_BUILD_TESTS=ON "${@:2}" "${flags[@]}" >&2
   cmake --build "$build" --target "$1" --parallel "$(job_count)" >&2
 }
 
@@ -124,11 +127,11 @@ require_cuda_library() {
   ! weft_lacks "$1"
 }
 
-# Installs what is missing, and builds the target $1, which includes the weft program.
+# Installs what is missing, and builds the target $1, which includes the weft program. The rest are flags for CMake.
 set_up() {
   local library
   require_build_packages
-  build_target "$1"
+  build_target "$@"
   [[ -n $(driver_version) ]] || return 0
   for library in NVRTC NCCL; do
     require_cuda_library "$library" || say "Could not get $library: \`$weft devices\` says why"

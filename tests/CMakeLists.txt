@@ -47,3 +47,10 @@ add_test(NAME launchers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/launcher
                                 $<TARGET_FILE:weft_tests> $<TARGET_FILE_DIR:mock_cuda>)
 add_test(NAME kills COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft>)
 add_test(NAME kills_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/train/kill_runs.py $<TARGET_FILE:weft> --ranks 2 --kills 2)
+
+if(WEFT_BUILD_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;WEFT_MOCKS=$<TARGET_FILE_DIR:mock_cuda>")
+endif()

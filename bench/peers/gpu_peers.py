@@ -2,7 +2,8 @@
 """Times PyTorch, Triton and transformers on the GPU workloads of weft_bench.
 
 Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, transformers for train_hf and
-generate, DeepGEMM for the FP8 commands, and flash-linear-attention for delta_rule.
+generate, DeepGEMM for the FP8 commands, flash-linear-attention for delta_rule, and weft_torch for those that
+start with weft_.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import gpu_kernels
 import gpu_language
 import gpu_optimizer
 import gpu_training
+import gpu_weft_torch
 import torch
 import triton
 from gpu_workloads import Row
@@ -41,6 +43,8 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "train": gpu_training.train,
     "train_hf": gpu_training.train_hf,
     "generate": gpu_training.generate,
+    "weft_moe": gpu_weft_torch.moe,
+    "weft_train_hf": gpu_weft_torch.train,
 }
 
 

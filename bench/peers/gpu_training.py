@@ -131,7 +131,7 @@ def train() -> Iterator[Row]:
         yield time_steps("torch-compile", model, model)
 
 
-def transformers_model() -> torch.nn.Module:
+def transformers_model(experts: str = "grouped_mm", attn: str = "sdpa") -> torch.nn.Module:
     # Only these commands need transformers.
     import transformers
 
@@ -152,7 +152,7 @@ def transformers_model() -> torch.nn.Module:
     )
     with torch.device(DEVICE):
         model: torch.nn.Module = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.bfloat16, experts_implementation="grouped_mm"
+            config, dtype=torch.bfloat16, experts_implementation=experts, attn_implementation=attn
         )
     return model
 

@@ -1,4 +1,4 @@
-// All that Weft asks of LLVM. Its headers stay in llvm.cc.
+// All that Weft asks of LLVM, which it opens at run time.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace weft::jit::cpu {
 
-/// The processor that this process runs on.
+/// The processor that this process runs on. Without LLVM it is a placeholder, and nothing compiles.
 Target host_target();
 
 /// Compiles a module of LLVM assembly, or finds it in the disk cache, and gives the address of its

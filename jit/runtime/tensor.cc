@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/runtime/allocator_scope.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/jit/runtime/stream.h"
 
@@ -94,7 +95,7 @@ Tensor::Tensor(Shape shape, DType dtype, Device device)
 
 Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
   Tensor tensor(std::move(shape), dtype, device);
-  tensor.data_ = device.runtime().allocator().allocate(tensor.bytes(), Stream::current(device).queue());
+  tensor.data_ = jit::AllocatorScope::allocate(tensor.bytes(), device);
   return tensor;
 }
 

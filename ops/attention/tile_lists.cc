@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "weft/ops/attention/device_layout.h"
+
 namespace weft::ops {
 namespace {
 
@@ -16,6 +18,8 @@ struct ListedTile {
 };
 
 Tensor list_tiles(const PackedLayout& layout, int64_t height, TileLists::Heaviest heaviest) {
+  if (const Tensor& offsets = TileLists::device_offsets(layout); offsets.defined())
+    return sort_tiles(cut_documents(offsets, layout.tokens(), height), heaviest == TileLists::Heaviest::last);
   const std::vector<int64_t>& boundaries = layout.boundaries();
   std::vector<ListedTile> tiles;
   for (size_t i = 1; i < boundaries.size(); ++i) {
@@ -32,6 +36,16 @@ Tensor list_tiles(const PackedLayout& layout, int64_t height, TileLists::Heavies
 }
 
 }  // namespace
+
+PackedLayout TileLists::layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest) {
+  PackedLayout layout;
+  layout.boundaries_ = {0, tokens};
+  layout.longest_ = longest;
+  layout.positions_ = Tensor::unbacked({tokens}, i32, offsets.device());
+  layout.tile_lists_ = std::make_shared<TileLists>();
+  layout.tile_lists_->offsets_ = offsets;
+  return layout;
+}
 
 const Tensor& TileLists::of(const PackedLayout& layout, int64_t height, Heaviest heaviest) {
   TileLists& own = *layout.tile_lists_;

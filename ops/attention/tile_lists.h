@@ -19,7 +19,15 @@ class TileLists {
   /// tokens, those with the most work first.
   static const Tensor& of(const PackedLayout& layout, int64_t height, Heaviest heaviest);
 
+  /// A layout whose `offsets` (i32 [N+1], from 0 to `tokens`) stay on the device, so that making it neither
+  /// copies nor waits. It serves attention and the delta rule alone: it has no positions, and its boundaries
+  /// on the host give only the number of tokens. `longest` matters only to the tuner.
+  static PackedLayout layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest);
+  /// Such a layout's offsets, and an absent tensor for any other.
+  static const Tensor& device_offsets(const PackedLayout& layout) { return layout.tile_lists_->offsets_; }
+
  private:
+  Tensor offsets_;
   std::mutex mutex_;
   std::map<std::pair<int64_t, Heaviest>, Tensor> lists_;
 };

@@ -1,6 +1,6 @@
 // A CUDA 12 driver whose memory is the host's and whose kernels do nothing. It has the GPUs that
 // $CUDA_VISIBLE_DEVICES lists by single digits, each with $MOCK_GPU_MIB of memory and the compute capability
-// $MOCK_CAPABILITY.
+// $MOCK_CAPABILITY. While $MOCK_CAPTURING is 1, every stream records a graph, and nothing can be allocated.
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
@@ -59,11 +59,18 @@ int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
 
 int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { return answer(context, device + 1); }
 int cuCtxSetCurrent(intptr_t context) { return answer(&current_context, context); }
+int cuCtxGetCurrent(intptr_t* context) { return answer(context, current_context); }
 int cuCtxGetDevice(int* device) { return answer(device, current_context - 1); }
 int cuStreamCreate(intptr_t* stream, unsigned /*flags*/) { return answer(stream, streams++); }
+int cuStreamGetCtx(intptr_t /*stream*/, intptr_t* context) { return answer(context, current_context); }
+int cuStreamIsCapturing(intptr_t /*stream*/, int* status) {
+  return answer(status, setting("MOCK_CAPTURING", 0));
+}
 int cuEventQuery(void* /*event*/) { return 0; }
 
 int cuMemAlloc_v2(void** block, size_t bytes) {
+  constexpr int kUnsupportedInCapture = 900;
+  if (setting("MOCK_CAPTURING", 0) != 0) return kUnsupportedInCapture;
   constexpr size_t kAlignment = 512;
   const size_t rounded = (bytes / kAlignment + 1) * kAlignment;
   return answer(block, std::memset(std::aligned_alloc(kAlignment, rounded), 0, rounded));

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <ostream>
+#include <vector>
 
 #include "weft/dsl/error.h"
+#include "weft/jit/cpu/llvm_api.h"
 #include "weft/jit/cuda/runtime/libraries.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/memory.h"
@@ -36,7 +38,9 @@ void run(const DevicesArguments& /*arguments*/, const Console& console) {
     }
   }
   out << "Libraries\n";
-  for (const jit::cuda::LibraryStatus& library : jit::cuda::cuda_libraries()) {
+  std::vector<jit::LibraryStatus> libraries = jit::cuda::cuda_libraries();
+  libraries.push_back(jit::cpu::llvm::status());
+  for (const jit::LibraryStatus& library : libraries) {
     const std::string found =
         library.path.empty() ? absl::StrCat("not found: ", absl::StripPrefix(library.problem, "found no "))
                              : library.version + " at " + library.path;

@@ -61,6 +61,7 @@ struct Driver {
   Entry<size_t*, int> total_memory = "cuDeviceTotalMem_v2";
   Entry<int*, int, int> attribute = "cuDeviceGetAttribute";
   Entry<Context*, int> retain_context = "cuDevicePrimaryCtxRetain";
+  Entry<Context*> current_context = "cuCtxGetCurrent";
   Entry<Context> set_context = "cuCtxSetCurrent";
   Entry<> synchronize_context = "cuCtxSynchronize";
 
@@ -74,6 +75,7 @@ struct Driver {
 
   Entry<StreamHandle*, unsigned> create_stream = "cuStreamCreate";
   Entry<StreamHandle, Context*> stream_context = "cuStreamGetCtx";
+  Entry<StreamHandle, int*> capture_status = "cuStreamIsCapturing";
   Entry<StreamHandle> synchronize_stream = "cuStreamSynchronize";
   Entry<StreamHandle, Event, unsigned> wait_for_event = "cuStreamWaitEvent";
   Entry<Event*, unsigned> create_event = "cuEventCreate";
@@ -98,5 +100,18 @@ struct Driver {
 
 /// The initialised driver. Throws a DeviceError that says why there is none.
 const Driver& driver();
+
+/// Weft makes a device's context current whenever it uses the device. This puts back the one that the thread
+/// had, for a caller to whom the current context is the current device.
+class ContextGuard {
+ public:
+  ContextGuard() { driver().current_context(&found_); }
+  ContextGuard(const ContextGuard&) = delete;
+  ContextGuard& operator=(const ContextGuard&) = delete;
+  ~ContextGuard() { static_cast<void>(driver().set_context.unchecked(found_)); }
+
+ private:
+  Context found_ = nullptr;
+};
 
 }  // namespace weft::jit::cuda

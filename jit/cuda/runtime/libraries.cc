@@ -1,43 +1,29 @@
 #include "weft/jit/cuda/runtime/libraries.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <dlfcn.h>
-#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
-#include <utility>
+#include <string>
 
 #include "weft/jit/runtime/environment.h"
 
 namespace weft::jit::cuda {
 namespace {
 
-/// The empty prefix stands for the loader's own search.
+/// CUDA toolkits, and Weft's own data folder.
 std::vector<std::string> folders() {
-  std::vector<std::string> prefixes{""};
-  if (const std::string home = environment("CUDA_HOME"); !home.empty()) prefixes.push_back(home + "/lib64/");
-  prefixes.emplace_back("/usr/local/cuda/lib64/");
+  std::vector<std::string> found;
+  if (const std::string home = environment("CUDA_HOME"); !home.empty()) found.push_back(home + "/lib64");
+  found.emplace_back("/usr/local/cuda/lib64");
   const std::string data = environment("XDG_DATA_HOME");
-  prefixes.push_back((data.empty() ? environment("HOME") + "/.local/share" : data) + "/weft/cuda/lib/");
-  return prefixes;
+  found.push_back((data.empty() ? environment("HOME") + "/.local/share" : data) + "/weft/cuda/lib");
+  return found;
 }
 
-void* search(const std::vector<std::string>& files, SharedLibrary::VersionOf version_of) {
-  void* best = nullptr;
-  for (const std::string& folder : folders()) {
-    for (const std::string& file : files) {
-      void* found = dlopen((folder + file).c_str(), RTLD_LAZY);
-      if (found == nullptr) continue;
-      if (version_of == nullptr) return found;
-      if (best == nullptr || version_of(found) > version_of(best)) std::swap(best, found);
-      if (found != nullptr) dlclose(found);
-    }
-  }
-  return best;
-}
+constexpr const char* kRemedy = "a GPU needs CUDA 12 or newer";
 
 int nvrtc_version_of(void* handle) {
   int major = 0;
@@ -76,33 +62,9 @@ LibraryStatus with_version(const SharedLibrary& library, const std::function<std
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(std::string name, std::string variable, const std::vector<std::string>& files,
-                             VersionOf version_of)
-    : status_{.name = std::move(name), .variable = std::move(variable)} {
-  if (const std::string chosen = environment(status_.variable.c_str()); !chosen.empty()) {
-    handle_ = dlopen(chosen.c_str(), RTLD_LAZY);
-    if (handle_ == nullptr) status_.problem = absl::StrCat(status_.variable, " names ", dlerror());
-  } else {
-    handle_ = search(files, version_of);
-    if (handle_ == nullptr) status_.problem = absl::StrCat("found no ", absl::StrJoin(files, " or "));
-  }
-  const link_map* loaded = nullptr;
-  if (handle_ != nullptr && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
-    status_.path = loaded->l_name;
-}
-
-void* SharedLibrary::address_of(const char* symbol) const {
-  void* address = handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
-  if (address != nullptr) return address;
-  const std::string problem =
-      handle_ == nullptr ? status_.problem
-                         : absl::StrCat(status_.path, " lacks ", symbol, ", and CUDA 12 or newer is needed");
-  throw DeviceError(
-      absl::StrCat("no usable ", status_.name, ": ", problem, " (", status_.variable, " can name the file)"));
-}
-
 const SharedLibrary& driver_library() {
-  static const SharedLibrary library("CUDA driver", "WEFT_CUDA_LIBRARY", {"libcuda.so.1"});
+  static const SharedLibrary library(
+      {"CUDA driver", "WEFT_CUDA_LIBRARY", {"libcuda.so.1"}, folders(), kRemedy});
   return library;
 }
 
@@ -111,7 +73,7 @@ const SharedLibrary& nvrtc_library() {
     // A driver refuses code from a newer major version.
     std::vector<std::string> files{"libnvrtc.so.13", "libnvrtc.so.12"};
     if (!driver_library().status().path.empty() && driver_version() / 1000 == 12) files.erase(files.begin());
-    SharedLibrary nvrtc("NVRTC", "WEFT_NVRTC_LIBRARY", files, nvrtc_version_of);
+    SharedLibrary nvrtc({"NVRTC", "WEFT_NVRTC_LIBRARY", files, folders(), kRemedy, nvrtc_version_of});
     open_builtins_beside(nvrtc);
     return nvrtc;
   }();
@@ -119,7 +81,8 @@ const SharedLibrary& nvrtc_library() {
 }
 
 const SharedLibrary& nccl_library() {
-  static const SharedLibrary library("NCCL", "WEFT_NCCL_LIBRARY", {"libnccl.so.2"});
+  static const SharedLibrary library(
+      {"NCCL", "WEFT_NCCL_LIBRARY", {"libnccl.so.2"}, folders(), "several GPUs need NCCL 2"});
   return library;
 }
 

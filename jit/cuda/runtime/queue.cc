@@ -1,6 +1,7 @@
 #include "weft/jit/cuda/runtime/queue.h"
 
 #include <chrono>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -87,7 +88,16 @@ StreamHandle CudaQueue::flushed() {
   return enter();
 }
 
+void CudaQueue::refuse_in_capture(const char* work) const {
+  if (!borrowed_) return;
+  int status = 0;
+  driver().capture_status(enter(), &status);
+  if (status != 0) throw DeviceError(std::string(work) + " cannot be captured in a CUDA graph");
+}
+
 void CudaQueue::upload(void* to, const void* from, size_t bytes) {
+  // The graph would read `from` at each replay, long after it is gone.
+  refuse_in_capture("a copy from the host");
   if (is_direct() || bytes > kMaxDeferredUpload) {
     driver().upload(to, from, bytes, flushed());
     // The driver has staged pageable bytes by now, but reads page-locked ones later.
@@ -101,6 +111,7 @@ void CudaQueue::upload(void* to, const void* from, size_t bytes) {
 }
 
 void CudaQueue::download(void* to, const void* from, size_t bytes) {
+  refuse_in_capture("a copy to the host");
   driver().download(to, from, bytes, flushed());
   synchronize();
 }
@@ -111,7 +122,10 @@ void CudaQueue::fill(void* to, uint8_t byte, size_t bytes) {
   defer(work);
 }
 
-void CudaQueue::synchronize() { driver().synchronize_stream(flushed()); }
+void CudaQueue::synchronize() {
+  refuse_in_capture("a wait for the device");
+  driver().synchronize_stream(flushed());
+}
 
 void CudaQueue::wait_for(Queue& other) {
   const OwnedEvent reached = record(static_cast<CudaQueue&>(other).flushed(), kUntimed);
@@ -119,6 +133,7 @@ void CudaQueue::wait_for(Queue& other) {
 }
 
 std::function<Interval()> CudaQueue::time(const std::function<void()>& work) {
+  refuse_in_capture("timing or tuning a kernel");
   std::call_once(has_origin_, [&] {
     origin_ = record(flushed());
     synchronize();

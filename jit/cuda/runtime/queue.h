@@ -54,6 +54,8 @@ class CudaQueue final : public Queue {
   /// Submits what is ready, and waits for more until at most `keep` entries are left.
   void submit(size_t keep);
   StreamHandle flushed();
+  /// Throws if the stream's owner is recording a CUDA graph, which cannot hold work that involves the host.
+  void refuse_in_capture(const char* work) const;
 
   Context context_;
   StreamHandle stream_ = nullptr;
