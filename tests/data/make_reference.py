@@ -43,7 +43,10 @@ def draw_model(name: str) -> Model:
         if key.endswith("tid2eid"):
             weight.random_(config.n_routed_experts)
             continue
-        if key.endswith("bias"):
+        if key.endswith("A_log"):
+            # Some heads must remember across several chunks.
+            torch.nn.init.uniform_(weight, -5, 0)
+        elif key.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.05 if "e_score" in key else 0.2)
         elif weight.dim() == 1:
             torch.nn.init.uniform_(weight, 0.6, 1.4)

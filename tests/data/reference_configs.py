@@ -33,6 +33,20 @@ GEMMA: Fields = SMALL | {
     "sliding_window": 11,
     "hidden_size_per_layer_input": 0,
 }
+DELTA: Fields = SMALL | {
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 16,
+}
+DELTA_MOE: Fields = DELTA | {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 16,
+    "shared_expert_intermediate_size": 32,
+}
 DEEPSEEK_V4: Fields = {
     "model_type": "deepseek_v4",
     "vocab_size": 32,
@@ -132,6 +146,9 @@ MODELS: dict[str, Fields] = {
         "final_logit_softcapping": 3.0,
     },
     "gemma4_dense": GEMMA,
+    "qwen3_next": DELTA_MOE | {"mlp_only_layers": [1], "norm_topk_prob": False},
+    "qwen3_5_moe_text": DELTA_MOE,
+    "qwen3_5_text": DELTA | {"attention_bias": True, "linear_conv_kernel_dim": 3},
     "deepseek_v4": DEEPSEEK_V4,
     # Its indexer selects every key, so rounding can change no selection.
     "deepseek_v4_all_keys": DEEPSEEK_V4 | {"index_topk": 17},

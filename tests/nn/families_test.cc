@@ -30,7 +30,7 @@ using Model = std::unique_ptr<nn::LanguageModel>;
 constexpr std::array kFamilies{"qwen3_moe_mixed", "olmoe",          "mixtral",     "granitemoe",
                                "glm4_moe",        "glm4_moe_plain", "llama",       "qwen3",
                                "mistral",         "qwen2",          "qwen2_moe",   "deepseek_v3",
-                               "glm4_moe_lite",   "gpt_oss",        "gemma4_text", "gemma4_dense"};
+                               "glm4_moe_lite",   "gpt_oss",        "gemma4_text", "gemma4_dense", "qwen3_next", "qwen3_5_moe_text", "qwen3_5_text"};
 
 nn::Placement on_cpu() { return {Device::cpu(), f32}; }
 
@@ -207,7 +207,7 @@ std::pair<Arrays, size_t> step_with_router_losses(const char* family, Device dev
 
 TEST_P(EveryBackend, RecomputationChangesNoBitAndCountsNothingTwice) {
   if (!is_gpu(GetParam()) && GetParam() != Backend::cpu) GTEST_SKIP() << "it adds no kernel";
-  for (const char* family : {"olmoe", "granitemoe", "glm4_moe", "deepseek_v3", "gpt_oss", "gemma4_text"}) {
+  for (const char* family : {"olmoe", "granitemoe", "glm4_moe", "deepseek_v3", "gpt_oss", "gemma4_text", "qwen3_next"}) {
     SCOPED_TRACE(family);
     const auto [kept, kept_peak] = step_with_router_losses(family, device(), /*recompute=*/false);
     const auto [recomputed, recomputed_peak] = step_with_router_losses(family, device(), /*recompute=*/true);
@@ -256,9 +256,11 @@ TEST(Pretrained, SavesEachFamilyUnderTheNamesThatItCameWith) {
       EXPECT_TRUE(std::ranges::equal(saved.entry(name).bytes, file->entry(name).bytes)) << name;
     }
     // The saved model has no layers for multi-token prediction, so its config counts none.
-    const Json json = config_of(family);
-    const char* drafts = "num_nextn_predict_layers";
-    EXPECT_EQ(Json::read(folder / "config.json"), json[drafts].present() ? json.with(drafts, "0") : json);
+    Json json = config_of(family);
+    for (const char* drafts : {"num_nextn_predict_layers", "num_mtp_layers"}) {
+      if (json[drafts].present()) json = json.with(drafts, "0");
+    }
+    EXPECT_EQ(Json::read(folder / "config.json"), json) << family;
   }
 }
 
