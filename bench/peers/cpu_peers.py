@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times PyTorch's f32 product and transformers' moe-tiny training on all cores.
+"""Times PyTorch's f32 product, and transformers' moe-tiny training and generation, on all cores.
 
 Prints one JSON object for each measurement. Needs torch and transformers.
 """
@@ -93,9 +93,25 @@ def time_training(data: Path, steps: int) -> dict[str, object]:
     }
 
 
+def time_generation(folder: Path, texts: int, length: int = 64) -> dict[str, object]:
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    prompts = torch.tensor([[100 + text] * 16 for text in range(texts)])
+    options = {"min_new_tokens": length, "max_new_tokens": length, "do_sample": False}
+    seconds = [
+        seconds_for(lambda: model.generate(prompts, attention_mask=torch.ones_like(prompts), **options))
+        for _ in range(2)
+    ]
+    return {
+        "work": f"generate {texts}",
+        "peer": f"transformers {transformers.__version__}",
+        "tokens_per_second": round(texts * length / seconds[-1], 1),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="text to train on; without it, only products are timed")
+    parser.add_argument("--data", type=Path, help="text to train on")
+    parser.add_argument("--model", type=Path, help="a model's folder to generate with")
     parser.add_argument("--steps", type=int, default=300)
     arguments = parser.parse_args()
     if arguments.data and (not arguments.data.is_file() or arguments.data.stat().st_size <= ROW_TOKENS):
@@ -108,6 +124,9 @@ def main() -> None:
         print(json.dumps(time_gemm(size)), flush=True)
     if arguments.data:
         print(json.dumps(time_training(arguments.data, arguments.steps)))
+    if arguments.model:
+        for texts in (1, 4):
+            print(json.dumps(time_generation(arguments.model, texts)))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "weft/jit/cpu/expression.h"
+#include "weft/jit/cpu/inner_products.h"
 #include "weft/jit/cpu/micro_kernel.h"
 
 namespace weft::jit::cpu {
@@ -151,6 +152,7 @@ Regs used_extents(const Frame& frame, Value operand) {
 }  // namespace
 
 void emit_dot(Frame& frame, const Op& op) {
+  if (suits_inner_products(frame, op)) return emit_inner_products(frame, op);
   const Value a = op.operands[0];
   const Value b = op.operands[1];
   const Storage& result = frame.home(op.result());

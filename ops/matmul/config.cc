@@ -71,7 +71,24 @@ GemmConfig fma_config(const GemmProblem& problem) {
           .schedule = {.warps = 4}};
 }
 
+/// A few rows, as in generation, are bound by reading B once.
+bool has_few_rows(const GemmProblem& problem) {
+  if (is_fp8(problem.dtype)) return false;
+  if (problem.kind == GemmKind::dense) return problem.m <= 8;
+  return (problem.kind == GemmKind::grouped || problem.kind == GemmKind::activation) && problem.m <= 2;
+}
+
+GemmConfig host_few_rows_config(const GemmProblem& problem) {
+  // Memory is fastest with few streams. A tile that crosses the end of B's columns would be copied.
+  return {.m = problem.kind == GemmKind::dense && problem.m <= 1 ? 1 : 4,
+          .n = 8,
+          .k = problem.k % 128 == 0 ? 128 : 64,
+          .band = 16,
+          .slice = 128};
+}
+
 GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
+  if (has_few_rows(problem)) return host_few_rows_config(problem);
   // Large tiles move the least memory, if there are enough of them to keep every thread busy.
   const bool large = std::min({problem.m, problem.n, problem.k}) >= 512;
   if (large && problem.m / 128 * (problem.n / 256) >= 4 * device.processors) {

@@ -52,6 +52,14 @@ TEST_P(EveryBackend, MatmulTakesEveryFloatTypeAndNarrowResults) {
   expect_product({bf16, 300, 32, 128, false, true}, device());
 }
 
+TEST_P(EveryBackend, MatmulTakesTheFewRowsOfGeneration) {
+  for (const int64_t rows : {1, 3, 7}) {
+    expect_product({f32, rows, 131, 256, false, true}, device());
+    expect_product({bf16, rows, 67, 75, false, true}, device());
+    expect_product({f32, rows, 67, 75, true, false}, device());
+  }
+}
+
 TEST_P(EveryBackend, MatmulStoresThenAddsIntoF32) {
   // The second has a weight gradient's shape: a small result of a long sum.
   for (const Product& p : {Product{bf16, 136, 264, 72}, Product{bf16, 32, 72, 4100}}) {

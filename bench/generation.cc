@@ -1,6 +1,7 @@
-// Generation with moe-1.3b, by the wall clock.
+// Generation by the wall clock: moe-1.3b on a GPU, and the folder that $WEFT_BENCH_MODEL names on the CPU.
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "weft/bench/gpu_timing.h"
@@ -10,11 +11,10 @@
 namespace weft::bench {
 namespace {
 
-/// The argument is the number of texts. Each has a prompt of 16 tokens, and draws up to 256 more.
-void generation(benchmark::State& state) {
-  const auto device = gpu_or_skip(state);
-  if (!device) return;
-  const auto model = train::ModelSource::open("moe-1.3b").load({*device, bf16});
+/// The argument is the number of texts. Each has a prompt of 16 tokens, and draws up to `length` more.
+void time_generation(benchmark::State& state, const char* name, const nn::Placement& placement,
+                     int64_t length) {
+  const auto model = train::ModelSource::open(name).load(placement);
   std::vector<train::Prompt> prompts;
   prompts.reserve(state.range(0));
   for (int32_t text = 0; text < state.range(0); ++text)
@@ -27,16 +27,27 @@ void generation(benchmark::State& state) {
         [&](size_t /*number*/, const train::Completion& done) { tokens += std::ssize(done.tokens); });
   };
   // The first run compiles.
-  run(256);
+  run(length);
   const auto start = std::chrono::steady_clock::now();
-  run(256);
+  run(length);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   for ([[maybe_unused]] auto once : state) state.SetIterationTime(taken.count());
   state.counters["tokens/s"] = static_cast<double>(tokens) / taken.count();
   print_profile([&] { run(16); });
 }
 
-BENCHMARK(generation)->Name("gpu_generate")->Arg(1)->Arg(64)->Apply(timed_once);
+void on_gpu(benchmark::State& state) {
+  if (const auto device = gpu_or_skip(state)) time_generation(state, "moe-1.3b", {*device, bf16}, 256);
+}
+
+void on_cpu(benchmark::State& state) {
+  const char* folder = std::getenv("WEFT_BENCH_MODEL");
+  if (folder == nullptr) return state.SkipWithError("set WEFT_BENCH_MODEL to a model's folder");
+  time_generation(state, folder, {Device::cpu(), f32}, 64);
+}
+
+BENCHMARK(on_gpu)->Name("gpu_generate")->Arg(1)->Arg(64)->Apply(timed_once);
+BENCHMARK(on_cpu)->Name("cpu/generate")->Arg(1)->Arg(4)->Apply(timed_once);
 
 }  // namespace
 }  // namespace weft::bench
