@@ -287,7 +287,11 @@ void chunk_gradients(In q, In k, In v, In dout, In factors, In updates, In dside
     const Tile with_itself = diagonal_of(score_terms);
     const Tile score_term = sum(below_diagonal(score_terms), 1);
     const Tile system_term = sum(system_terms, 1);
-    const Tile with_later = sum(below_diagonal(score_terms) + system_terms * beta, 0).column();
+    const Tile pair_terms = below_diagonal(score_terms) + system_terms * beta;
+    const Tile with_later = sum(pair_terms, 0).column();
+    // Column t sums the pairs that have token t's decay between them.
+    const Tile is_from_t_on = iota(c.chunk).column() >= iota(c.chunk);
+    const Tile within_chunk = sum(where(is_from_t_on, cumsum(pair_terms, 1) - pair_terms, 0), 0);
 
     // A norm takes from a row's gradient its component along that row, which follows from the terms above.
     // For the keys the last matmuls subtract it, half each, so that the keys need not stay in registers.
@@ -307,13 +311,12 @@ void chunk_gradients(In q, In k, In v, In dout, In factors, In updates, In dside
     dkeys = dot(rounded_dkk, keys, dkeys);
     chunk.of(dk, head).store({0, 0}, dot(rounded_dkk.transposed(), keys, dkeys));
 
-    const auto store_gate = [&, head = head](const Out& gate, const Tile& column) {
-      chunk.of(gate, head).store({0}, column.reshape({c.chunk}));
+    const auto store_gate = [&, head = head](const Out& gate, const Tile& values) {
+      chunk.of(gate, head).store({0}, values.reshape({c.chunk}));
     };
     store_gate(dbeta, value_term - recall_term + system_term);
-    const Tile from_start = answer_term - beta * recall_term;
-    const Tile change = to_end + with_later - score_term - beta * system_term - from_start;
-    store_gate(dlog_decay, (cumsum(change, 0) - change) + (sum(from_start) + across_chunk));
+    const Tile with_states = sum(where(is_from_t_on, answer_term - beta * recall_term, to_end), 0);
+    store_gate(dlog_decay, within_chunk + with_states + across_chunk);
   }
 }
 
