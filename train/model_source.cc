@@ -163,7 +163,9 @@ std::unique_ptr<nn::LanguageModel> ModelSource::load(const nn::Placement& placem
 }
 
 void ModelSource::adapt(const nn::Adaptation& wanted) {
-  if (!wanted.empty()) config = nn::adapted_config(*config, checkpoint ? nn::Path() : folder, wanted);
+  // A folder that was published quantized has its tensors' names noted too, for a later export.
+  if (!wanted.empty() || config->adaptation.experts)
+    config = nn::adapted_config(*config, checkpoint ? nn::Path() : folder, wanted);
 }
 
 void ModelSource::decode_experts() {

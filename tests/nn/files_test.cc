@@ -117,7 +117,7 @@ TEST(Safetensors, RefusesADamagedFile) {
       {entry("w", "F32", "-4", "0,16"), "w.shape[0] is -4"},
       {entry("w", "F32", "4294967296,4294967296", "0,0"), "too large"},
       {entry("w", "F32", "1,1,1,1,1,1,1,1,1", "0,4"), "at most 8 dimensions"},
-      {entry("w", "F8_E8M0", "4", "0,4"), "F8_E8M0"},
+      {entry("w", "F6_E2M3", "4", "0,3"), "F6_E2M3"},
       {entry("v", "F32", "2", "0,8") + "," + entry("w", "F32", "2", "4,12"), "v and w overlap"},
       {R"("w":3)", "w is 3, needs to be an object"},
       {R"("w")", "not valid JSON"}};

@@ -91,7 +91,8 @@ void run(const ExportArguments& arguments, const Console& console) {
     throw FileError(arguments.run +
                     " is neither a run's folder with a checkpoint or a model, nor a model's folder");
   // With the slash, a folder that has a preset's name is still a folder.
-  const ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "", nn::Purpose::inference);
+  ModelSource trained = ModelSource::open(nn::Path(arguments.run) / "", nn::Purpose::inference);
+  trained.adapt({});
   Exported exported{trained.config, trained.weights()};
   int64_t changed = 0;
   const ModelSource base = arguments.base.empty() ? trained : open_base(arguments.base);
