@@ -4,21 +4,21 @@
 using namespace weft;
 using namespace weft::dsl;
 
-void multiply_kernel(In a, In b, Scalar factor, Out out) {
+void product_kernel(In a, In b, Scalar factor, Out out) {
   for (Scalar first : tiles(a.size(0), 256))
     out.store({first}, factor * a.load({first}, {256}) * b.load({first}, {256}));
 }
 
-Tensor multiply(const Tensor& a, const Tensor& b, float factor) {
+Tensor product(const Tensor& a, const Tensor& b, float factor) {
   Tensor out = Tensor::empty(a.shape(), a.dtype(), a.device());
-  launch(multiply_kernel, a, b, factor, out);
+  launch(product_kernel, a, b, factor, out);
   return out;
 }
 
-std::array<Tensor, 2> multiply_backward(const Tensor& dout, const Tensor& a, const Tensor& b, float factor) {
-  return {multiply(dout, b, factor), multiply(dout, a, factor)};
+std::array<Tensor, 2> product_backward(const Tensor& dout, const Tensor& a, const Tensor& b, float factor) {
+  return {product(dout, b, factor), product(dout, a, factor)};
 }
 
 void weft_define_operators(python::Operators& operators) {
-  operators.add("multiply", multiply, multiply_backward);
+  operators.add("product", product, product_backward);
 }

@@ -22,6 +22,16 @@ void mask_choices_kernel(dsl::In ids, dsl::Scalar experts, dsl::In values, dsl::
   }
 }
 
+/// No GEMM writes the rows past the last group. They are a result too, so they must not be garbage.
+void clear_last_rows_kernel(dsl::In offsets, dsl::Out rows) {
+  const Shape tile{16, 256};
+  const dsl::Out rest = rows.slice({offsets.at({offsets.size(0) - 1}), rows.size(0)});
+  for (dsl::Scalar row : dsl::tiles(rows.size(0), tile[0])) {
+    for (dsl::Scalar column : dsl::range(0, dsl::where(row < rest.size(0), rest.size(1), 0), tile[1]))
+      rest.store({row, column}, dsl::zeros(tile));
+  }
+}
+
 /// One call of the layer. The backward pass plans again, which takes a few small kernels.
 ///
 /// Expert parallelism marks the choices of other ranks' experts with ids past the last. They are sorted into
@@ -45,6 +55,7 @@ class ExpertLayer {
   /// The output and the pre-activations.
   [[nodiscard]] std::array<Tensor, 2> forward() const {
     const auto [out, saved] = ops::run_experts(experts_, x_, plan_, routing_);
+    launch(clear_last_rows_kernel, plan_.groups.offsets(), saved.preactivations.front());
     return {out, saved.preactivations.front()};
   }
 

@@ -106,7 +106,8 @@ def _was_changed(mask: Tensor) -> bool:
 def _obstacle(query: Tensor, key: Tensor, value: Tensor, mask: Any, dropout: float) -> str | None:
     if key.shape[2] != query.shape[2]:
         return "it has more keys than queries, as with a KV cache"
-    computed = getattr(mask, "computed", None)
+    # The compiler cannot trace a tensor's count of changes.
+    computed = None if torch.compiler.is_compiling() else getattr(mask, "computed", None)
     if not hasattr(mask, "weft_sequences") or (computed is not None and _was_changed(computed)):
         return "its mask is not a causal one over whole sequences"
     if dropout:

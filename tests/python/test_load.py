@@ -62,13 +62,13 @@ def loaded(source: Path) -> Any:
 
 def test_the_sample_has_a_gradient_and_compiles(loaded: Any, device: str) -> None:
     a, b = (torch.randn(300, requires_grad=True) for _ in range(2))
-    compiled = torch.compile(lambda a, b: loaded.multiply(a, b, 3.0), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(lambda a, b: loaded.product(a, b, 3.0), fullgraph=True, backend="aot_eager")
     out = compiled(a, b)
     out.sum().backward()
     assert_close(out, 3 * a * b)
     assert_close(a.grad, 3 * b)
     assert_close(b.grad, 3 * a)
-    torch.library.opcheck(loaded.multiply, (a, b.detach(), 3.0))
+    torch.library.opcheck(loaded.product, (a, b.detach(), 3.0))
 
 
 def test_the_autotuner_serves_it(loaded: Any, device: str) -> None:
