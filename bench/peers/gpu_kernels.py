@@ -141,7 +141,11 @@ def delta_rule() -> Iterator[Row]:
         out: torch.Tensor = chunk_gated_delta_rule(*leaves, use_qk_l2norm_in_kernel=True)[0]
         return out
 
-    row: Row = {"work": "delta_rule", "shape": f"b{batch}h{heads}kv{heads}s{length}d{head_size}", "peer": "fla"}
+    row: Row = {
+        "work": "delta_rule",
+        "shape": f"b{batch}h{heads}kv{heads}s{length}d{head_size}",
+        "peer": "fla",
+    }
     yield row | {"form": "forward", "ms": milliseconds(forward)}
     try:
         yield row | {"form": "both", "ms": both_passes_ms(forward, leaves, normal(*v.shape))}

@@ -23,7 +23,8 @@ import peft
 import torch
 import transformers
 from make_adapted import load, loss_of
-from make_reference import Document, Fields
+from make_reference import Document
+from reference_configs import Fields
 from safetensors.torch import load_file, save_file
 
 Tensors = dict[str, torch.Tensor]

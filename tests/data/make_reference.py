@@ -20,7 +20,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import safetensors.torch
 import torch
@@ -31,7 +31,7 @@ IGNORED = -100
 KEPT = ["qwen3_moe", "qwen3_moe_odd"]
 EAGER = {"attn_implementation": "eager", "experts_implementation": "eager"}
 Document = dict[str, list[int]]
-Model = transformers.PreTrainedModel
+Model: TypeAlias = transformers.PreTrainedModel
 
 
 def draw_model(name: str) -> Model:

@@ -369,11 +369,17 @@ TEST_P(EveryBackend, ABiasOfGateAndUpActsAsAColumnOfTheirWeights) {
   ops::copy(in_f32_on_cpu(narrow.x), wide.x.slice(1, 0, kHidden));
   ops::copy(in_f32_on_cpu(narrow.dout), wide.dout.slice(1, 0, kHidden));
   const Tensor dgate_up = Tensor::empty(gate_up.shape(), f32, Device::cpu());
-  const std::vector<Tensor> expected = wide.through({.gate_up = {{in_f32_on_cpu(gate_up)}}, .down = {{in_f32_on_cpu(down)}}, .activation = activation}, {.gate_up = {{{dgate_up}}}});
+  const std::vector<Tensor> expected = wide.through(
+      {.gate_up = {{in_f32_on_cpu(gate_up)}}, .down = {{in_f32_on_cpu(down)}}, .activation = activation},
+      {.gate_up = {{{dgate_up}}}});
 
   const auto packed = [&](const Tensor& view) { return Array(view).to(device(), bf16); };
   const Tensor dbias = Tensor::empty({kFewExperts, 32}, f32, device());
-  const std::vector<Tensor> got = narrow.through({.gate_up = {{packed(gate_up.slice(2, 0, kHidden))}}, .down = {{packed(down.slice(1, 0, kHidden))}}, .activation = activation, .gate_up_bias = packed(gate_up.select(2, kHidden))}, {.gate_up_bias = {dbias}});
+  const std::vector<Tensor> got = narrow.through({.gate_up = {{packed(gate_up.slice(2, 0, kHidden))}},
+                                                  .down = {{packed(down.slice(1, 0, kHidden))}},
+                                                  .activation = activation,
+                                                  .gate_up_bias = packed(gate_up.select(2, kHidden))},
+                                                 {.gate_up_bias = {dbias}});
   const double error = tolerance(bf16, kHidden, /*roundings=*/5);
   for (const size_t i : {0, 1}) EXPECT_THAT(got[i], IsClose(expected[i].slice(1, 0, kHidden), error));
   EXPECT_THAT(dbias, IsClose(dgate_up.select(2, kHidden), error));

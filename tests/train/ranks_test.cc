@@ -85,8 +85,8 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
 TEST(Ranks, EachFamilyAgreesWithTransformersOnEachMesh) {
   in_each_world([](const Communicator& world, Device device) {
     if (world.size() == 1) return;
-    for (const char* family :
-         {"qwen3_moe", "olmoe", "mixtral", "granitemoe", "glm4_moe", "deepseek_v3", "gpt_oss", "qwen3_next", "qwen3_5_moe_text"}) {
+    for (const char* family : {"qwen3_moe", "olmoe", "mixtral", "granitemoe", "glm4_moe", "deepseek_v3",
+                               "gpt_oss", "qwen3_next", "qwen3_5_moe_text"}) {
       for (const MeshShape& mesh : std::vector<MeshShape>{{},
                                                           {.replicas = 2},
                                                           {.tensors = 2},
