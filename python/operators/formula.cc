@@ -15,8 +15,8 @@ using dsl::Tile;
 
 class FormulaReader {
  public:
-  FormulaReader(const std::string& formula, std::optional<Tile> gate, Tile up)
-      : words_(formula), gate_(std::move(gate)), up_(std::move(up)) {}
+  FormulaReader(const std::string& formula, const std::optional<Tile>& gate, const Tile& up)
+      : words_(formula), gate_(gate), up_(up) {}
 
   Tile read_all() {
     Tile value = read();

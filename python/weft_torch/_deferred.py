@@ -51,7 +51,8 @@ class Deferred(Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if function in _READS_NO_ELEMENT:
+        # The compiler's guards see the stand-in's own strides. Other code may use them with `data_ptr`.
+        if function in _READS_NO_ELEMENT or (function is Tensor.stride and torch.compiler.is_compiling()):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **(kwargs or {}))
         args, kwargs = tree_map_only(Deferred, Deferred.value, (args, kwargs or {}))
