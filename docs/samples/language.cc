@@ -1,4 +1,5 @@
 // The samples of the README, of language.md and of tuning.md.
+#include <fstream>
 #include <iostream>
 
 #include "weft/dsl/gradient.h"
@@ -32,7 +33,7 @@ void compile_offline() {
     std::cout << kernel.name << ": " << to_string(kernel.resources) << '\n';
     for (const Remark& remark : kernel.remarks) std::cout << to_string(remark) << '\n';
   }
-  const std::string file = export_kernels(gpu);
+  std::ofstream("matmul.kernels", std::ios::binary) << export_kernels(gpu);
 }
 
 void softmax(In x, Out y, int64_t width) {
