@@ -123,6 +123,8 @@ std::vector<nn::Parameter> ShardedModel::trainable_parameters() const {
 
 std::unique_ptr<nn::UnitRunner> ShardedModel::gathering() const { return gatherer_->begin_pass(); }
 
+void ShardedModel::keep_gathered(bool keeps) const { gatherer_->keep_gathered(keeps); }
+
 void ShardedModel::finish_gradients() const {
   if (mesh_.world().size() == 1) return;
   std::vector<nn::Gradient> gradients;

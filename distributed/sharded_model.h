@@ -58,6 +58,10 @@ class ShardedModel {
   /// gather the unit again, and sum its gradients into the shards'.
   [[nodiscard]] std::unique_ptr<nn::UnitRunner> gathering() const;
 
+  /// While this is on, each weight is gathered only once, and stays in memory for backward and for later
+  /// passes. Turn it off before the shards change.
+  void keep_gathered(bool keeps) const;
+
   /// Call it once between a step's last backward and its update. Sums the gradients over the ranks that
   /// hold copies, such as replicas.
   void finish_gradients() const;

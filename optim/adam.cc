@@ -4,15 +4,16 @@
 #include <vector>
 
 #include "weft/dsl/error.h"
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/optimizer/adam.h"
 #include "weft/optim/list_rule.h"
 
 namespace weft::optim {
 namespace {
 
-Moments new_moments(const Tensor& parameter, bool amsgrad) {
-  const auto zeros = [&] { return Tensor::zeros(parameter.shape(), f32, parameter.device()); };
-  return {.first = zeros(), .second = zeros(), .largest_second = amsgrad ? zeros() : Tensor()};
+Moments new_moments(const Tensor& parameter, const AdamOptions& options) {
+  const auto zeros = [&] { return Tensor::zeros(parameter.shape(), options.moments, parameter.device()); };
+  return {.first = zeros(), .second = zeros(), .largest_second = options.amsgrad ? zeros() : Tensor()};
 }
 
 Rule make_rule(const AdamOptions& options, ops::Decay decay, float usual_decay) {
@@ -20,11 +21,16 @@ Rule make_rule(const AdamOptions& options, ops::Decay decay, float usual_decay) 
                             options.weight_decay.value_or(usual_decay), decay};
   // This refuses bad options now, rather than at the first step.
   ops::check_adam_rule(given);
+  if (options.moments != f32 && options.moments != bf16)
+    throw DTypeError("adam: the moments are " + to_string(options.moments) + ", need to be f32 or bf16");
   return ListRule{[=](std::span<PendingUpdate> pending) {
     std::vector<ops::AdamUpdate> updates;
     for (const auto& [update, state] : pending) {
-      if (!state->moments) state->moments = new_moments(update.weights.values, options.amsgrad);
-      const Moments& moments = *state->moments;
+      if (!state->moments) state->moments = new_moments(update.weights.values, options);
+      Moments& moments = *state->moments;
+      for (Tensor* moment : {&moments.first, &moments.second, &moments.largest_second}) {
+        if (moment->defined()) *moment = ops::cast(*moment, options.moments);
+      }
       if (moments.largest_second.defined() != options.amsgrad) {
         throw ValueError("adam: a state was made with another setting of amsgrad");
       }

@@ -1,4 +1,4 @@
-// Adam and AdamW. Moments are f32, whatever the parameter's dtype.
+// Adam and AdamW.
 #pragma once
 
 #include <optional>
@@ -19,6 +19,8 @@ struct AdamOptions {
   bool amsgrad = false;
   /// For AdamW: no decay where the weight and its first moment differ in sign.
   bool cautious = false;
+  /// f32, or bf16 with stochastic rounding. A state with the other is converted at its next step.
+  DType moments = f32;
 };
 
 /// Its decay joins the gradient.

@@ -69,12 +69,13 @@ int64_t DryRun::trained_parameters() const {
 
 int64_t DryRun::rows_of_a_rank() const { return ceil_div(workload_.batch, sharded_.mesh().data().size()); }
 
-Footprint DryRun::measure(int64_t micro_batch, int64_t seq) const {
+Footprint DryRun::measure_rows_of(int64_t seq, int64_t micro_batch, bool reshard) const {
   const tune::Scope no_exploring({});
   const distributed::Communicator& data = sharded_.mesh().data();
   TrainerOptions options = workload_.trainer;
   if (workload_.make_rule) options.rule = workload_.make_rule(sharded_);
   options.micro_batch = std::min(micro_batch, rows_of_a_rank());
+  options.reshard = reshard;
   Trainer trainer(sharded_, options);
   const auto step = [&](int64_t micro_batches) {
     trainer.step(random_batch(micro_batches * options.micro_batch * data.size(), seq, 1, 0), 0);
@@ -104,7 +105,7 @@ Footprint DryRun::measure(int64_t micro_batch, int64_t seq) const {
 }
 
 size_t DryRun::state_bytes() const {
-  const Footprint least = measure(1, 1);
+  const Footprint least = measure_rows_of(1, 1, /*reshard=*/true);
   return least.weights + least.gradients + least.optimizer;
 }
 
@@ -131,6 +132,12 @@ int64_t DryRun::largest_micro_batch(size_t memory) const {
 
 int64_t DryRun::micro_batch(std::optional<int64_t> asked, size_t memory) const {
   return asked ? std::min(*asked, rows_of_a_rank()) : largest_micro_batch(memory);
+}
+
+bool DryRun::must_reshard(int64_t micro_batch, size_t memory) const {
+  if (sharded_.mesh().data().size() == 1) return true;
+  return static_cast<double>(measure(micro_batch, /*reshard=*/false).peak) >
+         usable_memory(workload_.device.kind, memory);
 }
 
 }  // namespace weft::train

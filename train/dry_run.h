@@ -54,7 +54,9 @@ class DryRun {
   [[nodiscard]] int64_t trained_parameters() const;
   /// The most rows that a step gives one rank.
   [[nodiscard]] int64_t rows_of_a_rank() const;
-  [[nodiscard]] Footprint measure(int64_t micro_batch) const { return measure(micro_batch, workload_.seq); }
+  [[nodiscard]] Footprint measure(int64_t micro_batch, bool reshard = true) const {
+    return measure_rows_of(workload_.seq, micro_batch, reshard);
+  }
   /// The weights, their gradients and the optimizer's state.
   [[nodiscard]] size_t state_bytes() const;
   /// Such that a step takes as few micro-batches as fit the usable part of `memory`, of about equal
@@ -62,9 +64,11 @@ class DryRun {
   [[nodiscard]] int64_t largest_micro_batch(size_t memory) const;
   /// What a run takes: the rows `asked` for, as far as a rank has them, or else the largest.
   [[nodiscard]] int64_t micro_batch(std::optional<int64_t> asked, size_t memory) const;
+  /// Whether the usable part of `memory` lacks the room to keep all gathered weights through a step.
+  [[nodiscard]] bool must_reshard(int64_t micro_batch, size_t memory) const;
 
  private:
-  [[nodiscard]] Footprint measure(int64_t micro_batch, int64_t seq) const;
+  [[nodiscard]] Footprint measure_rows_of(int64_t seq, int64_t micro_batch, bool reshard) const;
 
   Workload workload_;
   Device device_;

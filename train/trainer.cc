@@ -1,5 +1,6 @@
 #include "weft/train/trainer.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -75,6 +76,7 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
   // Ranks make the same number of passes, though their devices may have given them different sizes.
   const distributed::Communicator& world = model_.mesh().world();
   options_.micro_batch = world.minimum(options.micro_batch, "the micro-batch");
+  options_.reshard = world.minimum(options.reshard ? 0 : 1, "whether to reshard") == 0;
   if (world.size() > 1) options_.shrink_micro_batch = false;
 }
 
@@ -106,6 +108,8 @@ PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
 PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
   const nn::Fp8Scope precision(options_.fp8);
   model_.clear_gradients();
+  model_.keep_gathered(!options_.reshard);
+  const absl::Cleanup free_the_weights = [&] { model_.keep_gathered(false); };
   const Device device = model_.device();
   const distributed::Communicator& data = model_.mesh().data();
   PendingStep::Sums sums{.totals = Tensor::zeros({kTotalsSize}, f32, device),

@@ -62,6 +62,9 @@ struct TrainerOptions {
   /// Multiplies in block-scaled FP8 in the experts and the projections of Weft's models. Weights, their
   /// gradients and the optimizer stay as they are.
   bool fp8 = false;
+  /// Whether fully sharded weights are freed after each use. Otherwise a step gathers each of them once, and
+  /// needs the memory for all. It takes effect only if every rank turns it off.
+  bool reshard = true;
 };
 
 struct RouterReport {

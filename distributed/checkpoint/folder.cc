@@ -79,10 +79,14 @@ Share share_of(const ShardedModel& model, const optim::States& states) {
                          .distribution = piece.distribution(),
                          .frozen = !parameter.trainable() && !parameter.is_buffer(),
                          .buffers = buffers.present()};
-    for (const std::string& buffer : std::span(saved.buffers).subspan(1)) {
-      ops::Check("CheckpointFolder::save").tensor(name + "/" + buffer, buffers[buffer], piece.shape(), f32);
+    if (const std::optional<optim::Moments>& moments = buffers.state.moments) {
+      saved.steps = moments->steps;
+      if (moments->first.defined() && moments->first.dtype() == bf16) saved.moments_dtype = bf16;
     }
-    if (buffers.state.moments) saved.steps = buffers.state.moments->steps;
+    for (const std::string& buffer : std::span(saved.buffers).subspan(1)) {
+      ops::Check("CheckpointFolder::save")
+          .tensor(name + "/" + buffer, buffers[buffer], piece.shape(), saved.dtype_of(buffer));
+    }
     if (saved.frozen) share.frozen_ids.push_back(parameter.id());
     if (piece.is_first_copy()) {
       for (const std::string& buffer : saved.buffers) {

@@ -35,14 +35,16 @@ Written write_cut(const Cut& cut) {
 Written write_parameter(const SavedParameter& saved) {
   Written cuts = Written::array();
   for (const Cut& cut : saved.distribution.cuts) cuts.push_back(write_cut(cut));
-  return {{"name", saved.name},
-          {"shape", saved.shape},
-          {"dtype", weft::to_string(saved.dtype)},
-          {"frozen", saved.frozen},
-          {"fully_sharded", saved.distribution.fully_sharded},
-          {"cuts", cuts},
-          {"buffers", saved.buffers},
-          {"steps", saved.steps ? Written(*saved.steps) : Written()}};
+  Written json{{"name", saved.name},
+               {"shape", saved.shape},
+               {"dtype", weft::to_string(saved.dtype)},
+               {"frozen", saved.frozen},
+               {"fully_sharded", saved.distribution.fully_sharded},
+               {"cuts", cuts},
+               {"buffers", saved.buffers},
+               {"steps", saved.steps ? Written(*saved.steps) : Written()}};
+  if (saved.moments_dtype != f32) json["moments_dtype"] = weft::to_string(saved.moments_dtype);
+  return json;
 }
 
 /// Whether the product of `sizes`, with zeros left out, is at most `limit`.
@@ -111,6 +113,10 @@ SavedParameter read_parameter(const Json& json, const MeshShape& mesh) {
     json["cuts"].refuse(absl::StrCat("which do not fit: ", error.what()));
   }
   if (json["steps"].present()) saved.steps = json["steps"].integer();
+  if (const Json dtype = json["moments_dtype"]; dtype.present()) {
+    if (dtype.string() != "bf16") dtype.refuse("needs to be bf16");
+    saved.moments_dtype = bf16;
+  }
   // Without a count of steps there are no moments.
   const auto allowed = std::span(Buffers::kNames).first(saved.steps ? Buffers::kNames.size() : 2);
   for (const Json& buffer : json["buffers"].items()) {
@@ -150,6 +156,11 @@ std::vector<std::string> Buffers::present() {
   return names;
 }
 
+DType SavedParameter::dtype_of(const std::string& buffer) const {
+  if (buffer == Buffers::kValue) return dtype;
+  return buffer == "master" ? f32 : moments_dtype;
+}
+
 Manifest Manifest::parse(const Json& json) {
   if (json["format"].string() != kFormat)
     json["format"].refuse(absl::StrCat("needs to be \"", kFormat, "\""));
@@ -164,8 +175,11 @@ Manifest Manifest::parse(const Json& json) {
 }
 
 std::string Manifest::text() const {
+  // What needs nothing of version 2 stays readable for Weft 0.1.
+  const bool is_all_f32 =
+      std::ranges::count(parameters, f32, &SavedParameter::moments_dtype) == std::ssize(parameters);
   Written json{{"format", kFormat},
-               {"version", kVersion},
+               {"version", is_all_f32 ? 1 : kVersion},
                {"step", step},
                {"mesh",
                 {{"replicas", mesh.replicas},

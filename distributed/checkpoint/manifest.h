@@ -38,7 +38,7 @@ struct Buffers {
 struct SavedParameter {
   std::string name;
   Shape shape;
-  /// The value's. All other buffers are f32.
+  /// The value's.
   DType dtype = f32;
   Distribution distribution;
   bool frozen = false;
@@ -46,10 +46,13 @@ struct SavedParameter {
   std::vector<std::string> buffers;
   /// Absent if it has no moments.
   std::optional<int64_t> steps;
+  DType moments_dtype = f32;
+
+  [[nodiscard]] DType dtype_of(const std::string& buffer) const;
 };
 
 struct Manifest {
-  static constexpr int64_t kVersion = 1;
+  static constexpr int64_t kVersion = 2;
 
   /// Every size and cut is checked.
   static Manifest parse(const nn::Json& json);

@@ -43,10 +43,6 @@ void add_part(std::vector<StoredPiece::Part>& parts, const StoredPiece::Part& ne
   parts.push_back(next);
 }
 
-DType dtype_of(const SavedParameter& saved, const std::string& buffer) {
-  return buffer == Buffers::kValue ? saved.dtype : f32;
-}
-
 }  // namespace
 
 void StoredPiece::copy_to(const Tensor& out) const {
@@ -76,11 +72,11 @@ std::span<const std::byte> PieceReader::stored_bytes(const SavedParameter& saved
   const std::string name = tensor_file(saved.frozen, rank);
   const nn::SafetensorsFile& file = files_.try_emplace(name, folder_ / name).first->second;
   const auto& [dtype, shape, bytes] = file.entry(saved.name + "/" + buffer);
-  if (dtype != dtype_of(saved, buffer) || element_count(shape) != element_count(held.shape())) {
+  if (dtype != saved.dtype_of(buffer) || element_count(shape) != element_count(held.shape())) {
     throw FileError(absl::StrCat(file.path().string(), ": ", saved.name, "/", buffer, " is ",
                                  weft::to_string(dtype), " ", weft::to_string(shape), ", needs ",
                                  element_count(held.shape()), " elements of ",
-                                 weft::to_string(dtype_of(saved, buffer))));
+                                 weft::to_string(saved.dtype_of(buffer))));
   }
   return bytes;
 }
@@ -90,7 +86,7 @@ StoredPiece PieceReader::find(const SavedParameter& saved, const std::string& bu
   wanted.for_each_run([&](const Piece::Run& run) { runs.push_back(run); });
   std::ranges::sort(runs, {}, &Piece::Run::in_whole);
 
-  const DType dtype = dtype_of(saved, buffer);
+  const DType dtype = saved.dtype_of(buffer);
   const size_t width = size_of(dtype);
   std::vector<StoredPiece::Part> parts;
   for (int rank = 0; rank < mesh_.ranks(); ++rank) {

@@ -89,6 +89,11 @@ std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass() {
   return std::make_unique<Runner>(shared_from_this());
 }
 
+void Gatherer::keep_gathered(bool keeps) {
+  keeps_ = keeps;
+  kept_.clear();
+}
+
 void Gatherer::clear_gradients() {
   std::exchange(reducing_, {}).wait();
   for (const auto& [id, member] : members_) member.slice.gradient().clear();
@@ -110,6 +115,10 @@ void Gatherer::prefetch(const Members& members) {
   if (gathering_.members == members) return;
   std::exchange(gathering_, {.members = members}).wait();
   for (const Member* member : members) {
+    if (kept_.contains(member)) {
+      gathering_.results.push_back(kept_.at(member));
+      continue;
+    }
     const Tensor& part = member->shard.value();
     const Tensor whole = Tensor::empty({part.elements() * member->group.size()}, part.dtype(), part.device());
     gathering_.results.push_back(whole);
@@ -123,7 +132,10 @@ void Gatherer::hold(const Members& members) {
   prefetch(members);
   Transfers arrived = std::exchange(gathering_, {});
   arrived.wait();
-  for (size_t i = 0; i < members.size(); ++i) members[i]->slice.value().attach(arrived.results[i]);
+  for (size_t i = 0; i < members.size(); ++i) {
+    members[i]->slice.value().attach(arrived.results[i]);
+    if (keeps_) kept_[members[i]] = arrived.results[i];
+  }
   held_ = members;
 }
 

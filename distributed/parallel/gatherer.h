@@ -23,6 +23,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
 
   /// See `ShardedModel::gathering`.
   std::unique_ptr<nn::UnitRunner> begin_pass();
+  /// See `ShardedModel::keep_gathered`.
+  void keep_gathered(bool keeps);
   /// Drops what a pass without a whole backward has left on its way to the shards.
   void clear_gradients();
 
@@ -58,6 +60,8 @@ class Gatherer : public std::enable_shared_from_this<Gatherer> {
   Members held_;
   Transfers gathering_;
   Transfers reducing_;
+  bool keeps_ = false;
+  std::map<const Member*, Tensor> kept_;
 };
 
 }  // namespace weft::distributed

@@ -21,8 +21,20 @@ enum Coefficient : uint8_t {
   kSecondCorrection,
   kWeightDecay,
   kScale,
+  kStep,
   kCoefficients
 };
+
+/// Stochastic rounding. To the nearest bf16, a moment would never move by less than 2⁻⁹ of itself, which is
+/// more than a beta of 0.999 takes away. The noise is a hash of the value and the step, and not of the
+/// element's place, so that it is the same on every mesh.
+Tile rounded_moment(const Tile& moment, DType dtype, const Scalar& step) {
+  if (dtype == f32) return moment;
+  const Tile bits = moment.bitcast(u32);
+  Tile hash = (bits + step.to(u32) * 0x9E3779B9U) * 0x85EBCA6BU;
+  hash = (hash ^ (hash >> 15)) * 0xC2B2AE35U;
+  return where(is_finite(moment), ((bits + (hash >> 16)) & 0xFFFF0000U).bitcast(f32), moment);
+}
 
 void adam_kernel(const List<InOut>& weights, const std::optional<List<Out>>& rounded,
                  const List<In>& gradients, const List<InOut>& first_moments,
@@ -49,9 +61,12 @@ void adam_kernel(const List<InOut>& weights, const std::optional<List<Out>>& rou
       if (decay == Decay::cautious) p *= where((p >= 0) ^ (m >= 0), 1.0F, kept);
       const Tile denominator = sqrt(used * reciprocal(coefficient(kSecondCorrection))) + epsilon;
       p -= rate / coefficient(kFirstCorrection) * m * reciprocal(denominator);
-      first_moments[i].store({first}, m);
-      second_moments[i].store({first}, v);
-      if (largest_moments) (*largest_moments)[i].store({first}, used);
+      const auto keep = [&](const InOut& moments, const Tile& updated) {
+        moments.store({first}, rounded_moment(updated, moments.dtype(), coefficient(kStep)));
+      };
+      keep(first_moments[i], m);
+      keep(second_moments[i], v);
+      if (largest_moments) keep((*largest_moments)[i], used);
       weights[i].store({first}, p);
       if (rounded) (*rounded)[i].store({first}, p);
     });
@@ -64,14 +79,16 @@ AdamUpdate checked(const AdamUpdate& update) {
   check.positive("step", static_cast<double>(update.step));
   const Shape& shape = update.weights.values.shape();
   const auto& [first, second, largest] = update.moments;
-  return {flat(check, update.weights, shape),
-          flat(check, update.gradient, shape),
-          {flat_state(check, "the first moment", first, shape),
-           flat_state(check, "the second moment", second, shape),
-           largest.defined() ? flat_state(check, "the largest second moment", largest, shape) : Tensor()},
-          update.learning_rate,
-          update.step,
-          update.decays};
+  const DType dtype = first.defined() && first.dtype() == bf16 ? bf16 : f32;
+  return {
+      flat(check, update.weights, shape),
+      flat(check, update.gradient, shape),
+      {flat_state(check, "the first moment", first, shape, dtype),
+       flat_state(check, "the second moment", second, shape, dtype),
+       largest.defined() ? flat_state(check, "the largest second moment", largest, shape, dtype) : Tensor()},
+      update.learning_rate,
+      update.step,
+      update.decays};
 }
 
 void update_group(std::span<const AdamUpdate> updates, std::span<const size_t> group, const AdamRule& rule) {
@@ -91,9 +108,10 @@ void update_group(std::span<const AdamUpdate> updates, std::span<const size_t> g
     second.push_back(update.moments.second);
     if (update.moments.largest_second.defined()) largest.push_back(update.moments.largest_second);
     const auto correction = [&](double beta) { return static_cast<float>(1 - std::pow(beta, update.step)); };
-    coefficients.insert(coefficients.end(), {static_cast<float>(update.learning_rate), correction(rule.beta1),
-                                             correction(rule.beta2), update.decays ? rule.weight_decay : 0,
-                                             update.gradient.scale});
+    coefficients.insert(coefficients.end(),
+                        {static_cast<float>(update.learning_rate), correction(rule.beta1),
+                         correction(rule.beta2), update.decays ? rule.weight_decay : 0, update.gradient.scale,
+                         static_cast<float>(update.step % (1 << 24))});
   }
   const Device device = weights.front().device();
   const ScaledGradient& any = updates[group.front()].gradient;
@@ -120,7 +138,7 @@ void adam_update(std::span<const AdamUpdate> updates, const AdamRule& rule) {
   for (const AdamUpdate& update : updates) {
     all.push_back(checked(update));
     launches.add({&update.weights.values, &update.weights.rounded, &update.gradient.values,
-                  &update.moments.largest_second},
+                  &update.moments.first, &update.moments.largest_second},
                  {&update.gradient.factor, &update.gradient.skip});
   }
   for (const std::vector<size_t>& group : launches.groups()) update_group(all, group, rule);

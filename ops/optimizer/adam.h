@@ -21,7 +21,7 @@ struct AdamRule {
   Decay decay = Decay::decoupled;
 };
 
-/// Contiguous f32 tensors, shaped like their parameter.
+/// Contiguous tensors, shaped like their parameter. They are all f32, or all bf16 and rounded stochastically.
 struct AdamMoments {
   Tensor first;
   Tensor second;

@@ -26,8 +26,8 @@ ScaledGradient flat(Check& check, const ScaledGradient& gradient, const Shape& s
           number("the gradient's factor", gradient.factor), number("the skip flag", gradient.skip)};
 }
 
-Tensor flat_state(Check& check, std::string_view name, const Tensor& state, const Shape& shape) {
-  check.tensor(name, state, shape, f32);
+Tensor flat_state(Check& check, std::string_view name, const Tensor& state, const Shape& shape, DType dtype) {
+  check.tensor(name, state, shape, dtype);
   return check.flat(name, state);
 }
 

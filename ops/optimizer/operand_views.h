@@ -15,8 +15,9 @@ namespace weft::ops {
 /// These check their argument against `shape`, and give it with tensors of one dimension.
 Weights flat(Check& check, const Weights& weights, const Shape& shape);
 ScaledGradient flat(Check& check, const ScaledGradient& gradient, const Shape& shape);
-/// An f32 buffer of an optimizer's state.
-Tensor flat_state(Check& check, std::string_view name, const Tensor& state, const Shape& shape);
+/// A buffer of an optimizer's state.
+Tensor flat_state(Check& check, std::string_view name, const Tensor& state, const Shape& shape,
+                  DType dtype = f32);
 
 /// The elements of a tile in a kernel that streams all of these.
 int64_t update_extent(Device device);

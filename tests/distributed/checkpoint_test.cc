@@ -8,6 +8,7 @@
 
 #include "weft/distributed/checkpoint/checksums.h"
 #include "weft/nn/io/files.h"
+#include "weft/nn/io/json.h"
 #include "weft/optim/adam.h"
 #include "weft/optim/master.h"
 #include "weft/tests/support/files.h"
@@ -75,8 +76,11 @@ distributed::ShardingOptions plan_for(const MeshShape& mesh) {
 
 /// One rank's part of a run whose gradients are made up.
 struct Training {
-  explicit Training(double first, const Communicator& world = {}, const MeshShape& mesh = {})
-      : module(first), model(module, distributed::Mesh(world, mesh), plan_for(mesh)) {}
+  explicit Training(double first, const Communicator& world = {}, const MeshShape& mesh = {},
+                    DType moments = f32)
+      : module(first),
+        model(module, distributed::Mesh(world, mesh), plan_for(mesh)),
+        optimizer(optim::with_masters(optim::adamw({.amsgrad = true, .moments = moments}))) {}
 
   void step(int number) {
     for (const auto& [name, parameter, piece] : model.shards()) {
@@ -109,25 +113,34 @@ struct Training {
 
   Sampler module;
   distributed::ShardedModel model;
-  optim::Optimizer optimizer{optim::with_masters(optim::adamw({.amsgrad = true}))};
+  optim::Optimizer optimizer;
 };
 
-std::vector<double> after_two_steps() {
-  Training unbroken(1);
+std::vector<double> after_two_steps(DType moments = f32) {
+  Training unbroken(1, {}, {}, moments);
   unbroken.step(1);
   unbroken.step(2);
   return unbroken.everything();
 }
 
 std::vector<double> resumed_from(const nn::Path& folder, const Communicator& world = {},
-                                 const MeshShape& mesh = {}) {
-  Training resumed(100, world, mesh);
+                                 const MeshShape& mesh = {}, DType moments = f32) {
+  Training resumed(100, world, mesh, moments);
   const Checkpoint checkpoint = CheckpointFolder(folder, world).newest().value();
   EXPECT_EQ(checkpoint.step(), 1);
   EXPECT_EQ(checkpoint.notes().at("seed"), "\"7\"\n");
   checkpoint.restore(resumed.model, resumed.optimizer);
   resumed.step(2);
   return resumed.everything();
+}
+
+/// Each within two steps of bf16.
+auto are_near_as_bf16(const std::vector<double>& expected) {
+  std::vector<testing::Matcher<double>> each;
+  each.reserve(expected.size());
+  for (const double value : expected)
+    each.push_back(testing::DoubleNear(value, 0x1p-6 * std::max(std::abs(value), 1.0)));
+  return testing::ElementsAreArray(each);
 }
 
 std::vector<std::string> names_in(const nn::Path& folder) {
@@ -169,7 +182,26 @@ TEST_F(Checkpoints, ResumeExactlyOnAnyOtherMesh) {
   }
 }
 
-// The last mesh of the test above wrote it.
+TEST_F(Checkpoints, KeepMomentsInBf16AndResumeThemInEitherDtype) {
+  const MeshShape mesh{.shards = 2, .tensors = 2};
+  on_ranks(mesh.ranks(), [&](const Communicator& world) {
+    Training run(1, world, mesh, bf16);
+    run.step(1);
+    CheckpointFolder(folder_.path(), world).save(1, run.model, run.optimizer, {{"seed", "\"7\"\n"}});
+  });
+  EXPECT_EQ(nn::Json::read(checkpoints_.newest()->path() / "checkpoint.json")["version"].integer(), 2);
+  EXPECT_EQ(resumed_from(folder_.path(), {}, {}, bf16), after_two_steps(bf16));
+  EXPECT_NE(after_two_steps(bf16), after_two_steps());
+  EXPECT_THAT(resumed_from(folder_.path()), are_near_as_bf16(after_two_steps()));
+  EXPECT_THAT(resumed_from(test_data("checkpoint-v1"), {}, {}, bf16), are_near_as_bf16(after_two_steps()));
+}
+
+// The test above wrote it.
+TEST(StoredCheckpoint, VersionTwoIsRead) {
+  EXPECT_THAT(resumed_from(test_data("checkpoint-v2")), are_near_as_bf16(after_two_steps()));
+}
+
+// The last mesh of ResumeExactlyOnAnyOtherMesh wrote it.
 TEST(StoredCheckpoint, VersionOneIsRead) {
   EXPECT_THAT(resumed_from(test_data("checkpoint-v1")),
               testing::Pointwise(testing::DoubleNear(1e-4), after_two_steps()));
@@ -241,8 +273,8 @@ TEST_F(Checkpoints, AManifestIsCheckedEvenIfItsChecksumHolds) {
                    checksums + distributed::checksum_line(saved / "checkpoint.json"));
     return message_of<FileError>([&] { return checkpoints_.newest()->whole("unused", Device::cpu()); });
   };
-  EXPECT_THAT(refusal(R"("version": 1)", R"("version": 2)"),
-              testing::EndsWith("is 2, which needs a later Weft"));
+  EXPECT_THAT(refusal(R"("version": 1)", R"("version": 3)"),
+              testing::EndsWith("is 3, which needs a later Weft"));
   EXPECT_THAT(refusal("[2]", "[3]"), HasSubstr("unused/value is f32 [2], needs 3"));
   EXPECT_THAT(refusal("[2]", "[99999999999]"), HasSubstr("needs 99999999999"));
   EXPECT_THAT(refusal("[2]", "[99999999999, 99999999999]"), HasSubstr("too large"));

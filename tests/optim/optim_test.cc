@@ -81,6 +81,28 @@ TEST_P(EveryBackend, TheMasterGathersUpdatesThatBf16WouldRoundAway) {
   EXPECT_THAT(parameters[0].value(), IsExactly(Array::filled({5, 1000}, 1 - 0x1p-8)));
 }
 
+TEST_P(EveryBackend, MomentsInBf16DecayByLessThanTheirPrecision) {
+  // Rounded to nearest, the second moment would stay as the first step left it.
+  const std::array parameters{ones({4096}, device())};
+  const Tensor gradient = randn({4096}, Seed{1}, device());
+  const auto second_moment = [&](DType dtype) {
+    Optimizer adamw(optim::adamw({.beta2 = 0.999F, .moments = dtype}));
+    parameters[0].gradient().add_shared(gradient);
+    for (int step = 0; step < 100; ++step) {
+      adamw.step(parameters, 0);
+      give_gradient(parameters[0], 0);
+    }
+    parameters[0].gradient().clear();
+    const Tensor second = adamw.states().at(parameters[0].id()).moments.value().second;
+    EXPECT_EQ(second.dtype(), dtype);
+    return Array(second);
+  };
+  const Array exact = second_moment(f32);
+  const Array rounded = second_moment(bf16);
+  // Each element takes a random walk of 100 steps, and their mean is unbiased.
+  EXPECT_NEAR(inner(rounded, exact) / inner(exact, exact), 1, 0.01);
+}
+
 TEST_P(EveryBackend, GlobalClippingCountsATieOnceAndScalesTheUpdate) {
   const Parameter first = ones({1}, device());
   const Parameter second = ones({2, 2}, device());

@@ -323,13 +323,31 @@ TEST(DryRun, AStepThatAHostMayNotHoldGetsAWarning) {
   std::ostringstream notes;
   train::Setup setup({.name = "moe-tiny", .device = "cpu", .seq = 1 << 10}, {notes, notes});
   const auto warns_of = [&](int64_t rows) {
-    static_cast<void>(setup.fit_micro_batch({.data = {.micro_batch = rows}}, rows));
+    static_cast<void>(setup.fit_to_memory({.data = {.micro_batch = rows}}, rows));
     static_cast<void>(setup.load());
     return notes.str().find("the system may then kill it; a --micro-batch below") != std::string::npos;
   };
   EXPECT_FALSE(warns_of(2));
   // A row takes about 32 MiB.
   EXPECT_TRUE(warns_of(static_cast<int64_t>(Device::cpu().info().memory_bytes >> 25)));
+}
+
+TEST(DryRun, GatheredWeightsAreKeptIfMemoryAllows) {
+  const auto plan = [](const Words& flags) {
+    Words words{"plan", "--model", "moe-1.3b", "--device",      "cuda", "--ranks",
+                "8",    "--batch", "32",       "--micro-batch", "1",    "--json"};
+    words.insert(words.end(), flags.begin(), flags.end());
+    return nn::Json::parse(succeed(weft(words)), "plan");
+  };
+  const nn::Json kept = plan({});
+  EXPECT_FALSE(kept["reshard"].flag());
+  // A rank gets the other seven ranks' shards once.
+  EXPECT_EQ(kept["all_gather_bytes"].number(), 7 * kept["weights_bytes"].number());
+  const nn::Json freed = plan({"--reshard"});
+  EXPECT_GT(freed["all_gather_bytes"].number(), 7 * kept["all_gather_bytes"].number());
+  EXPECT_LT(freed["peak_memory_bytes"].number(), kept["peak_memory_bytes"].number());
+  EXPECT_EQ(plan({"--memory", std::to_string(kept["peak_memory_bytes"].number() / 0x1p30)}), freed);
+  EXPECT_EQ(plan({"--moments", "bf16"})["optimizer_bytes"].number(), 4 * kept["weights_bytes"].number());
 }
 
 TEST(DryRun, ThePlanCommandNeedsNeitherTheGpusNorTheirMemory) {

@@ -51,6 +51,17 @@ TEST_F(Runs, ResumeOnAnotherMeshAgreesToRounding) {
   }
 }
 
+TEST_F(Runs, KeepingGatheredWeightsAndResumingMomentsInBf16ChangeNoBit) {
+  const Words flags{"--batch", "4", "--micro-batch", "1", "--moments", "bf16", "--recompute", "--overwrite"};
+  succeed_on(2, six_steps_with(flags + Words{"--reshard"}));
+  const auto resharded = result();
+  succeed_on(2, six_steps_with(flags));
+  EXPECT_EQ(result(), resharded);
+  undo_the_end();
+  succeed_on(2, {"train", "--resume", "--out", out_});
+  EXPECT_EQ(result(), resharded);
+}
+
 TEST_F(Runs, ResumeNamesWhatHasChanged) {
   expect_mistake(resume(), "no checkpoint to resume");
   EXPECT_THAT(run("train", six_steps_ + Words{"--resume"}).notes, HasSubstr("starts at step 1"));

@@ -154,6 +154,7 @@ void add_optimizer(FlagTable& flags, TrainArguments& train) {
   };
   flags.commas("--betas", "X,X", "Decay of AdamW's two moments", store_betas)
       .shows_default(absl::StrCat(rule.beta1, ",", rule.beta2));
+  flags.choice("--moments", train.moments, "f32|bf16", "The dtype of AdamW's moments");
   flags.number("--eps", rule.epsilon, kPositive, "AdamW's epsilon");
   flags.number("--weight-decay", rule.weight_decay, kWeight, "On matrices only")
       .shows_default(absl::StrCat(*rule.weight_decay));
@@ -196,6 +197,8 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "Rows in the model at once (the most that fit)");
   flags.toggle("--recompute", train.trainer.recompute,
                "Compute each layer again in backward, to save memory");
+  flags.toggle("--reshard", train.reshard,
+               "Free each layer's gathered weights after use, even if memory allows keeping them");
   flags.toggle("--fp8", train.trainer.fp8, "Run the GEMMs of experts and projections in block-scaled FP8");
   flags.number("--peak-tflops", train.peak_teraflops, kPositive,
                "A device's peak, for MFU (known for the A100, H100 and H200)");

@@ -88,6 +88,9 @@ struct TrainArguments {
   std::optional<double> epochs;
   std::optional<int64_t> batch;
   std::string optimizer = "adamw";
+  std::string moments = "f32";
+  /// Whether to do so even where memory allows keeping the gathered weights.
+  bool reshard = false;
   std::optional<double> learning_rate;
   std::string schedule = "cosine";
   int64_t warmup = 20;

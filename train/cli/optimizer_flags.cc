@@ -26,7 +26,8 @@ std::set<nn::ParameterId> linear_maps(const distributed::ShardedBackbone& model)
 }  // namespace
 
 optim::Rule make_rule(const TrainArguments& arguments, const distributed::ShardedBackbone& model) {
-  const optim::AdamOptions& adam = arguments.adam;
+  optim::AdamOptions adam = arguments.adam;
+  adam.moments = arguments.moments == "bf16" ? bf16 : f32;
   if (arguments.optimizer == "muon") {
     const optim::MuonOptions muon{.weight_decay = adam.weight_decay.value(), .stacks = true};
     return optim::with_masters(optim::muon_with_adamw(linear_maps(model), muon, adam));

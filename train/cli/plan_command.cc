@@ -97,22 +97,25 @@ void run(const PlanArguments& arguments, const Console& console) {
 
   const DryRun dry_run(*source.config, workload);
   const int64_t micro_batch = dry_run.micro_batch(train.data.micro_batch, memory);
-  const Footprint need = dry_run.measure(micro_batch);
+  const bool reshard = train.reshard || dry_run.must_reshard(micro_batch, memory);
+  const Footprint need = dry_run.measure(micro_batch, reshard);
   const bool fits = need.peak <= memory;
   const size_t state = need.weights + need.gradients + need.optimizer;
 
   std::ostream& out = console.results;
   const double parameters = source.config->parameter_count();
   if (arguments.json) {
-    out << absl::StrFormat(R"({"parameters": %.0f, "trained": %d, "micro_batch": %d, "fits": %s)", parameters,
-                           dry_run.trained_parameters(), micro_batch, fits ? "true" : "false");
+    out << absl::StrFormat(
+        R"({"parameters": %.0f, "trained": %d, "micro_batch": %d, "reshard": %s, "fits": %s)", parameters,
+        dry_run.trained_parameters(), micro_batch, reshard ? "true" : "false", fits ? "true" : "false");
   } else {
     out << absl::StrFormat("Model  %.1fM parameters in %s, of which %.1fM are trained\n", parameters / 1e6,
                            to_string(workload.dtype), static_cast<double>(dry_run.trained_parameters()) / 1e6)
         << absl::StrFormat("Mesh   %s, on %s with %s\n", to_string(workload.mesh), device.name,
                            readable(memory))
-        << absl::StrFormat("Step   %d rows of %d tokens: up to %d for a rank, %d at once\n", workload.batch,
-                           workload.seq, dry_run.rows_of_a_rank(), micro_batch);
+        << absl::StrFormat("Step   %d rows of %d tokens: up to %d for a rank, %d at once%s\n", workload.batch,
+                           workload.seq, dry_run.rows_of_a_rank(), micro_batch,
+                           reshard ? "" : "; gathered weights are kept");
   }
   const std::array<Row, 5> held{{{"weights", "weights", need.weights},
                                  {"gradients", "gradients", need.gradients},

@@ -121,7 +121,7 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
   return tokenizer_.encode(text, origin);
 }
 
-int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
+TrainerOptions Setup::fit_to_memory(const TrainArguments& arguments, int64_t batch) {
   const DeviceInfo& device = placement_.device.info();
   const DryRun dry_run(
       *source_.config,
@@ -145,7 +145,10 @@ int64_t Setup::fit_micro_batch(const TrainArguments& arguments, int64_t batch) {
           gibibytes(peak), gibibytes(static_cast<double>(memory)), memory_advice(arguments, rows));
     }
   }
-  return rows;
+  TrainerOptions options = arguments.trainer;
+  options.micro_batch = rows;
+  options.reshard = arguments.reshard || dry_run.must_reshard(rows, memory);
+  return options;
 }
 
 LoadedModel Setup::load(const Preparation& prepare) const {

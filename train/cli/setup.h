@@ -57,10 +57,10 @@ class Setup {
 
   [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
-  /// The rows in the model at once on one rank, in steps of `batch` rows: by default the most that fit.
-  /// Rows count as full, unless the data that has been read cannot fill them. Throws an OutOfMemoryError if
-  /// training cannot fit at all.
-  [[nodiscard]] int64_t fit_micro_batch(const TrainArguments& arguments, int64_t batch);
+  /// The arguments' options, with the micro-batch and the resharding that fit memory in steps of `batch`
+  /// rows. Rows count as full, unless the data that has been read cannot fill them. Throws an
+  /// OutOfMemoryError if training cannot fit at all.
+  [[nodiscard]] TrainerOptions fit_to_memory(const TrainArguments& arguments, int64_t batch);
   /// Loads the model, and then gives the warnings. `prepare` sees it before it is sharded.
   [[nodiscard]] LoadedModel load(const Preparation& prepare = {}) const;
   /// The same with weights that hold nothing, for a checkpoint to overwrite. No weight is read, drawn or

@@ -155,8 +155,7 @@ void run(const TrainArguments& given, const Console& console) {
   start.note_roles(notes);
   if (arguments.data.pairs()) notes[kReferenceNote] = reference_fingerprint(arguments.model, setup);
   start.check_same_run(notes);
-  TrainerOptions options = arguments.trainer;
-  options.micro_batch = setup.fit_micro_batch(arguments, batch);
+  TrainerOptions options = setup.fit_to_memory(arguments, batch);
   RunFolder folder(arguments.out, console.world,
                    {.overwrite = arguments.overwrite,
                     .resume = arguments.resume,

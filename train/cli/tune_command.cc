@@ -103,8 +103,10 @@ void run(const TuneArguments& arguments, const Console& console) {
   Setup setup(arguments.model, console);
   const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
-  const int64_t rows = setup.fit_micro_batch({.data = {.micro_batch = arguments.micro_batch}},
-                                             arguments.micro_batch.value_or(setup.source().recipe.batch));
+  const int64_t rows = setup
+                           .fit_to_memory({.data = {.micro_batch = arguments.micro_batch}},
+                                          arguments.micro_batch.value_or(setup.source().recipe.batch))
+                           .micro_batch;
   const LoadedModel loaded = setup.load();
   const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
   console.notes << absl::StrFormat(
