@@ -82,6 +82,14 @@ MixtureShape read_grouped_mixture(const Json& json, DecoderConfig& config) {
   return mixture;
 }
 
+void read_dense_then_sparse_layers(const Json& json, DecoderConfig& config, const MixerShape& attention) {
+  const MixtureShape mixture = read_grouped_mixture(json, config);
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
+    const bool is_dense = layer < json["first_k_dense_replace"].integer();
+    config.each_layer.push_back({attention, is_dense ? FeedForwardShape(read_mlp(json, config)) : mixture});
+  }
+}
+
 void skip_prediction_layers(const Json& json, DecoderConfig& config) {
   const Json drafts = either(json["num_nextn_predict_layers"], json["num_mtp_layers"]);
   const int64_t end = config.layers + (drafts.present() ? drafts.integer(0, ModelConfig::kMaxLayers) : 1);

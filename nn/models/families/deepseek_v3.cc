@@ -10,11 +10,7 @@ void read_deepseek_v3(const Json& json, DecoderConfig& config) {
   require_default(json["topk_method"], R"("noaux_tc")");
   require_default(json["moe_layer_freq"], "1");
   const LatentAttentionShape attention = read_latent_attention(json, config);
-  const MixtureShape mixture = read_grouped_mixture(json, config);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const bool is_dense = layer < json["first_k_dense_replace"].integer();
-    config.each_layer.push_back({attention, is_dense ? FeedForwardShape(read_mlp(json, config)) : mixture});
-  }
+  read_dense_then_sparse_layers(json, config, attention);
   skip_prediction_layers(json, config);
 }
 

@@ -47,8 +47,9 @@ RopeConfig read_gemma_rope(const Json& section, const DecoderConfig& config, int
   const double theta = read_theta(section["rope_theta"]);
   const Json share = section["partial_rotary_factor"];
   if (section["rope_type"].string() != "proportional") {
+    RopeConfig whole = read_rope(section, head_size, theta, config.max_positions);
     require_default(share, "1");
-    return read_rope(section, head_size, theta, config.max_positions);
+    return whole;
   }
   if (read_positive(share, 1) > 1) share.refuse("needs to be at most 1");
   RopeConfig rope = read_rope(with_defaults(section, R"({"factor": 1})").with("rope_type", R"("linear")"),

@@ -9,11 +9,7 @@ void read_glm4_moe(const Json& json, DecoderConfig& config) {
   attention.has_qkv_bias = json["attention_bias"].flag_or(false);
   if (json["use_qk_norm"].flag_or(false)) attention.norm = QkNorm::each_head;
 
-  const MixtureShape mixture = read_grouped_mixture(json, config);
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const bool is_dense = layer < json["first_k_dense_replace"].integer();
-    config.each_layer.push_back({attention, is_dense ? FeedForwardShape(read_mlp(json, config)) : mixture});
-  }
+  read_dense_then_sparse_layers(json, config, attention);
   skip_prediction_layers(json, config);
 }
 
