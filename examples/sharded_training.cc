@@ -14,6 +14,7 @@
 #include "weft/distributed/checkpoint.h"
 #include "weft/distributed/job.h"
 #include "weft/distributed/losses.h"
+#include "weft/jit/compare.h"
 #include "weft/jit/launch.h"
 #include "weft/nn/autograd/differentiable.h"
 #include "weft/ops/elementwise/fill.h"
@@ -45,6 +46,17 @@ Variable squared_difference(const Variable& x, const Tensor& constant) {
   };
   return nn::differentiable([=](const Tensor& a) { return run(a, {}); },
                             [=](const Tensor& dy, const Tensor& a) { return std::vector{run(a, dy)}; })(x);
+}
+
+/// A race shows only at a size that fills a GPU.
+void check_for_races(Device gpu) {
+  const Tensor inputs = Tensor::empty({3, 8192, 1024}, f32, gpu);
+  ops::fill_normal(inputs, {.seed = 1});
+  check_repeatable("squared_difference", [&] {
+    const Tensor dx = Tensor::empty({8192, 1024}, f32, gpu);
+    launch(squared_difference_kernel, inputs.select(0, 0), inputs.select(0, 1), inputs.select(0, 2), dx);
+    return std::vector{dx};
+  });
 }
 
 class Model : public nn::Backbone {
@@ -109,6 +121,7 @@ Loss forward(const ShardedBackbone& model) {
 double train(const Job& job, const std::string& folder, int64_t steps) {
   Model backbone(cuda_device_count() >= job.host().size() ? job.gpu() : Device::cpu());
   const ShardedBackbone model(backbone, Mesh(job.world()), {.source = initialize});
+  if (model.device().is_cuda()) check_for_races(model.device());
   optim::Optimizer optimizer(optim::adamw(), model.wholes());
 
   CheckpointFolder checkpoints(folder, job.world());
