@@ -119,9 +119,10 @@ Loss forward(const ShardedBackbone& model) {
 
 /// Gives the loss after the last step.
 double train(const Job& job, const std::string& folder, int64_t steps) {
-  Model backbone(cuda_device_count() >= job.host().size() ? job.gpu() : Device::cpu());
+  const Device device = cuda_device_count() >= job.host().size() ? job.gpu() : Device::cpu();
+  if (device.is_cuda()) check_for_races(device);
+  Model backbone(device);
   const ShardedBackbone model(backbone, Mesh(job.world()), {.source = initialize});
-  if (model.device().is_cuda()) check_for_races(model.device());
   optim::Optimizer optimizer(optim::adamw(), model.wholes());
 
   CheckpointFolder checkpoints(folder, job.world());
