@@ -8,6 +8,7 @@
 #include "weft/ops/quant/codec.h"
 #include "weft/python/operators/built_in.h"
 #include "weft/python/operators/formula.h"
+#include "weft/python/operators/ungrouped_rows.h"
 
 namespace weft::python {
 namespace {
@@ -19,16 +20,6 @@ void mask_choices_kernel(dsl::In ids, dsl::Scalar experts, dsl::In values, dsl::
   for (dsl::Scalar first : dsl::tiles(ids.size(0), kChoices)) {
     const dsl::Tile id = ids.load({first}, {kChoices});
     out.store({first}, dsl::where((id >= 0) & (id < experts), values.load({first}, {kChoices}), fill));
-  }
-}
-
-/// No GEMM writes the rows past the last group. They are a result too, so they must not be garbage.
-void clear_last_rows_kernel(dsl::In offsets, dsl::Out rows) {
-  const Shape tile{16, 256};
-  const dsl::Out rest = rows.slice({offsets.at({offsets.size(0) - 1}), rows.size(0)});
-  for (dsl::Scalar row : dsl::tiles(rows.size(0), tile[0])) {
-    for (dsl::Scalar column : dsl::range(0, dsl::where(row < rest.size(0), rest.size(1), 0), tile[1]))
-      rest.store({row, column}, dsl::zeros(tile));
   }
 }
 
@@ -55,7 +46,7 @@ class ExpertLayer {
   /// The output and the pre-activations.
   [[nodiscard]] std::array<Tensor, 2> forward() const {
     const auto [out, saved] = ops::run_experts(experts_, x_, plan_, routing_);
-    launch(clear_last_rows_kernel, plan_.groups.offsets(), saved.preactivations.front());
+    clear_ungrouped_rows(saved.preactivations.front(), plan_.groups);
     return {out, saved.preactivations.front()};
   }
 

@@ -6,6 +6,7 @@
 #include "weft/ops/matmul/grouped.h"
 #include "weft/ops/moe/route.h"
 #include "weft/python/operators/built_in.h"
+#include "weft/python/operators/ungrouped_rows.h"
 
 namespace weft::python {
 namespace {
@@ -32,16 +33,6 @@ Tensor route_backward(const Tensor& dweights, const Tensor& ids, const Tensor& l
   return ops::selected_router_backward(dweights, logits, ids, {score_named(score), renormalize, scale});
 }
 
-void clear_ungrouped_kernel(dsl::In offsets, dsl::Out y) {
-  constexpr int64_t kRows = 64;
-  constexpr int64_t kColumns = 64;
-  for (dsl::Scalar row : dsl::tiles(y.size(0), kRows)) {
-    const dsl::Out rest = y.slice({offsets.at({offsets.size(0) - 1}), y.size(0)});
-    for (dsl::Scalar column : dsl::range(0, dsl::where(row < rest.size(0), y.size(1), 0), kColumns))
-      rest.store({row, column}, dsl::zeros({kRows, kColumns}));
-  }
-}
-
 ops::RowGroups groups_of(const Tensor& x, const Tensor& w, const Tensor& ends) {
   ops::Check check("grouped_mm");
   check.floats("x", x, {ops::Check::kAny, ops::Check::kAny});
@@ -54,7 +45,7 @@ ops::RowGroups groups_of(const Tensor& x, const Tensor& w, const Tensor& ends) {
 /// Rows after the last group give zeros.
 Tensor multiply_groups(const Tensor& x, const Tensor& w, const ops::RowGroups& groups) {
   Tensor y = ops::grouped_matmul(x, w, groups);
-  launch(clear_ungrouped_kernel, groups.offsets(), y);
+  clear_ungrouped_rows(y, groups);
   return y;
 }
 
