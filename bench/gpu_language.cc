@@ -45,6 +45,47 @@ void capped_softmax(In x, Out y, Tiling t) {
   }
 }
 
+/// The manual's, which leaves the warps to the compiler. The tiling's size is the width.
+void softmax(In x, Out y, Tiling t) {
+  for (Scalar row : grid(x.size(0))) {
+    const Tile values = x.load({row, 0}, {1, t.size}, -kInfinity);
+    const Tile e = exp(values - max(values, 1));
+    y.store({row, 0}, e / sum(e, 1));
+  }
+}
+
+/// Copies one head's keys out of a cache [pages,16,8,128].
+void read_pages(In cache, In page_table, Out keys, Tiling t) {
+  for (auto [head, first] : tiles(keys.size(0), 1, keys.size(1), t.size).warps(t.warps)) {
+    const Tile tokens = (first + iota(t.size)).column();
+    keys[head].store({first, 0}, cache.at({page_table.at({tokens / 16}), tokens % 16, head, iota(128)}));
+  }
+}
+
+/// Only the first 60 of each 64 terms count.
+void masked_gemm(In a, In b, Out c, Tiling t) {
+  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).warps(t.warps)) {
+    Tile acc = zeros({t.size, 128});
+    for (Scalar k : range(0, a.size(1), 64).pipelined(3)) {
+      const Tile counts = iota(64) < 60;
+      acc = dot(where(counts, a.load({m, k}, {t.size, 64}), 0),
+                where(counts.column(), b.load({k, n}, {64, 128}), 0), acc);
+    }
+    c.store({m, n}, acc);
+  }
+}
+
+/// The first 64 terms count twice in the tiles that have a positive element.
+void guarded_gemm(In a, In b, Out c, Tiling t) {
+  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).warps(t.warps)) {
+    Tile acc = zeros({t.size, 128});
+    for (Scalar k : range(0, a.size(1), 64).pipelined(3))
+      acc = dot(a.load({m, k}, {t.size, 64}), b.load({k, n}, {64, 128}), acc);
+    when(max(acc) > 0, [&] { acc = dot(a.load({m, 0}, {t.size, 64}), b.load({0, n}, {64, 128}), acc); });
+    c.store({m, n}, acc);
+  }
+}
+
 void sort_rows(In x, Out y, Tiling t) {
   for (Scalar row : tiles(x.size(0), t.size).warps(t.warps))
     y.store({row, 0}, sort(x.load({row, 0}, {t.size, 256}), 1));
@@ -167,6 +208,19 @@ Workload on_rows(const char* name, void (*kernel)(In, Out, Tiling), const Shape&
 std::vector<Workload> memory_workloads() {
   return {on_rows("gelu", gelu, {1024, 1024}, f16, 1024, {{1, 4}, {2, 4}, {4, 8}}),
           on_rows("capped_softmax", capped_softmax, {256, 4096}, f16, 4096, {{1, 4}, {1, 8}, {1, 16}}),
+          on_rows("softmax", softmax, {256, 4096}, f32, 4096, {{4096, 4}}),
+          on_rows("wide_softmax", softmax, {32, 32768}, f32, 32768, {{32768, 4}}),
+          {"read_pages",
+           [](int64_t scale, Device on) {
+             return Tensors{random_tensor({64 * scale, 16, 8, 128}, f16, on),
+                            random_integers({64 * scale}, 64 * scale, i32, on)};
+           },
+           [](const Tensors& in, Tiling t) {
+             Tensor keys = Tensor::empty({8, 16 * in[1].size(0), 128}, f16, in[0].device());
+             launch(read_pages, in[0], in[1], keys, t);
+             return keys;
+           },
+           {{16, 4}, {32, 4}, {64, 8}}},
           on_rows("sort", sort_rows, {1024, 256}, f32, 256, {{1, 1}, {4, 4}, {8, 4}}),
           on_rows("top_8", top_8, {2048, 128}, f32, 8, {{4, 1}, {16, 4}, {32, 4}}),
           on_rows("discounted_returns", discounted_returns, {512, 1024}, f32, 1024, {{1, 1}, {1, 4}, {4, 4}}),
@@ -196,8 +250,23 @@ std::vector<Workload> memory_workloads() {
            {{128, 4}, {512, 4}, {1024, 8}}}};
 }
 
+Workload gemm_workload(const char* name, void (*kernel)(In, In, Out, Tiling)) {
+  return {name,
+          [](int64_t scale, Device on) {
+            return Tensors{random_tensor({128 * scale, 2048}, f16, on), random_tensor({2048, 2048}, f16, on)};
+          },
+          [=](const Tensors& in, Tiling t) {
+            Tensor c = Tensor::empty(in[0].shape(), f16, in[0].device());
+            launch(kernel, in[0], in[1], c, t);
+            return c;
+          },
+          {{64, 4}, {128, 8}}};
+}
+
 std::vector<Workload> product_workloads() {
-  return {{"batched_dot",
+  return {gemm_workload("masked_gemm", masked_gemm),
+          gemm_workload("guarded_gemm", guarded_gemm),
+          {"batched_dot",
            [](int64_t scale, Device on) {
              return Tensors{random_tensor({512 * scale, 32, 32}, f16, on),
                             random_tensor({512 * scale, 32, 32}, f16, on)};

@@ -1,6 +1,6 @@
 // A fused softmax: two-dimensional tiles, reductions, and a compile-time constant.
 //
-// As five operators, a softmax passes over memory five times. This kernel keeps whole rows in a tile, so it
+// As five operators, a softmax passes over memory five times. This kernel keeps a whole row in a tile, so it
 // reads each element once and writes it once.
 #include <cmath>
 #include <cstdio>
@@ -13,9 +13,9 @@ using namespace weft::dsl;
 
 // `width` is no view and no Scalar, so it is a constant: each value gets its own code.
 void softmax_kernel(In x, Out y, int64_t width) {
-  for (Scalar row : tiles(x.size(0), 4)) {
+  for (Scalar row : grid(x.size(0))) {
     // Padding of minus infinity changes neither the maximum nor the sum.
-    const Tile values = x.load({row, 0}, {4, width}, -kInfinity);
+    const Tile values = x.load({row, 0}, {1, width}, -kInfinity);
     const Tile e = exp(values - max(values, 1));
     y.store({row, 0}, e / sum(e, 1));
   }

@@ -42,6 +42,25 @@ def transpose(x: Tensor, size: int, warps: int) -> Tensor:
     return y
 
 
+def softmax(x: Tensor, size: int, warps: int) -> Tensor:
+    y = torch.empty_like(x)
+    kernels.softmax[(len(x),)](x, y, size, num_warps=warps)
+    return y
+
+
+def read_pages(cache: Tensor, table: Tensor, size: int, warps: int) -> Tensor:
+    count = 16 * len(table)
+    keys = cache.new_empty(8, count, 128)
+    kernels.read_pages[(count // size, 8)](cache, table, keys, count, size, num_warps=warps)
+    return keys
+
+
+def varied_gemm(masks: bool, a: Tensor, b: Tensor, size: int, warps: int) -> Tensor:
+    c = torch.empty_like(a)
+    kernels.varied_gemm[(16, len(a) // size)](a, b, c, masks, size, num_warps=warps)
+    return c
+
+
 def histogram(x: Tensor, size: int, warps: int) -> Tensor:
     counts = x.new_zeros(256, dtype=torch.int32)
     kernels.count_bytes[(len(x) // size,)](x, counts, size, num_warps=warps)
@@ -113,6 +132,25 @@ def workloads(scale: int) -> Iterator[Workload]:
         lambda x: (30 * (x.float() / 30).tanh()).softmax(1),
         [(1, 4), (1, 8), (1, 16)],
     )
+    for name, height, width in ("softmax", 256, 4096), ("wide_softmax", 32, 32768):
+        logits = values(height * scale, width, dtype=torch.float32)
+        yield Workload(name, [logits], softmax, lambda x: x.softmax(1), [(width, 8), (width, 16)])
+    yield Workload(
+        "read_pages",
+        [values(64 * scale, 16, 8, 128), integers(64 * scale, end=64 * scale)],
+        read_pages,
+        lambda cache, table: cache[table].flatten(0, 1).transpose(0, 1),
+        [(16, 4), (32, 4), (64, 8)],
+    )
+    terms = torch.arange(2048, device=DEVICE)
+    for name, weights in ("masked_gemm", terms % 64 < 60), ("guarded_gemm", 1 + (terms < 64)):
+        yield Workload(
+            name,
+            [values(128 * scale, 2048), values(2048, 2048)],
+            partial(varied_gemm, name == "masked_gemm"),
+            partial(lambda factors, a, b: (a * factors) @ b, weights),
+            [(64, 4), (128, 8)],
+        )
     yield Workload(
         "sort",
         [values(1024 * scale, 256, dtype=torch.float32)],

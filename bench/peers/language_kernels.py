@@ -32,6 +32,42 @@ def capped_softmax(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
 
 
 @triton.jit
+def softmax(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
+    values = tl.load(x + rows(1, SIZE))
+    e = tl.exp(values - tl.max(values, 1, keep_dims=True))
+    tl.store(y + rows(1, SIZE), e / tl.sum(e, 1, keep_dims=True))
+
+
+@triton.jit
+def read_pages(
+    cache: tl.tensor, page_table: tl.tensor, keys: tl.tensor, count: tl.tensor, SIZE: tl.constexpr
+) -> None:
+    head, tokens = tl.program_id(1), (tl.program_id(0) * SIZE + tl.arange(0, SIZE))[:, None]
+    slots = tl.load(page_table + tokens // 16) * 16 + tokens % 16
+    own = tl.load(cache + (slots * 8 + head) * 128 + tl.arange(0, 128))
+    tl.store(keys + (head * count + tokens) * 128 + tl.arange(0, 128), own)
+
+
+@triton.jit
+def varied_gemm(a: tl.tensor, b: tl.tensor, c: tl.tensor, MASKS: tl.constexpr, SIZE: tl.constexpr) -> None:
+    """masked_gemm, or else guarded_gemm. b is 2048 × 2048."""
+    m = (tl.program_id(1) * SIZE + tl.arange(0, SIZE))[:, None]
+    n = tl.program_id(0) * 128 + tl.arange(0, 128)
+    k = tl.arange(0, 64)
+    left, right = a + m * 2048 + k, b + k[:, None] * 2048 + n
+    acc = tl.zeros((SIZE, 128), tl.float32)
+    for first in tl.range(0, 2048, 64, num_stages=3):
+        x, w = tl.load(left + first), tl.load(right + first * 2048)
+        if MASKS:
+            x, w = tl.where(k < 60, x, 0), tl.where(k[:, None] < 60, w, 0)
+        acc = tl.dot(x, w, acc)
+    if not MASKS:  # noqa: SIM102
+        if tl.max(acc) > 0:
+            acc = tl.dot(tl.load(left), tl.load(right), acc)
+    tl.store(c + m * 2048 + n, acc)
+
+
+@triton.jit
 def sort_rows(x: tl.tensor, y: tl.tensor, SIZE: tl.constexpr) -> None:
     tl.store(y + rows(SIZE, 256), tl.sort(tl.load(x + rows(SIZE, 256))))
 

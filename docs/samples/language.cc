@@ -37,8 +37,8 @@ void compile_offline() {
 }
 
 void softmax(In x, Out y, int64_t width) {
-  for (Scalar row : tiles(x.size(0), 4)) {
-    const Tile values = x.load({row, 0}, {4, width}, -kInfinity);
+  for (Scalar row : grid(x.size(0))) {
+    const Tile values = x.load({row, 0}, {1, width}, -kInfinity);
     const Tile e = exp(values - max(values, 1));
     y.store({row, 0}, e / sum(e, 1));
   }

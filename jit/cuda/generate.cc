@@ -9,9 +9,11 @@
 #include "weft/jit/cuda/emit/emitter.h"
 #include "weft/jit/cuda/emit/prelude.h"
 #include "weft/jit/cuda/passes/access.h"
+#include "weft/jit/cuda/passes/enough_warps.h"
 #include "weft/jit/cuda/passes/narrow_arithmetic.h"
 #include "weft/jit/cuda/passes/pairing.h"
 #include "weft/jit/cuda/passes/read_ahead.h"
+#include "weft/jit/cuda/passes/recognize_spans.h"
 #include "weft/jit/passes/optimize.h"
 #include "weft/jit/passes/widen_dots.h"
 
@@ -56,8 +58,9 @@ class Generator {
           moves_registers() ? "__launch_bounds__(" : "BOUNDS(", threads_, moves_registers() ? ", 1" : "",
           ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
+      if (pipeline_.producer) set_up_barriers(out);
+      if (block_.target.features.dependent_launch) out.line("follow_previous_kernel();");
       if (pipeline_.producer) {
-        set_up_barriers(out);
         const auto branch = out.block("if (block_warp >= ", consumer_threads_ / kLanes, ")");
         out.text() += producer;
       }
@@ -209,9 +212,8 @@ Program generate(const ir::Kernel& traced, const Target& target) {
   const auto has_tensor_cores = [&](const ir::Kernel& of, const ir::Op& dot) {
     return matrix_instruction(of, dot, of.schedule.warps, target).unit != MatrixUnit::fma;
   };
-  const ir::Kernel optimized = optimize(traced);
-  const ir::Kernel kernel =
-      read_indices_ahead(add_in_memory(narrow_arithmetic(widen_dots(optimized, f16, has_tensor_cores))));
+  const ir::Kernel optimized = with_enough_warps(narrow_arithmetic(recognize_spans(optimize(traced))));
+  const ir::Kernel kernel = read_indices_ahead(add_in_memory(widen_dots(optimized, f16, has_tensor_cores)));
   Program program;
   for (const Staging staging : {Staging::all, Staging::loops, Staging::operands}) {
     const Pipeline pipeline = split_pipeline(kernel, target, staging);

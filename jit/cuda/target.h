@@ -19,6 +19,9 @@ struct Features {
   bool register_reallocation = false;
   bool fp8_conversion = false;
   bool bf16_atomics = false;
+  /// Programmatic dependent launch. A kernel may start while the one before it runs, and waits for that one's
+  /// end before it touches global memory.
+  bool dependent_launch = false;
 
   /// Whether anything reads or writes shared memory through the async proxy: see emit/ordering.h.
   [[nodiscard]] bool has_async_proxy() const { return tma || wgmma; }
@@ -45,7 +48,8 @@ struct Target {
                                .clusters = true,
                                .register_reallocation = true,
                                .fp8_conversion = true,
-                               .bf16_atomics = true};
+                               .bf16_atomics = true,
+                               .dependent_launch = true};
     return {name + "a", kHopper, shared_memory};
   }
 };

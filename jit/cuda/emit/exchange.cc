@@ -31,11 +31,12 @@ class Combination {
     const BitMap thread_bits = invert(layout_.threads, layout_.bits);
     // A reduction may take any order, and registers first leave the least to exchange.
     if (!scans_) std::ranges::stable_sort(bits, {}, [&](int bit) { return thread_bits[bit]; });
-    for (const int bit : bits) {
-      if (thread_bits[bit] == kNoBit) {
-        merge_registers(bit);
+    for (auto bit = bits.begin(); bit != bits.end(); ++bit) {
+      if (!scans_ && thread_bits[*bit] >= kLaneBits && !is_kept(*bit)) collect_from_warps({bit, bits.end()});
+      if (is_kept(*bit)) {
+        merge_registers(*bit);
       } else {
-        merge_threads(thread_bits[bit]);
+        merge_threads(thread_bits[*bit]);
       }
     }
     return scans_ ? prefixes_ : totals_;
@@ -43,6 +44,7 @@ class Combination {
 
  private:
   [[nodiscard]] int total_count() const { return 1 << kept_.size(); }
+  [[nodiscard]] bool is_kept(int bit) const { return std::ranges::count(kept_, bit) > 0; }
 
   static Names at(const Tuple& tuple, const BitMap& map, int first = 0) {
     Names names;
@@ -92,7 +94,8 @@ class Combination {
   }
 
   void merge_threads(int thread_bit) {
-    const Tuple others = exchange(thread_bit);
+    const Tuple others =
+        thread_bit < kLaneBits ? shuffle(thread_bit) : exchange({thread_bit}, /*flips=*/true);
     const std::string is_upper = StrCat("tid & ", 1 << thread_bit);
     extend_prefixes(is_upper, others, kept_);
 
@@ -109,19 +112,39 @@ class Combination {
     totals_ = merged;
   }
 
-  /// The totals of the thread whose number differs in `thread_bit`.
-  Tuple exchange(int thread_bit) {
-    const int partner = 1 << thread_bit;
+  /// Turns the first few of these bits, which number warps, into bits of the totals' registers. One pair of
+  /// barriers then serves them all.
+  void collect_from_warps(BitMap bits) {
+    constexpr int kMostTotals = 32;
+    while (!bits.empty() && total_count() << bits.size() > kMostTotals) bits.pop_back();
+    if (bits.size() < 2) return;
+    totals_ = exchange(compose(bits, invert(layout_.threads, layout_.bits)), /*flips=*/false);
+    kept_.insert(kept_.end(), bits.begin(), bits.end());
+  }
+
+  /// The totals of the lane whose number differs in `thread_bit`.
+  Tuple shuffle(int thread_bit) {
     Tuple others = declare_totals();
-    if (thread_bit < kLaneBits) {
-      for (size_t t = 0; t < others.size(); ++t) {
-        e_.assign(others[t], total_count(),
-                  StrCat("__shfl_xor_sync(~0u, ", totals_[t]["i"], ", ", partner, ")"));
-      }
-      return others;
+    for (size_t t = 0; t < others.size(); ++t) {
+      e_.assign(others[t], total_count(),
+                StrCat("__shfl_xor_sync(~0u, ", totals_[t]["i"], ", ", 1 << thread_bit, ")"));
     }
+    return others;
+  }
+
+  /// Other warps' totals: with `flips`, those of the thread whose number differs in `thread_bits`, and
+  /// otherwise those of each thread that differs in nothing else, one after the other.
+  Tuple exchange(const BitMap& thread_bits, bool flips) {
+    const int64_t mask = move_bits(-1, thread_bits);
+    const int sources = flips ? 1 : 1 << thread_bits.size();
+    const std::string source =
+        flips ? StrCat("tid ^ ", mask) : StrCat("(tid & ~", mask, ") + ", moved("j", thread_bits));
+    Tuple others;
     int bytes_each = 0;
-    for (const DType dtype : dtypes_) bytes_each += size_of(dtype) * e_.threads();
+    for (const DType dtype : dtypes_) {
+      others.push_back(e_.declare(dtype, sources * total_count()));
+      bytes_each += size_of(dtype) * e_.threads();
+    }
     const int batch = std::min(
         total_count(), static_cast<int>(std::bit_floor(std::max(1U, unsigned{kRoundBytes} / bytes_each))));
     e_.need_scratch(batch * bytes_each);
@@ -131,9 +154,12 @@ class Combination {
       int offset = 0;
       for (size_t t = 0; t < others.size(); ++t) {
         const std::string cell = StrCat("shared_array<", c_type(dtypes_[t]), ">(scratch + ", offset, ")[i * ",
-                                        e_.threads(), " + (tid ^ ", writes ? 0 : partner, ")]");
-        e_.out.line(Source::unrolled("i", batch), " ", writes ? cell : others[t]["(first + i)"], " = ",
-                    writes ? totals_[t]["(first + i)"] : cell, ";");
+                                        e_.threads(), " + (", writes ? "tid" : source, ")]");
+        const std::string copy =
+            writes ? StrCat(cell, " = ", totals_[t]["(first + i)"])
+                   : StrCat(Source::unrolled("j", sources), " ",
+                            others[t][StrCat("(first + i + j * ", total_count(), ")")], " = ", cell);
+        e_.out.line(Source::unrolled("i", batch), " ", copy, ";");
         offset += batch * size_of(dtypes_[t]) * e_.threads();
       }
     }
@@ -151,6 +177,21 @@ class Combination {
   Tuple prefixes_;
 };
 
+/// Reorders the index bits that a conversion stores, if one side moves vectors and the other single elements,
+/// as in a transpose. The vector comes first, and then the three lane bits that fill a row of banks with it.
+/// The other side's lanes take the bits that the swizzle spreads over those banks.
+void avoid_bank_conflicts(BitMap& stored, DType dtype, const Layout& vectors, const Layout& elements) {
+  constexpr int kVectorBytes = ir::Parameter::kVectorBytes;
+  const bool has_matrix_form = size_of(dtype) == 2 && elements.threads[2] == 0 && elements.threads[3] == 1;
+  if (vectors.run_length() * size_of(dtype) < kVectorBytes || elements.run_length() > 1 || has_matrix_form)
+    return;
+  BitMap order = identity_bits(log2_of(kVectorBytes / size_of(dtype)));
+  order.insert(order.end(), vectors.threads.begin(), vectors.threads.begin() + 3);
+  order.insert(order.end(), elements.threads.begin(), elements.threads.begin() + kLaneBits);
+  std::ranges::stable_sort(stored, {},
+                           [&](int bit) { return std::ranges::find(order, bit) - order.begin(); });
+}
+
 }  // namespace
 
 std::vector<Registers> emit_combination(Emitter& e, const ir::Op& op, const Layout& layout) {
@@ -167,6 +208,8 @@ Registers emit_conversion(Emitter& e, DType dtype, const Registers& from, const 
     std::erase(stored, bit);
     round_bits.push_back(bit);
   }
+  avoid_bank_conflicts(stored, dtype, layout, wanted);
+  avoid_bank_conflicts(stored, dtype, wanted, layout);
   const int64_t elements = int64_t{1} << stored.size();
   const int64_t columns = std::min<int64_t>(elements, kPanelBytes / size_of(dtype));
   const SharedPlace place{"scratch", SharedTile::panels({elements / columns, columns}, size_of(dtype))

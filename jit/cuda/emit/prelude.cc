@@ -264,6 +264,11 @@ template <int kCount> DEVICE void take_registers() { asm volatile("setmaxnreg.in
 template <int kCount> DEVICE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(kCount)); }
 )cuda";
 
+constexpr const char* kDependentLaunch = R"cuda(
+// Letting the next kernel start only after the wait keeps at most one waiting on the multiprocessors.
+DEVICE void follow_previous_kernel() { asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); }
+)cuda";
+
 std::string fp8_conversions(bool has_instructions) {
   std::string text = has_instructions ? kFp8Instructions : kFp8Arithmetic;
   for (const DType dtype : kDTypes) {
@@ -283,7 +288,8 @@ std::string prelude(const Target& target) {
                       fp8_conversions(has.fp8_conversion), kGlobalMemory, kSharedMemory,
                       has.has_async_proxy() ? kAsyncProxy : "", has.tma ? kTma : "",
                       has.stmatrix ? kStmatrix : "", has.wgmma ? kWgmma : "",
-                      has.register_reallocation ? kRegisterReallocation : "");
+                      has.register_reallocation ? kRegisterReallocation : "",
+                      has.dependent_launch ? kDependentLaunch : "");
 }
 
 }  // namespace weft::jit::cuda

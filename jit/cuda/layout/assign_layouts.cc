@@ -69,6 +69,7 @@ class Layouts::Solver {
     }
     spread();
 
+    follows_products_ = false;
     // With the widest elements first, every access of a mixed kernel is dense across a warp.
     std::ranges::stable_sort(order_, std::greater(), [&](size_t i) {
       const Node& node = nodes_[i];
@@ -229,6 +230,13 @@ class Layouts::Solver {
     const ir::Type& type = kernel_.type(access.accessed());
     if (type.elements() <= kShortVector || !is_row_contiguous(kernel_, access)) return true;
     const auto lanes = std::span(layout.threads).first(kLaneBits);
+    // An accumulator has stmatrix to transpose it. Any other tile that would give up its vectors for short
+    // pieces of many rows does better through shared memory.
+    const auto is_lane = [&](int bit) { return std::ranges::count(lanes, bit) > 0; };
+    const int along_row = std::min(log2_of(type.shape.back()), kLaneBits);
+    if (!follows_products_ && layout.run_length() == 1 && layout.register_count() >= kDefaultRun &&
+        vector_length(kernel_, facts_, access) > 1 && !std::ranges::all_of(identity_bits(along_row), is_lane))
+      return false;
     const int sector = log2_of(std::min<int64_t>(kSectorBytes / size_of(type.dtype), type.shape.back()));
     return std::ranges::any_of(lanes, [&](int bit) { return bit != kNoBit && bit <= sector + 1; }) &&
            std::ranges::none_of(std::span(layout.threads).subspan(kLaneBits),
@@ -262,6 +270,8 @@ class Layouts::Solver {
   std::vector<size_t> order_;
   std::vector<const Op*> products_;
   std::deque<size_t> frontier_;
+  /// Whether the layouts that spread now are those of the tensor cores.
+  bool follows_products_ = true;
 };
 
 Layouts::Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts,

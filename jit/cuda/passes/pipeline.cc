@@ -32,12 +32,12 @@ class Splitter {
 
   Pipeline run() {
     choose_loads();
+    if (consumers_work_in(producer()) != nullptr) unstage_steered_loads();
     // A tile that gives another's address has to be in the producer's registers, so it is not staged.
     const ir::Kernel trial = producer();
     ir::walk(trial.body, [&](const Op& op) {
       if (op.kind == OpKind::load) staged_.erase(op.result());
     });
-    if (const Op* obstacle = consumers_work_in(trial)) stage_nothing(*obstacle);
 
     pipeline_.consumer = kernel_;
     rewrite_consumer(pipeline_.consumer.body, false);
@@ -125,13 +125,27 @@ class Splitter {
     return found;
   }
 
-  void stage_nothing(const Op& obstacle) {
-    staged_.clear();
-    const char* what = obstacle.kind == OpKind::load ? "load of an InOut view" : ir::info(obstacle.kind).name;
-    pipeline_.remarks = {{Remark::Kind::lost_pipelining, place_of(obstacle),
-                          absl::StrCat("no load runs ahead, because the address of one, or the control flow "
-                                       "around it, depends on this ",
-                                       what)}};
+  /// Leaves to the consumers each load that the producer could not reach without their work.
+  void unstage_steered_loads() {
+    std::map<Value, Staged> reachable;
+    for (const auto& load : std::exchange(staged_, {})) {
+      staged_ = {load};
+      const Op* obstacle = consumers_work_in(producer());
+      if (obstacle == nullptr) {
+        reachable.insert(load);
+        continue;
+      }
+      const char* what =
+          obstacle->kind == OpKind::load ? "load of an InOut view" : ir::info(obstacle->kind).name;
+      add_once(
+          pipeline_.remarks,
+          {Remark::Kind::lost_pipelining, place_of(*obstacle),
+           absl::StrCat(
+               "the load at ", place_of(*definitions_[load.first]),
+               " does not run ahead, because its address, or the control flow around it, depends on this ",
+               what)});
+    }
+    staged_ = std::move(reachable);
   }
 
   [[nodiscard]] ir::Kernel producer() const {

@@ -79,9 +79,28 @@ TEST(Remarks, NameANarrowAccess) {
   const auto odd = remark(1, "narrow access", "origin or the view's size on the contiguous dimension");
   EXPECT_THAT(remarks_for("sm_80", f32, shifted), ElementsAre(odd));
 
-  const auto paged = [](const In& x, const Scalar&) { return x.at({iota(32).column(), iota(64)}); };
+  const auto paged = [](const In& x, const Scalar&) { return x.at({iota(32).column(), iota(64) ^ 1}); };
   const auto own = remark(1, "narrow access", "each element has its own index");
   EXPECT_THAT(remarks_for("sm_80", bf16, paged), Contains(own));
+}
+
+TEST(Remarks, AreNoneOnTheNaturalSpellings) {
+  const auto expect_none = [](const char* what, const std::function<Tile(const In&, const Scalar&)>& body) {
+    for (const char* target : {"sm_80", "sm_90a"})
+      EXPECT_THAT(remarks_for(target, bf16, body), IsEmpty()) << what;
+  };
+  expect_none("a paged cache",
+              [](const In& x, const Scalar& i) { return x.at({iota(32).column() * i, 64 * i + iota(64)}); });
+  expect_none("a transpose",
+              [](const In& x, const Scalar&) { return x.load({0, 0}, {64, 64}).transposed(); });
+  expect_none("a large tile", [](const In& x, const Scalar&) {
+    const Tile tile = x.load({0, 0}, {64, 512});
+    return tile / sum(tile);
+  });
+  expect_none("masked operands", [](const In& x, const Scalar& i) {
+    const Tile tile = where(iota(64) < i, x.load({0, 0}, {64, 64}), 0);
+    return dot(tile, tile.transposed());
+  });
 }
 
 TEST(Remarks, NameADotOffTheTensorCores) {
@@ -99,10 +118,10 @@ TEST(Remarks, NameADotOffTheTensorCores) {
 
 TEST(Remarks, NameTheLargestTileOfAKernelThatSpills) {
   const auto centred = [](const In& x, const Scalar&) {
-    const Tile tile = x.load({0, 0}, {128, 256});
+    const Tile tile = x.load({0, 0}, {256, 512});
     return tile - sum(tile);
   };
-  const auto spill = remark(3, "spill", "f32[128, 256] on 4 warps, takes 256 of each thread's");
+  const auto spill = remark(3, "spill", "f32[256, 512] on 16 warps, takes 256 of each thread's");
   EXPECT_THAT(remarks_for("sm_80", f32, centred), ElementsAre(spill));
 }
 
@@ -116,7 +135,8 @@ TEST(Remarks, SayWhyLoadsDoNotRunAhead) {
     return acc;
   };
   const auto depends = remark(5, "lost pipelining", "depends on this dot");
-  EXPECT_THAT(remarks_for("sm_90a", bf16, steered), Contains(depends));
+  const auto its_load = HasSubstr(absl::StrCat(".cc:", Location::current().line() - 5, " does not run"));
+  EXPECT_THAT(remarks_for("sm_90a", bf16, steered), ElementsAre(AllOf(depends, its_load)));
 
   const auto deep = [](const In& x, const Scalar&) {
     Tile acc = zeros({64, 64});
