@@ -13,7 +13,7 @@ endfunction()
 weft_install_headers(dsl algorithm control debug dtype error functions gradient kernel list math random reduce schedule
                      shape tile view)
 weft_install_headers(jit audit compare dlpack launch offline)
-weft_install_headers(jit/runtime call device kernel_info kernel_report profile stream tensor)
+weft_install_headers(jit/runtime call device graph kernel_info kernel_report profile stream tensor)
 weft_install_headers(jit/tune results tuner)
 weft_install_headers(ops destination)
 weft_install_headers(ops/attention attention packed_layout)

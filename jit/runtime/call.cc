@@ -7,10 +7,10 @@
 
 #include "weft/dsl/error.h"
 #include "weft/dsl/trace.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_table.h"
 #include "weft/jit/runtime/launch_log.h"
 #include "weft/jit/runtime/packed_lists.h"
+#include "weft/jit/runtime/recorder.h"
 #include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/runtime.h"
 #include "weft/jit/runtime/stream.h"
@@ -187,11 +187,10 @@ void Call::run_packed(const KernelKey& key) const {
   const int64_t bound = kernel.bound.evaluate(arguments);
   if (bound <= 0) return;
   Queue& queue = Stream::current(device).queue();
-  const auto launch = [&] { kernel.executable->launch(arguments, bound, queue); };
-  if (!LaunchLog::is_any_open() || only_counts(device)) return launch();
-  // Asking for the kernel's resources waits for its code, which must not count as its time.
-  LaunchLog::record(
-      {kernel.info(), kernel.executable.get(), shapes(slots), &device.runtime(), &queue, queue.time(launch)});
+  if (Recorder* recorder = Recorder::of(queue))
+    return recorder->add(kernel, arguments, bound, slots, shapes(slots));
+  if (LaunchLog::is_any_open()) return kernel.launch_and_log(arguments, bound, device, queue, shapes(slots));
+  kernel.executable->launch(arguments, bound, queue);
 }
 
 }  // namespace weft::jit

@@ -11,6 +11,7 @@
 #include "weft/dsl/printer.h"
 #include "weft/dsl/trace.h"
 #include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/launch_log.h"
 #include "weft/jit/runtime/messages.h"
 
 namespace weft::jit {
@@ -54,8 +55,9 @@ class KernelTable {
     Program& program = program_for(runtime, ir::to_string(kernel));
     const std::scoped_lock lock(program.compiling);
     if (program.kernel == nullptr) {
-      CompiledKernel compiled{kernel.name, LaunchBound(kernel), runtime.compile(kernel)};
-      if (!kernel.messages.empty() && !only_counts(Device(runtime)))
+      CompiledKernel compiled{kernel.name, LaunchBound(kernel), runtime.compile(kernel),
+                              !kernel.messages.empty()};
+      if (compiled.has_messages && !only_counts(Device(runtime)))
         compiled.executable = with_log(std::move(compiled.executable), kernel.messages, runtime);
       const std::scoped_lock listing(mutex_);
       program.kernel = std::make_unique<CompiledKernel>(std::move(compiled));
@@ -96,6 +98,14 @@ KernelTable& table() {
 }
 
 }  // namespace
+
+void CompiledKernel::launch_and_log(std::span<const Argument> arguments, int64_t bound_value, Device device,
+                                    Queue& queue, const std::string& shapes) const {
+  const auto launch = [&] { executable->launch(arguments, bound_value, queue); };
+  if (only_counts(device)) return launch();
+  // Asking for the kernel's resources waits for its code, which must not count as its time.
+  LaunchLog::record({info(), executable.get(), shapes, &device.runtime(), &queue, queue.time(launch)});
+}
 
 const CompiledKernel& find_or_compile(const ir::Kernel& traced, Runtime& runtime) {
   return table().compile(traced, runtime);

@@ -15,7 +15,12 @@ struct CompiledKernel {
   std::string name;
   LaunchBound bound;
   std::unique_ptr<Executable> executable;
+  /// Whether it has a `print` or a `check`, so that a launch waits for it.
+  bool has_messages = false;
 
+  /// A launch that the open profiles time.
+  void launch_and_log(std::span<const Argument> arguments, int64_t bound_value, Device device, Queue& queue,
+                      const std::string& shapes) const;
   [[nodiscard]] KernelInfo info() const { return {name, executable->resources()}; }
 };
 

@@ -75,6 +75,9 @@ class Executable {
 /// One device's compiler, memory and queues. A runtime and its queues live as long as the process.
 class Runtime {
  public:
+  /// Puts some launches on a queue.
+  using Launches = std::function<void(Queue&)>;
+
   virtual ~Runtime() = default;
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
@@ -84,6 +87,8 @@ class Runtime {
   virtual Queue& borrowed_queue(void* /*handle*/) { throw DeviceError(info().id + " has no native streams"); }
   /// Waits for every stream of the device, those of other libraries too.
   virtual void synchronize_all() {}
+  /// The same launches, in the form that is cheapest to repeat.
+  virtual Launches capture(const Launches& launches) { return launches; }
   /// Takes a kernel as it was traced. Several threads may compile at once.
   virtual std::unique_ptr<Executable> compile(const ir::Kernel& kernel) = 0;
 };

@@ -41,6 +41,7 @@ class Stream {
   [[nodiscard]] jit::Queue& queue() const { return *queue_; }
 
  private:
+  friend class Graph;
   Stream(Device device, jit::Queue& queue) : device_(device), queue_(&queue) {}
 
   Device device_;

@@ -1,6 +1,9 @@
 // The operators that only some families use, through the models that compose them.
+#include <array>
+#include <utility>
 #include <vector>
 
+#include "weft/jit/runtime/graph.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/models/language_model.h"
 #include "weft/nn/models/weights.h"
@@ -57,6 +60,42 @@ TEST_P(Soak, TheHybridModel) {
   });
 }
 
+// In a graph, each kernel starts before the one before it has ended.
+TEST_P(Soak, AGraphGivesTheBitsOfItsLaunches) {
+  const auto model = soak_model(R"({"model_type": "qwen3_moe", "num_key_value_heads": 4, "num_experts": 16,
+                                    "num_experts_per_tok": 4, "moe_intermediate_size": 256})",
+                                device());
+  const Tensor weight = scalar(1, device());
+  for (const int64_t tokens : {16, 1024, 8192}) {
+    const std::array ids{random_integers({tokens}, 512, Seed{1}, device()),
+                         random_integers({tokens}, 512, Seed{2}, device())};
+    const nn::BackboneInput input{.ids = empty({tokens}, i32),
+                                  .layout = ops::PackedLayout({0, tokens}, device())};
+    std::vector<Tensor> results;
+    const auto passes = [&] {
+      nn::Tape tape;
+      nn::UnitRunner runner;
+      const Tensor loss =
+          model->head_cross_entropy(model->hidden_states(input, runner).hidden, input.ids, weight, {});
+      tape.backward();
+      results = with_gradients({loss}, *model);
+    };
+    ops::copy(ids[0], input.ids);
+    passes();
+    std::vector<Tensor> launched = results;
+    const Graph graph(device(), passes);
+    check_repeatable("the graph", [&] {
+      if (!launched.empty()) return std::exchange(launched, {});
+      // A kernel that read too early would find what the other ids left.
+      for (const Tensor& next : {ids[1], ids[0]}) {
+        ops::copy(next, input.ids);
+        graph.replay();
+      }
+      return results;
+    });
+  }
+}
+
 TEST_P(Soak, SinksLatentAttentionAndSoftCaps) {
   const nn::BackboneInput input = two_documents(device());
   const Tensor weight = scalar(1, device());
@@ -83,7 +122,13 @@ TEST_P(Soak, SinksLatentAttentionAndSoftCaps) {
       for (int64_t slot = 0; slot < 64; ++slot) additions[slot] = {slot, 0, prompt};
       const Tensor first = batch(additions);
       for (auto& addition : additions) addition = {addition.slot, std::ssize(prompt), {prompt.data(), 1}};
-      return std::vector{first, batch(additions)};
+      // The second of these is recorded as a graph.
+      std::vector results{first};
+      for (int token = 0; token < 3; ++token) {
+        results.push_back(batch(additions));
+        for (auto& addition : additions) ++addition.length;
+      }
+      return results;
     });
   }
 }

@@ -42,6 +42,9 @@
 //   acquire       in each updating thread the atom and fence.acq_rel.gpu, then the team's barrier
 //
 // `InOut` views are read with plain loads, which those fences order, and never with ld.global.nc.
+//
+// In a graph a kernel may start before the previous one ends. Every thread then runs griddepcontrol.wait
+// before its first access to global memory, so a kernel also ends only after all earlier ones.
 #pragma once
 
 #include "weft/jit/cuda/emit/emitter.h"

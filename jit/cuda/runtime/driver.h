@@ -17,9 +17,25 @@ using Module = struct ModuleTag*;
 using Function = struct FunctionTag*;
 using StreamHandle = struct StreamTag*;
 using Event = struct EventTag*;
+using GraphHandle = struct GraphTag*;
+using ExecutableGraph = struct ExecutableGraphTag*;
 
 struct alignas(64) TensorMap {
   std::array<uint64_t, 16> opaque;
+};
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  StreamHandle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
 };
 
 // Attributes of a device.
@@ -29,6 +45,8 @@ constexpr int kMinorVersion = 76;
 constexpr int kSharedMemoryPerBlock = 97;
 // Of a function.
 constexpr int kMaxDynamicSharedMemory = 8;
+// Of a launch.
+constexpr int kProgrammaticStreamSerialization = 6;
 // Of a pointer, and the value for page-locked memory.
 constexpr int kMemoryType = 2;
 constexpr unsigned kHostMemory = 1;
@@ -87,10 +105,15 @@ struct Driver {
   Entry<Function*, Module, const char*> find_function = "cuModuleGetFunction";
   Entry<Function, int, int> set_function_attribute = "cuFuncSetAttribute";
   Entry<int*, Function, int, size_t> resident_blocks = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
-  /// Grid and block sizes in three dimensions each, then the bytes of shared memory.
-  Entry<Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, StreamHandle, void**,
-        void**>
-      launch = "cuLaunchKernel";
+  Entry<const LaunchConfig*, Function, void**, void**> launch = "cuLaunchKernelEx";
+
+  Entry<StreamHandle, int> begin_capture = "cuStreamBeginCapture_v2";
+  Entry<StreamHandle, GraphHandle*> end_capture = "cuStreamEndCapture";
+  Entry<ExecutableGraph*, GraphHandle, uint64_t> instantiate_graph = "cuGraphInstantiateWithFlags";
+  Entry<GraphHandle> destroy_graph = "cuGraphDestroy";
+  Entry<ExecutableGraph, StreamHandle> launch_graph = "cuGraphLaunch";
+  Entry<ExecutableGraph> destroy_executable_graph = "cuGraphExecDestroy";
+
   /// Element type, rank, address, sizes, strides, box, element steps, interleave, swizzle, L2 promotion,
   /// fill.
   Entry<TensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*,

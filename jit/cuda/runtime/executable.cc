@@ -64,7 +64,9 @@ struct PackedArguments {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const ir::Kernel& kernel, const Target& target, Context context, int multiprocessors)
-      : parameters_(kernel.parameters), program_(generate(kernel, target)) {
+      : parameters_(kernel.parameters),
+        program_(generate(kernel, target)),
+        can_start_early_(target.features.dependent_launch) {
     compiled_ = in_background([=, this, dump = Dump(kernel)] {
       cubin_ = compile_program(program_, target, dump);
       load(context, multiprocessors);
@@ -95,8 +97,10 @@ class CudaExecutable final : public Executable {
     StreamHandle stream = cuda_queue.enter();
     thread_local PackedArguments packed;
     pack(arguments, packed);
-    if (direct) return submit(packed, bound, stream);
-    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); },
+    const bool early = can_start_early_ && cuda_queue.overlaps_launches();
+    if (direct) return submit(packed, bound, early, stream);
+    cuda_queue.defer([this, copy = packed, bound,
+                      early](StreamHandle later) mutable { submit(copy, bound, early, later); },
                      compiled_);
   }
 
@@ -135,19 +139,26 @@ class CudaExecutable final : public Executable {
     }
   }
 
-  void submit(PackedArguments& packed, int64_t bound, StreamHandle stream) const {
+  void submit(PackedArguments& packed, int64_t bound, bool early, StreamHandle stream) const {
     thread_local std::vector<void*> pointers;
     pointers.clear();
     for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
     for (TensorMap& map : packed.maps) pointers.push_back(&map);
     const auto blocks = static_cast<unsigned>(
         round_up(program_.persistent ? std::min(bound, resident_blocks_) : bound, program_.cluster_blocks));
-    driver().launch(function_, blocks, 1, 1, program_.threads, 1, 1, program_.shared_bytes, stream,
-                    pointers.data(), nullptr);
+    static constexpr LaunchAttribute kEarly{kProgrammaticStreamSerialization, {1}};
+    const LaunchConfig config{.grid = {blocks, 1, 1},
+                              .block = {static_cast<unsigned>(program_.threads), 1, 1},
+                              .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
+                              .stream = stream,
+                              .attributes = &kEarly,
+                              .attribute_count = early ? 1U : 0U};
+    driver().launch(&config, function_, pointers.data(), nullptr);
   }
 
   std::vector<ir::Parameter> parameters_;
   Program program_;
+  bool can_start_early_;
   Cubin cubin_;
   Function function_ = nullptr;
   int64_t resident_blocks_ = 0;

@@ -43,13 +43,6 @@ void open_builtins_beside(const SharedLibrary& nvrtc) {
   }
 }
 
-/// 12040 for CUDA 12.4.
-int driver_version() {
-  int version = 0;
-  driver_library().find<int(int*)>("cuDriverGetVersion")(&version);
-  return version;
-}
-
 LibraryStatus with_version(const SharedLibrary& library, const std::function<std::string()>& version) {
   LibraryStatus status = library.status();
   try {
@@ -61,6 +54,12 @@ LibraryStatus with_version(const SharedLibrary& library, const std::function<std
 }
 
 }  // namespace
+
+int driver_version() {
+  int version = 0;
+  driver_library().find<int(int*)>("cuDriverGetVersion")(&version);
+  return version;
+}
 
 const SharedLibrary& driver_library() {
   static const SharedLibrary library(

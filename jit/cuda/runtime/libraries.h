@@ -12,6 +12,9 @@ const SharedLibrary& driver_library();
 const SharedLibrary& nvrtc_library();
 const SharedLibrary& nccl_library();
 
+/// 12040 for CUDA 12.4.
+int driver_version();
+
 /// Those three, with their versions.
 std::vector<LibraryStatus> cuda_libraries();
 

@@ -1,5 +1,7 @@
 #include "weft/jit/cuda/runtime/queue.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <chrono>
 #include <string>
 #include <utility>
@@ -52,6 +54,32 @@ CudaQueue::CudaQueue(Context context) : context_(context) {
 StreamHandle CudaQueue::enter() const {
   driver().set_context(context_);
   return stream_;
+}
+
+Runtime::Launches CudaQueue::capture(const Runtime::Launches& launches) {
+  // Other threads go on loading kernels and allocating memory.
+  constexpr int kRelaxedCapture = 2;
+  constexpr int kFirstWithProgrammaticEdges = 12030;
+  overlaps_launches_ = driver_version() >= kFirstWithProgrammaticEdges;
+  GraphHandle graph = nullptr;
+  const absl::Cleanup destroy = [&] { static_cast<void>(driver().destroy_graph.unchecked(graph)); };
+  driver().begin_capture(enter(), kRelaxedCapture);
+  try {
+    launches(*this);
+    flush();
+  } catch (...) {
+    backlog_.clear();
+    static_cast<void>(driver().end_capture.unchecked(stream_, &graph));
+    throw;
+  }
+  driver().end_capture(stream_, &graph);
+  ExecutableGraph instance = nullptr;
+  driver().instantiate_graph(&instance, graph, 0);
+  const std::shared_ptr<ExecutableGraphTag> owned(instance, [](ExecutableGraph done) {
+    static_cast<void>(driver().destroy_executable_graph.unchecked(done));
+  });
+  return
+      [owned](Queue& queue) { driver().launch_graph(owned.get(), static_cast<CudaQueue&>(queue).flushed()); };
 }
 
 void CudaQueue::defer(Work work, std::shared_future<void> compiled) {

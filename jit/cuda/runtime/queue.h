@@ -28,6 +28,11 @@ class CudaQueue final : public Queue {
 
   [[nodiscard]] bool borrows(StreamHandle stream) const { return borrowed_ && stream_ == stream; }
 
+  /// A CUDA graph of what `launches` puts on this queue, which has no other user.
+  Runtime::Launches capture(const Runtime::Launches& launches);
+  /// Whether a kernel may start before the one before it ends: see `Features::dependent_launch`.
+  [[nodiscard]] bool overlaps_launches() const { return overlaps_launches_; }
+
   /// Submits what is ready. If that empties the backlog, new work may go straight to `enter()`.
   bool is_direct();
   /// Makes the stream's context this thread's current one.
@@ -60,6 +65,7 @@ class CudaQueue final : public Queue {
   Context context_;
   StreamHandle stream_ = nullptr;
   bool borrowed_ = false;
+  bool overlaps_launches_ = false;
   /// An event from before all that was timed, and when it happened.
   std::once_flag has_origin_;
   OwnedEvent origin_;

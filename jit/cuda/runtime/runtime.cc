@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "weft/jit/cuda/runtime/executable.h"
@@ -81,6 +82,12 @@ class CudaRuntime final : public Runtime {
     driver().synchronize_context();
   }
 
+  Launches capture(const Launches& launches) override {
+    const std::scoped_lock lock(capturing_);
+    if (!capture_queue_) capture_queue_.emplace(context_);
+    return capture_queue_->capture(launches);
+  }
+
   std::unique_ptr<Executable> compile(const ir::Kernel& kernel) override {
     return load_executable(kernel, target_, context_, info_.processors);
   }
@@ -107,6 +114,8 @@ class CudaRuntime final : public Runtime {
   std::mutex mutex_;
   std::deque<CudaQueue> queues_;
   Queue* default_queue_ = nullptr;
+  std::mutex capturing_;
+  std::optional<CudaQueue> capture_queue_;
 };
 
 }  // namespace
