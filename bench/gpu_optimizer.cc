@@ -16,13 +16,13 @@ void newton_schulz(benchmark::State& state) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   const Tensor stack = random_tensor({state.range(0), state.range(1), state.range(2)}, bf16, *device);
-  const auto run = [&] { return ops::orthogonalize(stack, bf16); };
+  const auto run = [&] { return ops::orthogonalize(stack, bf16).multiplied(); };
   time_on_gpu(state, *device, run);
   print_profile(run);
   // The steps enlarge bf16's roundings beyond what a check could tell from a fault, so it takes f16.
   const Tensor last = stack.slice(0, stack.size(0) - 1, stack.size(0));
-  check_agreement(state, ops::orthogonalize(stack, f16).select(0, stack.size(0) - 1),
-                  ops::orthogonalize(last, f32));
+  check_agreement(state, ops::orthogonalize(stack, f16).multiplied().select(0, stack.size(0) - 1),
+                  ops::orthogonalize(last, f32).multiplied());
 }
 
 /// Clipping by the global norm and AdamW on f32 masters. The arguments are the number of parameters, and the

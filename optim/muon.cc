@@ -76,15 +76,18 @@ void write_direction(const PendingUpdate& pending, const MuonOptions& options, c
   if (whole.data() != matrices.data()) ops::copy(whole, matrices.reshape(whole.shape()));
 }
 
-void descend_along(const PendingUpdate& pending, const MuonOptions& options, const Tensor& orthogonal) {
+void descend_along(const PendingUpdate& pending, const MuonOptions& options, const ops::Factors& orthogonal) {
   const auto& [update, state] = pending;
   const Whole& whole = update.whole;
-  const Tensor own = needs_whole(whole) ? whole.cut(orthogonal.reshape(whole.shape))
-                                        : orthogonal.reshape(update.weights.values.shape());
   const std::array coefficients{
       static_cast<float>(1 - update.learning_rate * options.weight_decay),
       static_cast<float>(update.learning_rate * rate_factor(options.scale, whole.shape))};
-  ops::descend(update.weights, {.values = own, .skip = update.gradient.skip}, update.upload(coefficients));
+  if (needs_whole(whole) && update.weights.values.shape() != whole.shape) {
+    const Tensor own = whole.cut(orthogonal.multiplied().reshape(whole.shape));
+    ops::descend(update.weights, {.values = own, .skip = update.gradient.skip}, update.upload(coefficients));
+  } else {
+    ops::descend(update.weights, orthogonal, update.gradient.skip, update.upload(coefficients));
+  }
   ++state->moments->steps;
 }
 
@@ -102,10 +105,11 @@ void update_batch(std::span<const PendingUpdate* const> batch, const MuonOptions
   const DType dtype = gemm_dtype(first);
   Tensor stack = Tensor::empty({starts.back(), rows, columns}, dtype == f16 ? f32 : dtype,
                                first.weights.values.device());
-  const auto part = [&](size_t i) { return stack.slice(0, starts[i], starts[i + 1]); };
-  for (size_t i = 0; i < batch.size(); ++i) write_direction(*batch[i], options, part(i));
-  stack = ops::orthogonalize(std::move(stack), dtype);
-  for (size_t i = 0; i < batch.size(); ++i) descend_along(*batch[i], options, part(i));
+  for (size_t i = 0; i < batch.size(); ++i)
+    write_direction(*batch[i], options, stack.slice(0, starts[i], starts[i + 1]));
+  const ops::Factors orthogonal = ops::orthogonalize(std::move(stack), dtype);
+  for (size_t i = 0; i < batch.size(); ++i)
+    descend_along(*batch[i], options, orthogonal.slice(starts[i], starts[i + 1]));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "weft/dsl/error.h"
@@ -12,6 +13,7 @@
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/matmul/tiling.h"
 #include "weft/ops/optimizer/muon.h"
+#include "weft/ops/optimizer/operand_views.h"
 #include "weft/ops/streaming.h"
 
 namespace weft::ops {
@@ -65,18 +67,41 @@ Grid<StackTile> symmetric_tiles(const View& stack, const GemmConfig& c,
   return Grid<StackTile>(count, count, decode, location).scheduled(c.schedule);
 }
 
-/// One stage, for each matrix of the stacks. `squares` has each X's squared norm, which counts if
-/// `normalizes`.
-void newton_schulz_kernel(const In& a, const In& b, const Out& out, const In& squares,
+Tile stack_product(const In& a, const In& b, const StackTile& tile, const GemmConfig& c) {
+  const auto& [matrix, m, n] = tile;
+  Tile acc = zeros({c.m, c.n});
+  for (Scalar k : range(0, a.size(2), c.k).pipelined(c.stages))
+    acc = dot(a[matrix].load({m, k}, {c.m, c.k}), b[matrix].load({k, n}, {c.k, c.n}), acc);
+  return acc;
+}
+
+void descend_along_product_kernel(const In& a, const In& b, const WeightsView& weights,
+                                  const std::optional<In>& skip, const In& coefficients,
+                                  const GemmConfig& c) {
+  for (const StackTile tile : stack_tiles(weights.values, c)) {
+    const Tile direction = stack_product(a, b, tile, c).to(a.dtype());
+    when(skip ? skip->at({0}) == 0 : Scalar(true), [&] {
+      const int64_t width = std::min(c.slice, c.n);
+      for (int64_t column = 0; column < c.n; column += width) {
+        const Indices origin{tile.m, tile.n + column};
+        const Tile updated = coefficients.at({0}) * weights.values[tile.index].load(origin, {c.m, width}) -
+                             coefficients.at({1}) * direction.slice(1, column, width);
+        weights.values[tile.index].store(origin, updated);
+        if (weights.rounded) (*weights.rounded)[tile.index].store(origin, updated);
+      }
+    });
+  }
+}
+
+/// One stage, for each matrix of the stacks. For the symmetric ones, `squares` has each X's squared norm,
+/// which counts if `normalizes`.
+void newton_schulz_kernel(const In& a, const In& b, const Out& out, const std::optional<In>& squares,
                           const Scalar& normalizes, Stage stage, const GemmConfig& c) {
   const bool symmetric = stage != Stage::update;
   for (const StackTile tile : symmetric ? symmetric_tiles(out, c) : stack_tiles(out, c)) {
     const auto& [matrix, m, n] = tile;
-    const Scalar gain = where(normalizes, inverse_norm(squares.at({matrix})), 1.0F);
-    Tile acc = zeros({c.m, c.n});
-    for (Scalar k : range(0, a.size(2), c.k).pipelined(c.stages)) {
-      acc = dot(a[matrix].load({m, k}, {c.m, c.k}), b[matrix].load({k, n}, {c.k, c.n}), acc);
-    }
+    const Scalar gain = squares ? where(normalizes, inverse_norm(squares->at({matrix})), 1.0F) : Scalar(1.0F);
+    const Tile acc = stack_product(a, b, tile, c);
     const int64_t width = std::min(c.slice, c.n);
     for (int64_t column = 0; column < c.n; column += width) {
       Tile part = acc.slice(1, column, width);
@@ -119,9 +144,32 @@ GemmConfig stage_config(Stage stage, const Tensor& a, const Tensor& b) {
       .front();
 }
 
+Tensor run_stage(Stage stage, const Tensor& a, const Tensor& b, const Tensor& squares = {},
+                 bool normalizes = false) {
+  Tensor out = Tensor::empty({a.size(0), a.size(1), b.size(2)}, a.dtype(), a.device());
+  launch(newton_schulz_kernel, a, b, out, squares, normalizes, stage, stage_config(stage, a, b));
+  return out;
+}
+
 }  // namespace
 
-Tensor orthogonalize(Tensor stack, DType dtype) {
+Tensor Factors::multiplied() const { return run_stage(Stage::update, left, right); }
+
+void descend(const Weights& weights, const Factors& direction, const Tensor& skip,
+             const Tensor& coefficients) {
+  const auto& [a, b] = direction;
+  Check check("descend");
+  const auto [values, rounded] = flat(check, weights, weights.values.shape());
+  check.tensor("coefficients", coefficients, {2}, f32);
+  const Shape stack{a.size(0), a.size(1), b.size(2)};
+  GemmConfig c = stage_config(Stage::update, a, b);
+  c.slice = 32;
+  launch(descend_along_product_kernel, a, b,
+         Weights{values.reshape(stack), rounded.defined() ? rounded.reshape(stack) : Tensor()},
+         skip.defined() ? check.number("the skip flag", skip) : Tensor(), coefficients, c);
+}
+
+Factors orthogonalize(Tensor stack, DType dtype) {
   Check check("orthogonalize");
   check.floats("stack", stack, {Check::kAny, Check::kAny, Check::kAny});
   if (check.flat("stack", stack).elements() == 0) {
@@ -142,20 +190,17 @@ Tensor orthogonalize(Tensor stack, DType dtype) {
     launch(normalize_kernel, given.reshape(as_rows), squares, x.reshape(as_rows),
            tile_elements(device, /*per_thread=*/32));
   }
-  const auto run = [&](Stage stage, const Tensor& a, const Tensor& b) {
-    Tensor out = Tensor::empty({a.size(0), a.size(1), b.size(2)}, dtype, device);
-    launch(newton_schulz_kernel, a, b, out, squares, normalizes, stage, stage_config(stage, a, b));
-    return out;
-  };
   // The Gram matrix is taken along the shorter side. It is symmetric, so a tall X needs no transposing.
   const bool is_tall = x.size(1) > x.size(2);
   constexpr int kSteps = 5;
-  for (int step = 0; step < kSteps; ++step, normalizes = false) {
-    const Tensor gram = is_tall ? run(Stage::gram, x.transposed(), x) : run(Stage::gram, x, x.transposed());
-    const Tensor polynomial = run(Stage::polynomial, gram, gram);
-    x = is_tall ? run(Stage::update, x, polynomial) : run(Stage::update, polynomial, x);
+  for (int step = 1;; ++step, normalizes = false) {
+    const Tensor gram = run_stage(Stage::gram, is_tall ? x.transposed() : x, is_tall ? x : x.transposed(),
+                                  squares, normalizes);
+    const Tensor polynomial = run_stage(Stage::polynomial, gram, gram, squares, normalizes);
+    const Factors next = is_tall ? Factors{x, polynomial} : Factors{polynomial, x};
+    if (step == kSteps) return next;
+    x = next.multiplied();
   }
-  return x;
 }
 
 }  // namespace weft::ops

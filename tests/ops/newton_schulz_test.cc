@@ -30,9 +30,10 @@ TEST_P(EveryBackend, NewtonSchulzMirrorsTheBlocksOfItsSymmetricResults) {
     const Tensor stack = randn({2, rows, 2 * rows}, Seed{1}, device());
     const Array expected = plain_newton_schulz(stack.select(0, 1));
     // Each of the five steps can enlarge an error by 3.4 times.
-    EXPECT_THAT(ops::orthogonalize(stack, f32).select(0, 1), IsClose(expected, 1e-4)) << rows;
+    EXPECT_THAT(ops::orthogonalize(stack, f32).multiplied().select(0, 1), IsClose(expected, 1e-4)) << rows;
     if (is_slow) continue;
-    EXPECT_THAT(ops::orthogonalize(stack, f16).select(0, 1), IsClose(expected, tolerance(f16, 1, 60)))
+    EXPECT_THAT(ops::orthogonalize(stack, f16).multiplied().select(0, 1),
+                IsClose(expected, tolerance(f16, 1, 60)))
         << rows;
   }
 }

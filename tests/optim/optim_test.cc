@@ -201,7 +201,7 @@ TEST_P(EveryBackend, MuonOrthogonalizesEachMatrixOfAStackInBf16) {
         expected(matrix, is_tall ? j : i, is_tall ? i : j) = s;
       }
     }
-    EXPECT_THAT(ops::orthogonalize(given.to(device(), bf16), bf16),
+    EXPECT_THAT(ops::orthogonalize(given.to(device(), bf16), bf16).multiplied(),
                 IsClose(expected, tolerance(bf16, 1, 15)));
   }
 }

@@ -267,7 +267,8 @@ TEST_P(Soak, Optimizers) {
     ops::adam_update(updates, {});
     const Tensor direction = empty(gradient.shape(), bf16);
     ops::advance_momentum({gradient}, moments.first, {}, direction);
-    return std::vector{weights.values, weights.rounded, moments.second, ops::orthogonalize(direction, bf16),
+    return std::vector{weights.values, weights.rounded, moments.second,
+                       ops::orthogonalize(direction, bf16).multiplied(),
                        ops::sum_of_squares(std::array{gradient, moments.first})};
   });
 }
