@@ -7,7 +7,7 @@
 
 namespace weft::bench {
 
-void check_agreement(benchmark::State& state, const Tensor& got, const Tensor& expected) {
+void check_agreement(benchmark::State& state, const Tensor& got, const Tensor& expected, bool in_fp8) {
   const std::vector<float> a = ops::contiguous(got).to_floats();
   const std::vector<float> b = ops::contiguous(expected).to_floats();
   double difference = 0;
@@ -16,8 +16,9 @@ void check_agreement(benchmark::State& state, const Tensor& got, const Tensor& e
     difference += std::pow(a[i] - b[i], 2);
     size += std::pow(b[i], 2);
   }
-  // Each rounding costs up to 2⁻⁸.
-  if (!(std::sqrt(difference / size) < 4.0 / 256)) state.SkipWithError("wrong result");
+  // Each rounding costs up to 2⁻⁸. In e4m3 it costs 2.7% on average, and eight of them add as a random walk.
+  if (!(std::sqrt(difference / size) < (in_fp8 ? 0.027 * std::sqrt(8) : 4.0 / 256)))
+    state.SkipWithError("wrong result");
 }
 
 }  // namespace weft::bench

@@ -1,4 +1,4 @@
-// Dense and grouped products, and the fused expert layer, all in bf16.
+// Dense and grouped products, and the fused expert layer.
 #include <cmath>
 #include <string>
 #include <vector>
@@ -10,7 +10,7 @@
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/matmul/grouped.h"
 #include "weft/ops/matmul/matmul.h"
-#include "weft/ops/moe/fused_experts.h"
+#include "weft/ops/moe/expert_pipeline.h"
 #include "weft/ops/moe/route.h"
 
 namespace weft::bench {
@@ -75,21 +75,21 @@ void grouped(benchmark::State& state, const MoeShape& shape, Form form) {
 
 /// The experts' output and all their gradients, with everything converted to `dtype`.
 std::vector<Tensor> experts_in(DType dtype, const Tensor& x, const ops::ExpertWeights& weights,
-                               const ops::Routing& routing, const Tensor& dout) {
+                               const ops::Routing& routing, const Tensor& dout, bool fp8) {
   const auto converted = [&](const Tensor& tensor) { return ops::cast(tensor, dtype); };
-  const ops::ExpertWeights own{converted(weights.gate_up), converted(weights.down)};
-  const Tensor dgate_up = Tensor::empty(own.gate_up.shape(), f32, x.device());
-  const Tensor ddown = Tensor::empty(own.down.shape(), f32, x.device());
-  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, own.down.size(0));
-  const auto [out, kept] = ops::fused_experts(converted(x), own, plan, routing.weights);
-  const auto [dx, drouting] = ops::fused_experts_backward(converted(dout), converted(x), own, plan,
-                                                          routing.weights, kept, {dgate_up}, {ddown});
+  const ops::Experts own{{{converted(weights.gate_up)}}, {{converted(weights.down)}}, ops::Swiglu(), {}, fp8};
+  const Tensor dgate_up = Tensor::empty(weights.gate_up.shape(), f32, x.device());
+  const Tensor ddown = Tensor::empty(weights.down.shape(), f32, x.device());
+  const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, weights.down.size(0));
+  const auto [out, kept] = run_experts(own, converted(x), plan, routing.weights);
+  const auto [dx, drouting] = run_experts_backward(own, converted(dout), converted(x), plan, routing.weights,
+                                                   kept, {{{{dgate_up}}}, {{{ddown}}}});
   // One expert's are enough to read back.
   return {out, dx, drouting, dgate_up.select(0, 0), ddown.select(0, 0)};
 }
 
 /// The router and the experts, forward and backward, with f32 weight gradients.
-void moe_layer(benchmark::State& state, const MoeShape& shape) {
+void moe_layer(benchmark::State& state, const MoeShape& shape, bool fp8) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   // Another shape's larger blocks would count as kept.
@@ -103,6 +103,7 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
   const Tensor router = weight({shape.experts, shape.hidden});
   const ops::ExpertWeights weights{weight({shape.experts, 2 * shape.inner, shape.hidden}),
                                    weight({shape.experts, shape.hidden, shape.inner})};
+  const ops::Experts experts{{{weights.gate_up}}, {{weights.down}}, ops::Swiglu(), {}, fp8};
   const ops::Destination drouter = gradient(router);
   const ops::Destination dgate_up = gradient(weights.gate_up);
   const ops::Destination ddown = gradient(weights.down);
@@ -123,11 +124,11 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
     const Tensor logits = score();
     const ops::Routing routing = ops::route_for_training(logits, options);
     const ops::DispatchPlan plan = ops::plan_dispatch(routing.ids, shape.experts);
-    const ops::FusedExpertsResult result = ops::fused_experts(x, weights, plan, routing.weights);
+    const ops::ExpertsResult result = run_experts(experts, x, plan, routing.weights);
     kept = device->memory_use().allocated - before - result.out.bytes();
 
-    const auto [dx, dweights] = ops::fused_experts_backward(dout, x, weights, plan, routing.weights,
-                                                            result.preactivations, dgate_up, ddown);
+    const auto [dx, dweights] = run_experts_backward(experts, dout, x, plan, routing.weights, result.saved,
+                                                     {{{dgate_up}}, {{ddown}}});
     const Tensor dlogits = ops::selected_router_backward(dweights, logits, routing.ids, options.weighting());
     ops::matmul_into(dlogits.transposed(), x, drouter);
     ops::matmul_into(dlogits, router, {dx, true});
@@ -138,9 +139,9 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
 
   // f32 takes no tensor cores.
   const ops::Routing routing = ops::route_for_training(score(), options);
-  const std::vector<Tensor> got = experts_in(bf16, x, weights, routing, dout);
-  const std::vector<Tensor> expected = experts_in(f32, x, weights, routing, dout);
-  for (size_t i = 0; i < got.size(); ++i) check_agreement(state, got[i], expected[i]);
+  const std::vector<Tensor> got = experts_in(bf16, x, weights, routing, dout, fp8);
+  const std::vector<Tensor> expected = experts_in(f32, x, weights, routing, dout, /*fp8=*/false);
+  for (size_t i = 0; i < got.size(); ++i) check_agreement(state, got[i], expected[i], fp8);
 }
 
 [[maybe_unused]] const bool kProductsRegistered = [] {
@@ -156,8 +157,12 @@ void moe_layer(benchmark::State& state, const MoeShape& shape) {
     }
   }
   for (const MoeShape& shape : layers) {
-    benchmark::RegisterBenchmark(("gpu_moe/" + shape.name).c_str(), moe_layer, shape)->Apply(timed_once);
+    benchmark::RegisterBenchmark(("gpu_moe/" + shape.name).c_str(), moe_layer, shape, false)
+        ->Apply(timed_once);
   }
+  for (const MoeShape& shape : shapes)
+    benchmark::RegisterBenchmark(("gpu_fp8_moe/" + shape.name).c_str(), moe_layer, shape, true)
+        ->Apply(timed_once);
   return true;
 }();
 

@@ -3,6 +3,7 @@
 
 #include "weft/bench/agreement.h"
 #include "weft/bench/gpu_timing.h"
+#include "weft/ops/moe/expert_pipeline.h"
 #include "weft/ops/moe/route.h"
 #include "weft/ops/quant/codec.h"
 #include "weft/ops/quant/packed_experts.h"
@@ -16,7 +17,7 @@ constexpr int64_t kQwenExperts = 128;
 constexpr int64_t kTopK = 8;
 
 /// Times the experts after the router: forward, and with `backward` also the input's gradient.
-void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool backward) {
+void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool backward, bool fp8) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   const auto pack = [&](const Shape& shape) -> ops::PackedProjection {
@@ -41,8 +42,9 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   };
   Tensor got;
   const auto run_packed = [&] {
-    const auto [out, cache] = ops::packed_experts(x, packed, plan, routing.weights);
-    got = backward ? ops::packed_experts_backward(dout, packed, cache).x : out;
+    const ops::Experts experts{{{packed.gate}}, {{packed.down}}, ops::Swiglu(), {}, fp8};
+    const auto [out, saved] = run_experts(experts, x, plan, routing.weights);
+    got = backward ? run_experts_backward(experts, dout, x, plan, routing.weights, saved, {}).x : out;
   };
   const double dense_seconds = median_seconds(*device, run_dense);
   state.counters["bf16_ms"] = 1e3 * dense_seconds;
@@ -50,18 +52,22 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   state.counters["memory_vs_bf16"] =
       static_cast<double>(packed.gate.weights.bytes() + packed.down.weights.bytes()) /
       static_cast<double>(dense.gate_up.bytes() + dense.down.bytes());
-  check_agreement(state, got, expected);
+  check_agreement(state, got, expected, fp8);
   print_profile(run_packed);
 }
 
 [[maybe_unused]] const bool kQuantizedRegistered = [] {
   for (const ops::Scheme scheme : ops::kSchemes) {
     const std::string name = "gpu_quantized/" + scheme_name(scheme);
-    benchmark::RegisterBenchmark((name + "/16/forward").c_str(), quantized, scheme, 16, false)
+    benchmark::RegisterBenchmark((name + "/16/forward").c_str(), quantized, scheme, 16, false, false)
         ->Apply(timed_once);
-    benchmark::RegisterBenchmark((name + "/16384/forward_and_dinput").c_str(), quantized, scheme, 16384, true)
+    benchmark::RegisterBenchmark((name + "/16384/forward_and_dinput").c_str(), quantized, scheme, 16384, true,
+                                 false)
         ->Apply(timed_once);
   }
+  benchmark::RegisterBenchmark("gpu_quantized/fp8/16384/on_fp8_tensor_cores", quantized, ops::Scheme::fp8,
+                               16384, true, true)
+      ->Apply(timed_once);
   return true;
 }();
 

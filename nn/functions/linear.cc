@@ -25,7 +25,7 @@ Variable linear_with(const Variable& x, const Variable& weight, const LinearOpti
 
   const auto multiply = [fp8 = options.fp8](const Tensor& a, const Tensor& b, const ops::LowRankTerms& with,
                                             const ops::Destination& to) {
-    fp8 ? ops::matmul_in_fp8({a}, b.transposed(), with, to) : ops::matmul_into(a, b, with, to);
+    fp8 ? ops::matmul_in_fp8({a}, {b.transposed().unsqueeze(0)}, with, to) : ops::matmul_into(a, b, with, to);
   };
   const ops::LowRankTerms terms = ops::lora_forward({input}, adapters.values());
   const Tensor out = Tensor::empty({input.size(0), weight.value().size(0)},

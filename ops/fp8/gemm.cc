@@ -114,8 +114,9 @@ Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups
   return check_and_multiply(check, {x.codes, groups, sources, x.scales}, w, dtype);
 }
 
-void matmul_in_fp8(const GemmRows& x, const Tensor& w, const LowRankTerms& terms, const Destination& out) {
-  multiply_fp8(in_fp8(x), quantize_fp8_weights(w.rank() == 2 ? w.unsqueeze(0) : w), terms, out);
+void matmul_in_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& terms,
+                   const Destination& out) {
+  multiply_fp8(in_fp8(x), in_fp8(w), terms, out);
 }
 
 GemmRows in_fp8(const GemmRows& x) {

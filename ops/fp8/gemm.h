@@ -18,9 +18,9 @@ Tensor fp8_matmul(const Fp8Rows& x, const Fp8Weights& w, DType dtype);
 Tensor fp8_grouped_matmul(const Fp8Rows& x, const Fp8Weights& w, const RowGroups& groups, DType dtype,
                           const Tensor& sources = {});
 
-/// Either of those, with terms, on operands that the caller has checked. `x` is FP8, or floats to be
-/// quantized first. `w` is [G,N,K] or [N,K] floats, with any strides.
-void matmul_in_fp8(const GemmRows& x, const Tensor& w, const LowRankTerms& terms, const Destination& out);
+/// Either of those, with terms, on operands that the caller has checked. Each is FP8, or floats to be
+/// quantized first. `w` is [G,N,K], with any strides.
+void matmul_in_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& terms, const Destination& out);
 
 /// `x` if it is FP8 already, and otherwise the same rows of its quantized matrix.
 GemmRows in_fp8(const GemmRows& x);

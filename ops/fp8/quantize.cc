@@ -2,6 +2,7 @@
 
 #include "weft/jit/launch.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/copy.h"
 
 namespace weft::ops {
 namespace {
@@ -25,6 +26,14 @@ void quantize_blocks(In w, Out codes, Out scales) {
     const Fp8Tile tile = quantize_fp8(values, max(abs(values)));
     codes[e].store(origin, tile.codes);
     scales.store_at({e, i, j}, tile.scale);
+  }
+}
+
+void copy_blocks(In from, Out to) {
+  for (auto [e, i, j] :
+       grid(to.size(0), ceil_div(to.size(1), kFp8Block), ceil_div(to.size(2), kFp8Block)).warps(8)) {
+    const Indices origin{i * kFp8Block, j * kFp8Block};
+    to[e].store(origin, from[e].load(origin, {kFp8Block, kFp8Block}));
   }
 }
 
@@ -63,6 +72,14 @@ Fp8Weights quantize_fp8_weights(const Tensor& w) {
                      Tensor::empty(blocks, f32, w.device())};
   launch(quantize_blocks, w, weights.codes, weights.scales);
   return weights;
+}
+
+Fp8Weights in_fp8(const Fp8Weights& w) {
+  if (!w.scales.defined()) return quantize_fp8_weights(w.codes);
+  if (w.codes.strides()[2] == 1) return w;
+  const Tensor codes = empty_with_aligned_rows(w.codes.shape(), e4m3, w.codes.device());
+  launch(copy_blocks, w.codes, codes);
+  return {codes, contiguous(w.scales)};
 }
 
 }  // namespace weft::ops

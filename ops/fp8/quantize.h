@@ -23,12 +23,19 @@ struct Fp8Rows {
 struct Fp8Weights {
   Tensor codes;   ///< e4m3 [E,N,K]
   Tensor scales;  ///< f32 [E,⌈N/128⌉,⌈K/128⌉]
+
+  [[nodiscard]] Fp8Weights transposed() const {
+    return {codes.transposed(), scales.defined() ? scales.transposed() : scales};
+  }
 };
 
 /// Each block's largest magnitude becomes the largest code. A NaN or an infinity becomes a NaN.
 Fp8Rows quantize_fp8_rows(const Tensor& x);
 /// `w` may have any strides. The blocks are square, so its transpose is rounded alike.
 Fp8Weights quantize_fp8_weights(const Tensor& w);
+/// What the tensor cores take for `w`, which holds floats if it has no scales: FP8 codes that are contiguous
+/// along K.
+Fp8Weights in_fp8(const Fp8Weights& w);
 
 struct Fp8Tile {
   dsl::Tile codes;

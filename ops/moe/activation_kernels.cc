@@ -189,48 +189,52 @@ void activate_backward(const Activation& activation, const Tensor& dout, const s
     launch(activate_backward_kernel, views[0], views[1], views[2], views[3], views[4], activation, tile);
 }
 
-Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
-                            const Activation& activation, bool wants_fp8) {
-  const int64_t experts = gate_up.size(0);
-  const int64_t outputs = gate_up.size(1);
-  const int64_t hidden = gate_up.size(2);
+Activated gemm_and_activate(const GemmRows& rows, const Fp8Weights& gate_up, const LowRankTerms& terms,
+                            const Activation& activation, Fp8Use fp8) {
+  const GemmRows x = fp8 == Fp8Use::none ? rows : in_fp8(rows);
+  const int64_t experts = gate_up.codes.size(0);
+  const int64_t outputs = gate_up.codes.size(1);
+  const int64_t hidden = gate_up.codes.size(2);
   const int64_t parts = activation.inputs();
   const int64_t inner = outputs / parts;
-  const int64_t rows = x.count();
+  const int64_t count = x.count();
   LowRankTerms by_part;
   for (const LowRankTerm& term : terms) {
     by_part.push_back({term.thin, term.factor.transposed().reshape({experts, -1, inner, term.factor.size(1)}),
                        term.first / inner});
   }
 
-  Fp8Weights weights{gate_up.reshape({experts, parts, inner, hidden})};
+  Fp8Weights weights{gate_up.codes.reshape({experts, parts, inner, hidden})};
   if (x.scales.defined()) {
-    const auto [codes, scales] = quantize_fp8_weights(gate_up.reshape({experts * parts, inner, hidden}));
+    const auto [codes, scales] =
+        gate_up.scales.defined()
+            ? gate_up
+            : quantize_fp8_weights(gate_up.codes.reshape({experts * parts, inner, hidden}));
     weights = {codes.reshape(weights.codes.shape()),
-               scales.reshape({experts, parts, scales.size(1), scales.size(2)})};
+               scales.reshape({experts, parts, ceil_div(inner, kFp8Block), scales.size(2)})};
   }
-  const Device device = gate_up.device();
+  const Device device = x.matrix.device();
   std::vector<GemmConfig> configs = x.configs(GemmKind::activation, x.matrix.dtype(), outputs);
   const auto splits_blocks = [&](const GemmConfig& c) { return c.n / parts < std::min(inner, kFp8Block); };
-  const bool quantizes = wants_fp8 && !splits_blocks(configs.front());
+  const bool quantizes = fp8 == Fp8Use::gemm_and_result && !splits_blocks(configs.front());
   if (quantizes) std::erase_if(configs, splits_blocks);
 
-  const Tensor h = Tensor::empty({rows, parts, inner}, gate_up.dtype(), device);
-  const Fp8Rows activations = quantizes ? Fp8Rows::empty(rows, inner, device)
-                                        : Fp8Rows{Tensor::empty({rows, inner}, h.dtype(), device)};
+  const Tensor h = Tensor::empty({count, parts, inner}, rows.matrix.dtype(), device);
+  const Fp8Rows activations = quantizes ? Fp8Rows::empty(count, inner, device)
+                                        : Fp8Rows{Tensor::empty({count, inner}, h.dtype(), device)};
   tune::Tensors results{h, activations.codes};
   if (quantizes) results.push_back(activations.scales);
   tune::run({"experts_up",
              weights.codes.shape(),
-             {rows},
+             {count},
              {x.matrix, weights.codes},
              results,
-             product_operations(rows, outputs, hidden)},
+             product_operations(count, outputs, hidden)},
             configs, [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(experts_up, x.matrix, x.scales, x.sources, weights.codes, weights.scales, by_part,
                      x.tiles(c), to[0], to[1], quantizes ? to[2] : Tensor(), activation, c);
             });
-  return {h.reshape({rows, outputs}),
+  return {h.reshape({count, outputs}),
           {.matrix = activations.codes, .groups = x.groups, .scales = activations.scales}};
 }
 
@@ -242,23 +246,22 @@ void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& 
          row_tile(dactivations.device(), std::min<int64_t>(dactivations.size(1), 256), /*per_thread=*/8));
 }
 
-void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, const LowRankTerms& terms,
+void gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
                                   const Tensor& preactivations, const RowWeights& routing,
                                   const Activation& activation, const ActivationGradients& out) {
   const int64_t rows = dout.count();
-  const int64_t inner = down.size(2);
-  Fp8Weights transposed{down.transposed()};
-  if (dout.scales.defined()) transposed = quantize_fp8_weights(down.transposed());
+  const int64_t inner = down.codes.size(2);
+  const Fp8Weights transposed = dout.scales.defined() ? in_fp8(down.transposed()) : down.transposed();
   const Tensor weights = transposed.codes.transposed();
   tune::run({"experts_down_backward",
-             down.shape(),
+             weights.shape(),
              {rows},
              {dout.matrix, weights, preactivations},
              {out.preactivations, out.weighted, out.routing},
-             product_operations(rows, inner, down.size(1))},
+             product_operations(rows, inner, weights.size(1))},
             dout.configs(GemmKind::activation_backward, weights.dtype(), inner),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, down.device());
+              const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, weights.device());
               launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,
                      routing.weights, weights, transposed.scales, terms, preactivations, dout.tiles(c), to[0],
                      to[1], parts, activation, c);

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "weft/ops/fp8/quantize.h"
 #include "weft/ops/matmul/low_rank.h"
 #include "weft/ops/moe/activation.h"
 
@@ -17,16 +18,22 @@ void activate_into(const Activation& activation, const std::vector<Tensor>& inpu
 void activate_backward(const Activation& activation, const Tensor& dout, const std::vector<Tensor>& inputs,
                        const std::vector<Tensor>& dinputs);
 
+enum class Fp8Use : uint8_t {
+  none,
+  gemm,
+  /// The epilogue also quantizes the activations, if its tiles allow.
+  gemm_and_result,
+};
+
 struct Activated {
   Tensor preactivations;  ///< [R,P·I]
   GemmRows activations;   ///< [R,I]
 };
 
 /// x·gate_upᵀ and its activation, for gathered rows and `gate_up` [E,P·I,H]. Each term covers whole inputs of
-/// the activation. If `x` is FP8, so is the GEMM. With `wants_fp8`, the epilogue quantizes the activations if
-/// its tiles allow.
-Activated gemm_and_activate(const GemmRows& x, const Tensor& gate_up, const LowRankTerms& terms,
-                            const Activation& activation, bool wants_fp8);
+/// the activation. Weights with no scales are floats, and those with scales need whole blocks in each part.
+Activated gemm_and_activate(const GemmRows& rows, const Fp8Weights& gate_up, const LowRankTerms& terms,
+                            const Activation& activation, Fp8Use fp8);
 
 /// Each row's routing weight is weights[choices[row]]. Both are [R]; if absent, all weights are 1.
 struct RowWeights {
@@ -50,7 +57,7 @@ void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& 
 
 /// The same from dout·down, for gathered rows, `down` [E,H,I] and `preactivations` [R,P,I]. Nothing is
 /// absent. If `dout` is FP8, so is the GEMM.
-void gemm_and_activation_backward(const GemmRows& dout, const Tensor& down, const LowRankTerms& terms,
+void gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
                                   const Tensor& preactivations, const RowWeights& routing,
                                   const Activation& activation, const ActivationGradients& out);
 

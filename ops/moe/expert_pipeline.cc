@@ -1,5 +1,6 @@
 #include "weft/ops/moe/expert_pipeline.h"
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -29,22 +30,36 @@ void check_matrix(Check& check, std::string_view name, const ExpertMatrix& matri
   check.shape(name, Tensor::unbacked(packed.shape, dtype, packed.codes.device()), shape);
 }
 
-/// rows·matrixᵀ in the forward pass and rows·matrix in the backward pass, with the terms.
-Tensor expert_gemm(Pass pass, const GemmRows& rows, const ExpertMatrix& matrix, const LowRankTerms& terms,
-                   const Experts& experts) {
-  if (const auto* packed = std::get_if<PackedProjection>(&matrix))
-    return packed_matmul(pass, rows, packed->weights, terms, packed->decoding);
-  const auto& floats = std::get<Tensor>(matrix);
-  const Tensor right = pass == Pass::forward ? floats.transposed() : floats;
-  if (!experts.fp8) return grouped_matmul(rows, right, terms, experts.strategy);
-  Tensor y = Tensor::empty({rows.count(), right.size(2)}, floats.dtype(), floats.device());
-  matmul_in_fp8(rows, right.transposed(), terms, {y});
-  return y;
+/// The matrix, if the tensor cores can take it with no decoding: floats, or FP8 in a layer that multiplies in
+/// FP8.
+std::optional<Fp8Weights> direct_weights(const ExpertMatrix& matrix, const Experts& experts) {
+  const auto* packed = std::get_if<PackedProjection>(&matrix);
+  if (packed == nullptr) return Fp8Weights{std::get<Tensor>(matrix)};
+  const PackedWeights& weights = packed->weights;
+  // Gate and up must not share a block.
+  const bool suits = weights.scheme == Scheme::fp8 && weights.block == kFp8Block &&
+                     shape_of(experts.down.weights.front())[2] % kFp8Block == 0;
+  return experts.fp8 && suits ? std::optional<Fp8Weights>({weights.codes, weights.scales}) : std::nullopt;
 }
 
-/// The projection's weights, if they are one float tensor.
-const Tensor* float_weights(const ExpertProjection& projection) {
-  return projection.weights.size() == 1 ? std::get_if<Tensor>(&projection.weights.front()) : nullptr;
+/// The same for a projection that is one matrix.
+std::optional<Fp8Weights> direct_weights(const ExpertProjection& projection, const Experts& experts) {
+  return projection.weights.size() == 1 ? direct_weights(projection.weights.front(), experts) : std::nullopt;
+}
+
+/// rows·matrixᵀ in the forward pass and rows·matrix in the backward pass, with the terms.
+Tensor expert_gemm(Pass pass, const GemmRows& rows, const ExpertMatrix& matrix, const LowRankTerms& terms,
+                   const Experts& experts, DType dtype) {
+  const std::optional<Fp8Weights> direct = direct_weights(matrix, experts);
+  if (!direct) {
+    const auto& [weights, decoding] = std::get<PackedProjection>(matrix);
+    return packed_matmul(pass, rows, weights, terms, decoding);
+  }
+  const Fp8Weights by_output = pass == Pass::forward ? *direct : direct->transposed();
+  if (!experts.fp8) return grouped_matmul(rows, by_output.codes.transposed(), terms, experts.strategy);
+  Tensor y = Tensor::empty({rows.count(), by_output.codes.size(1)}, dtype, rows.matrix.device());
+  matmul_in_fp8(rows, by_output, terms, {y});
+  return y;
 }
 
 /// Part `index` of `count` equal parts of a matrix's columns.
@@ -91,8 +106,8 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   };
   const LoraBackward lora(dout, experts.down.adapters);
   const bool routed = routing.weights.defined();
-  const bool fused = float_weights(experts.down) != nullptr && saved.preactivations.size() == 1 && routed &&
-                     !lora.has_dropout();
+  const std::optional<Fp8Weights> direct = direct_weights(down, experts);
+  const bool fused = direct && saved.preactivations.size() == 1 && routed && !lora.has_dropout();
   const bool wants_weights = !to.weights.empty() && to.weights.front().wanted();
 
   ActivationGradients gradients{allocate(shape, dout.matrix.dtype())};
@@ -100,11 +115,12 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
     gradients.weighted = allocate({shape[0], shape[2]}, dout.matrix.dtype());
   if (routed) gradients.routing = allocate({shape[0]}, f32);
   if (fused) {
-    gemm_and_activation_backward(experts.fp8 ? in_fp8(dout) : dout, std::get<Tensor>(down), lora.terms(),
+    gemm_and_activation_backward(experts.fp8 ? in_fp8(dout) : dout, direct.value(), lora.terms(),
                                  saved.preactivations.front().reshape(shape), routing, experts.activation,
                                  gradients);
   } else {
-    const Tensor dactivations = expert_gemm(Pass::backward, dout, down, lora.terms(), experts);
+    const Tensor dactivations =
+        expert_gemm(Pass::backward, dout, down, lora.terms(), experts, dout.matrix.dtype());
     lora.add_masked_terms(dactivations);
     activation_backward(dactivations, saved.inputs_of(experts.activation), routing, experts.activation,
                         gradients);
@@ -136,9 +152,10 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
   }
   if (!to.wants_input) return {};
 
-  Tensor drows = expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts);
+  Tensor drows =
+      expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts, dh.dtype());
   if (weights.size() > 1) {
-    add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts),
+    add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts, dh.dtype()),
              {drows, /*accumulate=*/true});
   }
   lora.add_masked_terms(drows);
@@ -188,24 +205,25 @@ ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
   if (experts.gate_up_bias.defined())
     terms.push_back(bias_term(x, {cast(experts.gate_up_bias, x.matrix.dtype())}));
   GemmRows activations{.groups = x.groups};
-  if (const Tensor* gate_up = float_weights(experts.gate_up); gate_up != nullptr && x.sources.defined()) {
+  if (const auto gate_up = direct_weights(experts.gate_up, experts); gate_up && x.sources.defined()) {
     // An adapter reads the activations as floats.
-    const bool wants_fp8 =
-        experts.fp8 && float_weights(experts.down) != nullptr && experts.down.adapters.empty();
+    const bool down_takes_fp8 = direct_weights(experts.down, experts) && experts.down.adapters.empty();
+    const Fp8Use fp8 = down_takes_fp8 ? Fp8Use::gemm_and_result : Fp8Use::gemm;
     const Activated result =
-        gemm_and_activate(experts.fp8 ? in_fp8(x) : x, *gate_up, terms, experts.activation, wants_fp8);
+        gemm_and_activate(x, *gate_up, terms, experts.activation, experts.fp8 ? fp8 : Fp8Use::none);
     saved.preactivations = {result.preactivations};
     activations = result.activations;
   } else {
     for (const ExpertMatrix& matrix : experts.gate_up.weights) {
       const int64_t first = std::ssize(saved.preactivations) * shape_of(matrix)[1];
       saved.preactivations.push_back(
-          expert_gemm(Pass::forward, x, matrix, from_column(terms, first), experts));
+          expert_gemm(Pass::forward, x, matrix, from_column(terms, first), experts, x.matrix.dtype()));
     }
     activations.matrix = activate(experts.activation, saved.inputs_of(experts.activation));
   }
   saved.down_terms = lora_forward(activations, experts.down.adapters);
-  return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms, experts),
+  return {expert_gemm(Pass::forward, activations, experts.down.weights.front(), saved.down_terms, experts,
+                      x.matrix.dtype()),
           saved};
 }
 

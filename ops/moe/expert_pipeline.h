@@ -31,8 +31,8 @@ struct Experts {
   Activation activation = Swiglu();
   /// For float weights with no activation fused to them.
   GroupedStrategy strategy = GroupedStrategy::automatic;
-  /// Multiplies float weights in block-scaled FP8. Their gradients' GEMMs stay in the tokens' dtype, since
-  /// FP8 tensor cores would need transposed copies of both operands.
+  /// Multiplies float and FP8 weights in block-scaled FP8. Their gradients' GEMMs stay in the tokens' dtype,
+  /// since FP8 tensor cores would need transposed copies of both operands.
   bool fp8 = false;
   /// Float [E,P·I], or absent. A bias of `down` needs no grouped GEMM: see `spread_choices`.
   Tensor gate_up_bias;

@@ -265,6 +265,23 @@ TEST_P(EveryBackend, Fp8ExpertsDifferFromFloatsByTheirRounding) {
   expect({.dtype = f32, .hidden = 131, .inner = 37}, false);
 }
 
+// Float weights are quantized into the same codes at each pass, so the two differ in no bit.
+TEST_P(EveryBackend, PackedFp8ExpertsTakeTheFp8TensorCoresAsTheyAre) {
+  AdaptedLayer layer({.tokens = 200, .hidden = 272, .inner = 256}, device());
+  ops::Experts& experts = layer.experts;
+  experts.fp8 = true;
+  experts.down.adapters.clear();
+  const Tokens tokens(200, 272, kFewExperts, device(), bf16);
+  const std::vector<Tensor> expected = tokens.through(experts);
+  for (ops::ExpertMatrix* matrix : {experts.gate_up.weights.data(), experts.down.weights.data()}) {
+    const auto [codes, scales] = ops::quantize_fp8_weights(std::get<Tensor>(*matrix));
+    *matrix =
+        ops::PackedProjection{{Scheme::fp8, codes.shape(), ops::kFp8Block, ops::contiguous(codes), scales}};
+  }
+  const std::vector<Tensor> got = tokens.through(experts);
+  for (size_t i = 0; i < got.size(); ++i) EXPECT_THAT(got[i], IsExactly(expected[i])) << "result " << i;
+}
+
 TEST(AdaptedExperts, TakeAnyRankAndWidthAndNoTokens) {
   const Device device = Device::interpreter();
   AdaptedCase c{.dtype = f32, .tokens = 9, .hidden = 37, .inner = 21, .rank = 3, .adapts_gate = false};
