@@ -9,7 +9,6 @@
 #include "weft/nn/elementwise.h"
 #include "weft/nn/functions/activations.h"
 #include "weft/ops/elementwise/fill.h"
-#include "weft/ops/embedding/embedding.h"
 #include "weft/ops/moe/activations.h"
 
 namespace weft::nn {
@@ -38,29 +37,6 @@ Initializer with_zero_padding(const DecoderConfig& config) {
     };
     ops::fill(out.slice(0, inside(row * width), inside((row + 1) * width)), 0);
   };
-}
-
-/// Tells `context` where the additions' tokens go.
-void place_additions(std::span<const LanguageModel::Addition> additions, LayerContext& context) {
-  std::vector<int64_t> slots;
-  std::vector<int64_t> positions;
-  for (const auto& [slot, length, ids] : additions) {
-    slots.insert(slots.end(), ids.size(), slot);
-    for (int64_t i = 0; i < std::ssize(ids); ++i) positions.push_back(length + i);
-    context.cached_tokens = std::max(context.cached_tokens, length);
-  }
-  const auto upload = [&](const std::vector<int64_t>& numbers) {
-    return Tensor::from_integers(numbers, {std::ssize(numbers)}, i32, context.input.ids.device());
-  };
-  context.places = {upload(slots), upload(positions), std::ranges::max(positions) + 1};
-}
-
-/// The row of each document's last token.
-Tensor last_rows(const Tensor& rows, const ops::PackedLayout& layout) {
-  if (layout.longest() == 1) return rows;
-  std::vector<int64_t> lasts(layout.boundaries().begin() + 1, layout.boundaries().end());
-  for (int64_t& last : lasts) --last;
-  return ops::embedding(rows, Tensor::from_integers(lasts, {std::ssize(lasts)}, i32, rows.device()));
 }
 
 }  // namespace
@@ -134,31 +110,6 @@ std::vector<RouterInfo> Decoder::routers() {
     if (const std::optional<RouterInfo> router = layer.feed_forward->router_info()) found.push_back(*router);
   }
   return found;
-}
-
-LanguageModel::Continuation Decoder::start_text() {
-  return [batch = batch_in_one_cache(1), length = int64_t{0}](std::span<const int32_t> ids) mutable {
-    const Addition addition{0, length, ids};
-    length += std::ssize(ids);
-    return batch({&addition, 1});
-  };
-}
-
-LanguageModel::BatchContinuation Decoder::start_batch(int64_t slots) {
-  const auto can_share = [](const DecoderLayer& layer) { return layer.mixer->generates_batches(); };
-  return std::ranges::all_of(layers, can_share) ? batch_in_one_cache(slots)
-                                                : LanguageModel::start_batch(slots);
-}
-
-LanguageModel::BatchContinuation Decoder::batch_in_one_cache(int64_t slots) {
-  return [this, caches = std::vector<std::any>(layers.size()),
-          lengths = std::vector<int64_t>(slots)](std::span<const Addition> additions) mutable {
-    LayerContext context{.input = as_input(additions, lengths), .slots = std::ssize(lengths)};
-    place_additions(additions, context);
-    UnitRunner runner;
-    const Variable hidden = forward(context, runner, caches).hidden;
-    return logits(Variable(last_rows(hidden.value(), context.input.layout))).value();
-  };
 }
 
 BackboneOutput Decoder::forward(LayerContext context, UnitRunner& runner, std::span<std::any> caches) {

@@ -54,7 +54,9 @@ class Decoder : public LanguageModel {
   std::vector<DecoderLayer> layers;
 
  private:
-  [[nodiscard]] BatchContinuation batch_in_one_cache(int64_t slots);
+  class Texts;
+
+  [[nodiscard]] bool generates_batches() const;
   /// `caches` has one for each layer, or none. The context has the input, and its places in the caches.
   BackboneOutput forward(LayerContext context, UnitRunner& runner, std::span<std::any> caches);
   /// The two operands of one matmul that gives the logits with an adapter's update, so that they still never

@@ -2,16 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <utility>
 #include <vector>
 
 #include "weft/dsl/error.h"
 #include "weft/ops/elementwise/copy.h"
 
 namespace weft::nn {
-namespace {
 
-void advance_lengths(std::span<const LanguageModel::Addition> additions, std::span<int64_t> lengths) {
+void LanguageModel::advance_lengths(std::span<const Addition> additions, std::span<int64_t> lengths) {
   if (additions.empty()) throw ValueError("a batch got no additions, needs at least one");
   std::vector<bool> is_taken(lengths.size());
   for (const auto& [slot, length, ids] : additions) {
@@ -28,8 +26,6 @@ void advance_lengths(std::span<const LanguageModel::Addition> additions, std::sp
   }
   for (const auto& [slot, length, ids] : additions) lengths[slot] = length + std::ssize(ids);
 }
-
-}  // namespace
 
 LanguageModel::Continuation LanguageModel::start_text() {
   return [this, text = std::vector<int32_t>()](std::span<const int32_t> ids) mutable {
@@ -55,22 +51,10 @@ LanguageModel::BatchContinuation LanguageModel::start_batch(int64_t slots) {
   };
 }
 
-BackboneInput LanguageModel::as_input(std::span<const Addition> additions, std::span<int64_t> lengths) const {
-  advance_lengths(additions, lengths);
-  std::vector<int32_t> ids;
-  std::vector<int64_t> boundaries{0};
-  for (const Addition& addition : additions) {
-    ids.insert(ids.end(), addition.ids.begin(), addition.ids.end());
-    boundaries.push_back(std::ssize(ids));
-  }
-  return {.ids = Tensor::from_bytes(std::as_bytes(std::span(ids)), {std::ssize(ids)}, i32, device()),
-          .layout = ops::PackedLayout(std::move(boundaries), device())};
-}
-
 BackboneInput LanguageModel::as_input(std::span<const int32_t> ids) const {
-  const Addition whole{.ids = ids};
-  int64_t length = 0;
-  return as_input({&whole, 1}, {&length, 1});
+  if (ids.empty()) throw ValueError("a continuation got no tokens, needs at least one");
+  return {.ids = Tensor::from_bytes(std::as_bytes(ids), {std::ssize(ids)}, i32, device()),
+          .layout = ops::PackedLayout({0, std::ssize(ids)}, device())};
 }
 
 Tensor LanguageModel::last_logits(const Variable& hidden) {

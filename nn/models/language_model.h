@@ -43,9 +43,8 @@ class LanguageModel : public Backbone {
  protected:
   /// `ids` as one document.
   [[nodiscard]] BackboneInput as_input(std::span<const int32_t> ids) const;
-  /// Each addition as a document. Throws a ValueError unless they suit texts of these `lengths`, which it
-  /// updates.
-  [[nodiscard]] BackboneInput as_input(std::span<const Addition> additions, std::span<int64_t> lengths) const;
+  /// Throws a ValueError unless the additions suit texts of these `lengths`, which it updates.
+  static void advance_lengths(std::span<const Addition> additions, std::span<int64_t> lengths);
   [[nodiscard]] Tensor last_logits(const Variable& hidden);
 
  private:

@@ -30,7 +30,18 @@ bool gains_from_pairs(const GemmProblem& problem) {
   return problem.k <= (problem.kind == GemmKind::outer_product ? 4096 : 2048);
 }
 
-GemmConfig hopper_config(const GemmProblem& problem) {
+/// The widest tile, from `least` to `most` columns, of which a dense result has enough to occupy most of the
+/// GPU.
+int64_t occupying_width(const DeviceInfo& device, const GemmProblem& problem, int64_t height, int64_t least,
+                        int64_t most) {
+  int64_t width = fit(problem.n, least, most);
+  while (width > least &&
+         4 * ceil_div(problem.m, height) * ceil_div(problem.n, width) < 3 * device.processors)
+    width /= 2;
+  return width;
+}
+
+GemmConfig hopper_config(const DeviceInfo& device, const GemmProblem& problem) {
   if (problem.kind == GemmKind::activation_backward) {
     // Without TMA, which needs rows of whole vectors, the epilogue's addresses take many more registers.
     if (problem.n % 8 != 0 || problem.k % 8 != 0)
@@ -43,7 +54,9 @@ GemmConfig hopper_config(const GemmProblem& problem) {
             .schedule = {.warps = 8, .persistent = true}};
   }
   // A short sum is bound by its epilogue, which a narrow tile leaves more room to overlap.
-  const int64_t n = fit(problem.n, 64, problem.kind == GemmKind::dense && problem.k <= 128 ? 128 : 256);
+  int64_t n = fit(problem.n, 64, problem.kind == GemmKind::dense && problem.k <= 128 ? 128 : 256);
+  // A long sum occupies the GPU by split-K instead, which for a short one costs more than narrow tiles do.
+  if (problem.kind == GemmKind::dense && problem.k <= 4096) n = occupying_width(device, problem, 128, 64, n);
   return {.m = 128,
           .n = n,
           .k = 64,
@@ -72,10 +85,26 @@ GemmConfig fma_config(const GemmProblem& problem) {
 }
 
 /// A few rows, as in generation, are bound by reading B once.
-bool has_few_rows(const GemmProblem& problem) {
+bool has_few_rows(const GemmProblem& problem, int64_t most_dense, int64_t most_in_group) {
   if (is_fp8(problem.dtype)) return false;
-  if (problem.kind == GemmKind::dense) return problem.m <= 8;
-  return (problem.kind == GemmKind::grouped || problem.kind == GemmKind::activation) && problem.m <= 2;
+  if (problem.kind == GemmKind::dense) return problem.m <= most_dense;
+  return (problem.kind == GemmKind::grouped || problem.kind == GemmKind::activation) &&
+         problem.m <= most_in_group;
+}
+
+/// Narrow tiles spread B over all multiprocessors, and long steps put most of a tile's loads in flight at
+/// once.
+GemmConfig gpu_few_rows_config(const DeviceInfo& device, const GemmProblem& problem) {
+  const bool dense = problem.kind == GemmKind::dense;
+  // A group's rows vary about their mean.
+  const int64_t m = fit(dense ? problem.m : 2 * problem.m, 16, 64);
+  const int64_t n = dense ? occupying_width(device, problem, m, 16, 64) : 64;
+  return {
+      .m = m,
+      .n = n,
+      .k = fit(problem.k, 64, m + n <= 80 && dense ? 256 : 128),
+      .band = 1,
+      .schedule = {.warps = static_cast<int>(std::min<int64_t>(m / 16 * (n / 16), 4)), .persistent = true}};
 }
 
 GemmConfig host_few_rows_config(const GemmProblem& problem) {
@@ -88,7 +117,7 @@ GemmConfig host_few_rows_config(const GemmProblem& problem) {
 }
 
 GemmConfig host_config(const DeviceInfo& device, const GemmProblem& problem) {
-  if (has_few_rows(problem)) return host_few_rows_config(problem);
+  if (has_few_rows(problem, 8, 2)) return host_few_rows_config(problem);
   // Large tiles move the least memory, if there are enough of them to keep every thread busy.
   const bool large = std::min({problem.m, problem.n, problem.k}) >= 512;
   if (large && problem.m / 128 * (problem.n / 256) >= 4 * device.processors) {
@@ -108,7 +137,7 @@ GemmConfig fp8_config(const DeviceInfo& device, const GemmProblem& problem) {
   GemmConfig c{.m = 64, .n = 64, .stages = 3, .slice = 32, .schedule = {.warps = 8}};
   if (device.kind != DeviceKind::cuda) c = host_config(device, problem);
   if (device.cuda_generation == 90) {
-    c = hopper_config(problem);
+    c = hopper_config(device, problem);
     // Pairs gain 3% on a dense GEMM, and lose up to 15% on a grouped one.
     c.schedule.paired = problem.kind == GemmKind::dense && problem.m >= 256 && problem.n >= 256;
   }
@@ -120,7 +149,8 @@ GemmConfig default_config(const DeviceInfo& device, const GemmProblem& problem) 
   if (is_fp8(problem.dtype)) return fp8_config(device, problem);
   if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config(problem);
-  return device.cuda_generation == 90 ? hopper_config(problem) : ampere_config(problem);
+  if (problem.is_k_major && has_few_rows(problem, 64, 32)) return gpu_few_rows_config(device, problem);
+  return device.cuda_generation == 90 ? hopper_config(device, problem) : ampere_config(problem);
 }
 
 }  // namespace
@@ -145,15 +175,18 @@ std::vector<GemmConfig> gemm_configs(const DeviceInfo& device, const GemmProblem
   }
   const bool hopper = device.cuda_generation == 90 && problem.dtype != f32;
   for (const int64_t band : {2, 4, 8, 16}) add(first.m, first.n, first.k, band, first.schedule);
+  // Tall tiles have no room for the long steps of a few rows.
+  const int64_t k = is_half(problem.dtype) ? std::min<int64_t>(first.k, 64) : first.k;
   for (const int64_t n : {64, 128}) {
-    add(64, n, first.k, first.band, {.warps = 4, .persistent = true});
-    add(128, n, first.k, first.band, {.warps = 8, .persistent = true});
-    if (hopper) add(128, n, first.k, first.band, {.warps = 4, .persistent = true, .ping_pong = true});
+    add(64, n, k, first.band, {.warps = 4, .persistent = true});
+    add(128, n, k, first.band, {.warps = 8, .persistent = true});
+    if (hopper) add(128, n, k, first.band, {.warps = 4, .persistent = true, .ping_pong = true});
   }
   if (hopper) {
-    add(256, 128, first.k, first.band, {.warps = 8, .persistent = true});
-    add(first.m, first.n, first.k, first.band,
-        {.warps = 8, .persistent = true, .paired = !first.schedule.paired});
+    add(256, 128, k, first.band, {.warps = 8, .persistent = true});
+    if (first.m >= 128)
+      add(first.m, first.n, first.k, first.band,
+          {.warps = 8, .persistent = true, .paired = !first.schedule.paired});
   }
   return configs;
 }

@@ -43,6 +43,8 @@ struct GemmProblem {
   int64_t k;
   /// The left operand's rows are picked by indices.
   bool gathers = false;
+  /// The right operand is contiguous along K, as a layer's weights are in the forward pass.
+  bool is_k_major = true;
 };
 
 /// What the tuner chooses from. The first is the default, which depends on a token count only through a

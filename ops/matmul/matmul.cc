@@ -81,7 +81,8 @@ void matmul_into(const Tensor& a, const Tensor& b, const LowRankTerms& terms, co
              {a, b},
              {out.tensor},
              product_operations(m, n, k)},
-            gemm_configs(a.device().info(), {GemmKind::dense, a.dtype(), m, n, k}),
+            gemm_configs(a.device().info(),
+                         {GemmKind::dense, a.dtype(), m, n, k, /*gathers=*/false, b.strides()[0] == 1}),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               multiply(a, b, terms, {to[0], out.accumulate}, c);
             });

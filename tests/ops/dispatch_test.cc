@@ -42,6 +42,9 @@ TEST_P(EveryBackend, PlanSortsByExpertThenToken) {
   // The last ten experts are empty.
   expect_stable_plan(random_integers({101, 4}, 30, Seed{1}, device()), 40);
   expect_stable_plan(integers({39, 0, 39, 7}, device()).reshape({4, 1}), 40);
+  // There are more experts than choices, and then just too many choices for one launch.
+  expect_stable_plan(random_integers({3, 8}, 200, Seed{2}, device()), 200);
+  expect_stable_plan(random_integers({129, 4}, 30, Seed{3}, device()), 40);
   expect_stable_plan(Tensor::empty({0, 4}, i32, device()), 40);
 }
 

@@ -10,6 +10,7 @@
 #include "weft/dsl/error.h"
 #include "weft/tests/support/backends.h"
 #include "weft/tests/train/program.h"
+#include "weft/train/data/batch.h"
 #include "weft/train/model_source.h"
 
 namespace weft::test {
@@ -70,6 +71,33 @@ TEST(Batches, LogitsAreThoseOfAWholePassOverEachText) {
   }
   EXPECT_THAT(message_of<ValueError>([&] { batch(std::array{part(0, 1, 2)}); }), HasSubstr("its text's 2"));
   EXPECT_THAT(message_of<ValueError>([&] { batch(std::array{part(3, 0, 2)}); }), HasSubstr("slot 3"));
+}
+
+// The texts pass a power of two, a new one grows the caches between two replays, and a copy goes on apart.
+TEST_P(EveryBackend, ReplayedTokensEqualAWholePass) {
+  if (GetParam() != Backend::cpu && GetParam() != Backend::cuda)
+    GTEST_SKIP() << "the operators' tests cover it";
+  const std::vector<int32_t> text = train::random_batch(1, 300, 32, 1).ids;
+  const auto part = [&](int64_t slot, int64_t begin, int64_t end) {
+    return nn::LanguageModel::Addition{slot, begin, std::span(text).subspan(begin, end - begin)};
+  };
+  for (const char* family : {"qwen3_moe", "deepseek_v3", "qwen3_next"}) {
+    const auto model = train::ModelSource::open(test_data(family)).load({device(), f32});
+    auto batch = model->start_batch(3);
+    batch(std::array{part(0, 0, 124), part(1, 0, 5)});
+    std::vector<Tensor> logits;
+    for (int64_t i = 0; i < 15; ++i) {
+      if (i == 8) batch(std::array{part(2, 0, 300)});
+      if (i == 12) batch = nn::LanguageModel::BatchContinuation(batch);
+      logits.push_back(batch(std::array{part(1, 5 + i, 6 + i), part(0, 124 + i, 125 + i)}));
+    }
+    for (const size_t i : {2, 3, 7, 11, 14}) {
+      for (int64_t row = 0; const size_t length : {6 + i, 125 + i}) {
+        const Tensor whole = model->LanguageModel::start_text()(std::span(text).first(length));
+        EXPECT_THAT(logits[i].select(0, row++), IsClose(whole.select(0, 0), 1e-4)) << family << " " << length;
+      }
+    }
+  }
 }
 
 class Prompts : public Program {
