@@ -24,6 +24,8 @@ struct Variant {
   /// Fields of the model's config, with their values in JSON, in an order that keeps it valid.
   std::vector<std::pair<std::string, std::string>> fields;
   bool muon = false;
+  bool fp8 = false;
+  bool graph = false;
 };
 
 /// As `weft train --optimizer muon` has it.
@@ -46,8 +48,10 @@ void training_step(benchmark::State& state, const Variant& variant) {
   train::ModelSource source = train::ModelSource::open("moe-1.3b");
   for (const auto& [name, value] : variant.fields) source.set_field(name, value);
   const auto model = source.load({*device, bf16});
-  train::Trainer trainer(
-      *model, variant.muon ? train::TrainerOptions{.rule = muon_rule(*model)} : train::TrainerOptions{});
+  train::TrainerOptions options{.fp8 = variant.fp8,
+                                .graph_row_tokens = variant.graph ? source.recipe.seq : 0};
+  if (variant.muon) options.rule = muon_rule(*model);
+  train::Trainer trainer(*model, options);
   const auto random_batch = [&](int seed) {
     return train::random_batch(source.recipe.batch, source.recipe.seq, source.config->vocabulary, seed);
   };
@@ -70,6 +74,8 @@ void training_step(benchmark::State& state, const Variant& variant) {
 }
 
 BENCHMARK_CAPTURE(training_step, plain, {})->Name("gpu_train/moe-1.3b")->Apply(timed_once);
+BENCHMARK_CAPTURE(training_step, graph, {.graph = true})->Name("gpu_train/graph")->Apply(timed_once);
+BENCHMARK_CAPTURE(training_step, fp8, {.fp8 = true})->Name("gpu_train/fp8")->Apply(timed_once);
 BENCHMARK_CAPTURE(training_step, muon, {.muon = true})->Name("gpu_train/muon")->Apply(timed_once);
 BENCHMARK_CAPTURE(training_step, wide_heads,
                   {{{"head_dim", "256"}, {"num_key_value_heads", "2"}, {"num_attention_heads", "4"}}})

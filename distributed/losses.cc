@@ -35,6 +35,7 @@ void check_tokens(Check& check, const ShardedBackbone& model, const Tensor& toke
   check.present("the model", model.backbone().head_weight().value());
   check.tensor("tokens", tokens, shape, i32);
   if (options.valid.defined()) check.tensor("valid", options.valid, tokens.shape(), boolean);
+  if (options.window_scale.defined()) check.tensor("window_scale", options.window_scale, {}, f32);
   if (options.window_total && !std::isfinite(*options.window_total))
     throw ValueError(check.message(absl::StrCat("window_total is ", *options.window_total)));
 }
@@ -91,6 +92,7 @@ class Pass {
 
   /// From the window's total if there is one.
   [[nodiscard]] Tensor scale(const Tensor& own_total) const {
+    if (options_->window_scale.defined()) return options_->window_scale;
     if (!options_->window_total) return ops::reciprocal_or_zero(own_total);
     const double total = *options_->window_total;
     return Tensor::from_floats(std::array{static_cast<float>(total == 0 ? 0 : 1 / total)}, {}, f32,

@@ -44,6 +44,8 @@ struct ForwardOptions {
   bool indexer_warmup = false;
   /// Asks for the indexers' loss, f32 [documents], and gives it its gradient.
   std::function<void(const nn::Variable& losses)> on_indexer_loss;
+  /// f32 []: 1 over `window_total`, in its place, for a pass that a Graph replays.
+  Tensor window_scale;
 };
 
 struct CausalOptions {

@@ -24,7 +24,8 @@ AuxiliaryLoss router_loss(std::string name, nn::RouterLoss nn::RouterStatistics:
   return {std::move(name), loss.total, count,
           [slot, loss](const MicroBatch& /*micro*/, distributed::ForwardOptions& forward) {
             forward.routers.*slot = loss;
-          }};
+          },
+          loss.scale};
 }
 
 /// f32 [documents]: each one's share of the step's `tokens`.

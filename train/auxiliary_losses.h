@@ -23,6 +23,8 @@ struct AuxiliaryLoss {
   double count = 1;
   /// Asks a micro-batch's forward pass to add to the total, and to the gradients.
   std::function<void(const MicroBatch& micro, distributed::ForwardOptions& forward)> request;
+  /// f32 []: the weight over the count, if `request` reads that from the device.
+  Tensor scale;
 };
 
 /// Throws a ValueError if the options weigh a loss that the model lacks.

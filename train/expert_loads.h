@@ -26,10 +26,11 @@ class ExpertLoads {
   void move_selection_biases(float rate, const Tensor& skip) const;
   /// For each router. Waits for the device.
   [[nodiscard]] std::vector<std::vector<int64_t>> report() const;
+  /// i64 [routers,experts], or absent if there are none.
+  [[nodiscard]] const Tensor& counts() const { return loads_; }
 
  private:
   std::vector<nn::RouterInfo> routers_;
-  /// i64 [routers,experts], or absent if there are none.
   Tensor loads_;
 };
 

@@ -11,38 +11,18 @@
 #include "weft/distributed/losses.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions/fp8_scope.h"
-#include "weft/ops/elementwise/arithmetic.h"
-#include "weft/train/auxiliary_losses.h"
-#include "weft/train/expert_loads.h"
-#include "weft/train/metric_sums.h"
+#include "weft/train/step_graph.h"
 
 namespace weft::train {
 namespace {
 
-/// What a step reports lies in one tensor, so that one copy reads it back. The elements are 16 bytes
-/// apart, so that they are aligned alike and share a kernel.
-enum Total : uint8_t { kLossSum = 0, kGradientNorm = 4, kTotalsSize = 8 };
+using enum StepTensors::Total;
 
 int64_t most_rows_of_a_rank(const Batch& batch, const distributed::Mesh& mesh) {
   return ceil_div(batch.row_count(), mesh.data().size());
 }
 
 }  // namespace
-
-/// What a step's micro-batches add to, on the device.
-struct PendingStep::Sums {
-  void add(Total total, const Tensor& term) const {
-    ops::add_into(term, {totals.select(0, total), /*accumulate=*/true});
-  }
-
-  Tensor totals;
-  int64_t targets;
-  /// What the objective's sums are divided by.
-  int64_t count;
-  std::vector<AuxiliaryLoss> auxiliary;
-  ExpertLoads loads;
-  MetricSums metrics;
-};
 
 StepResult PendingStep::wait() const {
   const std::vector<float> totals = sums_->totals.to_floats();
@@ -78,11 +58,15 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
   options_.micro_batch = world.minimum(options.micro_batch, "the micro-batch");
   options_.reshard = world.minimum(options.reshard ? 0 : 1, "whether to reshard") == 0;
   if (world.size() > 1) options_.shrink_micro_batch = false;
+  if (options.graph_row_tokens <= 0) return;
+  if (const std::optional<std::string> need = obstacle_to_a_graph(model_, options))
+    throw ValueError("a step as a graph needs " + *need);
+  graph_ = std::make_shared<StepGraph>(options.graph_row_tokens, parameters_);
 }
 
 PendingStep Trainer::step(const Batch& batch, double learning_rate, int64_t steps_done) {
   PendingStep pending = compute_gradients(batch, steps_done);
-  const PendingStep::Sums& sums = *pending.sums_;
+  const StepTensors& sums = *pending.sums_;
   const float max_norm = options_.clip == 0 ? std::numeric_limits<float>::infinity() : options_.clip;
   const ops::GradientClip clip = model_.clip_by_global_norm(max_norm, sums.totals.select(0, kLossSum));
   optimizer_.step(parameters_, learning_rate, clip);
@@ -110,36 +94,57 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   model_.clear_gradients();
   model_.keep_gathered(!options_.reshard);
   const absl::Cleanup free_the_weights = [&] { model_.keep_gathered(false); };
-  const Device device = model_.device();
-  const distributed::Communicator& data = model_.mesh().data();
-  PendingStep::Sums sums{.totals = Tensor::zeros({kTotalsSize}, f32, device),
-                         .targets = batch.targets(),
-                         .count = options_.objective.count(batch),
-                         .auxiliary = auxiliary_losses(model_, options_, batch, steps_done),
-                         .loads = ExpertLoads(model_.backbone(), device)};
-  // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
-  distributed::ForwardOptions forward{.window_total = sums.count, .recompute = options_.recompute};
-  const Batch own = batch.share(data.rank(), data.size());
-  // A rank that is out of rows goes on with none, since the others need its shards.
-  for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
-    const MicroBatch micro(own, std::min(row, own.row_count()), std::min(row + rows_at_once, own.row_count()),
-                           device);
-    forward.routers = sums.loads.statistics(micro.rows);
-    for (const AuxiliaryLoss& term : sums.auxiliary) term.request(micro, forward);
-    nn::Tape tape;
-    const ObjectiveResult result = options_.objective.forward(model_, micro, forward);
-    sums.metrics.add(result.metrics, device);
-    tape.backward();
-    sums.add(kLossSum, result.loss.global_sum);
-  }
+  const auto prepared = [&] { return prepare(batch, rows_at_once, steps_done); };
+  StepTensors step = graph_ ? graph_->run(prepared, [&](StepTensors& own) { run_passes(own); }) : prepared();
+  if (!graph_) run_passes(step);
+  step.micro_batches.clear();
   model_.finish_gradients();
   if (options_.edit_gradients) options_.edit_gradients(model_);
-  for (const AuxiliaryLoss& term : sums.auxiliary) {
+  const distributed::Communicator& data = model_.mesh().data();
+  for (const AuxiliaryLoss& term : step.auxiliary) {
     if (term.total.defined()) data.all_reduce(term.total, term.total, term.name);
   }
-  sums.loads.sum_over(data);
-  sums.metrics.sum_over(data);
-  return PendingStep(std::make_shared<const PendingStep::Sums>(std::move(sums)));
+  step.loads.sum_over(data);
+  step.metrics.sum_over(data);
+  return PendingStep(std::make_shared<const StepTensors>(std::move(step)));
+}
+
+StepTensors Trainer::prepare(const Batch& batch, int64_t rows_at_once, int64_t steps_done) const {
+  const Device device = model_.device();
+  // Each loss is a sum over the whole step's count, so micro-batches and meshes change no result.
+  const int64_t count = options_.objective.count(batch);
+  const auto scale = static_cast<float>(count == 0 ? 0 : 1 / static_cast<double>(count));
+  StepTensors step{.totals = Tensor::zeros({kTotalsSize}, f32, device),
+                   .targets = batch.targets(),
+                   .count = count,
+                   .scale = Tensor::from_floats({scale}, {}, f32, device),
+                   .auxiliary = auxiliary_losses(model_, options_, batch, steps_done),
+                   .loads = ExpertLoads(model_.backbone(), device)};
+  const Batch own = batch.share(model_.mesh().data().rank(), model_.mesh().data().size());
+  if (graph_) {
+    step.micro_batches = graph_->padded_micro_batches(own, rows_at_once, device);
+    return step;
+  }
+  // A rank that is out of rows goes on with none, since the others need its shards.
+  for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
+    step.micro_batches.emplace_back(own, std::min(row, own.row_count()),
+                                    std::min(row + rows_at_once, own.row_count()), device);
+  }
+  return step;
+}
+
+void Trainer::run_passes(StepTensors& step) const {
+  distributed::ForwardOptions forward{
+      .window_total = step.count, .recompute = options_.recompute, .window_scale = step.scale};
+  for (const MicroBatch& micro : step.micro_batches) {
+    forward.routers = step.loads.statistics(micro.rows);
+    for (const AuxiliaryLoss& term : step.auxiliary) term.request(micro, forward);
+    nn::Tape tape;
+    const ObjectiveResult result = options_.objective.forward(model_, micro, forward);
+    step.metrics.add(result.metrics, model_.device());
+    tape.backward();
+    step.add(kLossSum, result.loss.global_sum);
+  }
 }
 
 }  // namespace weft::train

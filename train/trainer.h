@@ -65,6 +65,10 @@ struct TrainerOptions {
   /// Whether fully sharded weights are freed after each use. Otherwise a step gathers each of them once, and
   /// needs the memory for all. It takes effect only if every rank turns it off.
   bool reshard = true;
+  /// Above 0, every row is padded to this many tokens, and the forward and backward passes of a step are
+  /// replayed as one `Graph`, which keeps their memory. The next step then overwrites the gradients. It needs
+  /// one rank, the default objective, and a model with no indexer loss that reads no boundaries on the host.
+  int64_t graph_row_tokens = 0;
 };
 
 struct RouterReport {
@@ -94,6 +98,9 @@ struct StepResult {
   std::vector<NamedValue> metrics;
 };
 
+struct StepTensors;
+class StepGraph;
+
 /// A step that the device may still be running.
 class PendingStep {
  public:
@@ -102,11 +109,10 @@ class PendingStep {
 
  private:
   friend class Trainer;
-  struct Sums;
 
-  explicit PendingStep(std::shared_ptr<const Sums> sums) : sums_(std::move(sums)) {}
+  explicit PendingStep(std::shared_ptr<const StepTensors> sums) : sums_(std::move(sums)) {}
 
-  std::shared_ptr<const Sums> sums_;
+  std::shared_ptr<const StepTensors> sums_;
 };
 
 class Trainer {
@@ -128,11 +134,14 @@ class Trainer {
 
  private:
   PendingStep accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done);
+  [[nodiscard]] StepTensors prepare(const Batch& batch, int64_t rows_at_once, int64_t steps_done) const;
+  void run_passes(StepTensors& step) const;
 
   distributed::ShardedBackbone model_;
   TrainerOptions options_;
   std::vector<nn::Parameter> parameters_;
   optim::Optimizer optimizer_;
+  std::shared_ptr<StepGraph> graph_;
 };
 
 }  // namespace weft::train

@@ -37,11 +37,12 @@ Tensor list_tiles(const PackedLayout& layout, int64_t height, TileLists::Heavies
 
 }  // namespace
 
-PackedLayout TileLists::layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest) {
+PackedLayout TileLists::layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest,
+                                         const Tensor& positions) {
   PackedLayout layout;
   layout.boundaries_ = {0, tokens};
   layout.longest_ = longest;
-  layout.positions_ = Tensor::unbacked({tokens}, i32, offsets.device());
+  layout.positions_ = positions.defined() ? positions : Tensor::unbacked({tokens}, i32, offsets.device());
   layout.tile_lists_ = std::make_shared<TileLists>();
   layout.tile_lists_->offsets_ = offsets;
   return layout;

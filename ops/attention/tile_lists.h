@@ -20,9 +20,11 @@ class TileLists {
   static const Tensor& of(const PackedLayout& layout, int64_t height, Heaviest heaviest);
 
   /// A layout whose `offsets` (i32 [N+1], from 0 to `tokens`) stay on the device, so that making it neither
-  /// copies nor waits. It serves attention and the delta rule alone: it has no positions, and its boundaries
-  /// on the host give only the number of tokens. `longest` matters only to the tuner.
-  static PackedLayout layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest);
+  /// copies nor waits. Its boundaries on the host give only the number of tokens. Without `positions` it
+  /// serves attention and the delta rule alone, and `longest` matters only to the tuner. With them, no
+  /// document may be longer.
+  static PackedLayout layout_on_device(const Tensor& offsets, int64_t tokens, int64_t longest,
+                                       const Tensor& positions = {});
   /// Such a layout's offsets, and an absent tensor for any other.
   static const Tensor& device_offsets(const PackedLayout& layout) { return layout.tile_lists_->offsets_; }
 

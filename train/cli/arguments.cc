@@ -199,6 +199,8 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "Compute each layer again in backward, to save memory");
   flags.toggle("--reshard", train.reshard,
                "Free each layer's gathered weights after use, even if memory allows keeping them");
+  flags.choice("--graph", train.graph, "auto|on|off",
+               "Replay a step's passes as a CUDA graph; auto does so for small steps");
   flags.toggle("--fp8", train.trainer.fp8, "Run the GEMMs of experts and projections in block-scaled FP8");
   flags.number("--peak-tflops", train.peak_teraflops, kPositive,
                "A device's peak, for MFU (known for the A100, H100 and H200)");

@@ -91,6 +91,7 @@ struct TrainArguments {
   std::string moments = "f32";
   /// Whether to do so even where memory allows keeping the gathered weights.
   bool reshard = false;
+  std::string graph = "auto";
   std::optional<double> learning_rate;
   std::string schedule = "cosine";
   int64_t warmup = 20;

@@ -79,6 +79,8 @@ void Setup::accept(const LoadedData& data) {
   uses_text_ = uses_text_ || data.uses_text;
   for (const PackedRows& rows : data.sources) longest_row_ = std::max(longest_row_, rows.longest_row());
   if (data.is_streamed) longest_row_ = seq();
+  for (const PackedRows& rows : data.sources)
+    has_full_rows_ = has_full_rows_ && 4 * rows.corpus().tokens() >= 3 * rows.size() * rows.longest_row();
 }
 
 PackedRows Setup::read(const DataArguments& data) {
@@ -123,12 +125,13 @@ std::vector<int32_t> Setup::encode(const std::string& text, const std::string& o
 
 TrainerOptions Setup::fit_to_memory(const TrainArguments& arguments, int64_t batch) {
   const DeviceInfo& device = placement_.device.info();
-  const DryRun dry_run(
-      *source_.config,
-      {device, placement_.dtype, mesh_.shape(), arguments.trainer, std::bind_front(make_rule, arguments),
-       batch, longest_row_ > 0 ? longest_row_ : seq(),
-       [&](nn::LanguageModel& model) { choose_trained_weights(model, arguments.model.adaptation); },
-       arguments.data.pairs()});
+  const int64_t row_tokens = longest_row_ > 0 ? longest_row_ : seq();
+  const DryRun dry_run(*source_.config, {device, placement_.dtype, mesh_.shape(), arguments.trainer,
+                                         std::bind_front(make_rule, arguments), batch, row_tokens,
+                                         [&](nn::LanguageModel& model) {
+                                           choose_trained_weights(model, arguments.model.adaptation);
+                                         },
+                                         arguments.data.pairs()});
   with_memory_advice("--lora-rank, --experts nf4 or more ranks would need less", [&] {
     require_room("the weights, their gradients and the optimizer's state",
                  static_cast<double>(dry_run.state_bytes()), placement_.device);
@@ -146,6 +149,16 @@ TrainerOptions Setup::fit_to_memory(const TrainArguments& arguments, int64_t bat
     }
   }
   TrainerOptions options = arguments.trainer;
+  // A larger micro-batch keeps a GPU busy anyway. The graph holds on to its memory, so evaluation needs as
+  // much again.
+  constexpr int64_t kSmallMicroBatch = 2048;
+  const auto graph_pays = [&] {
+    return placement_.device.is_cuda() && rows * row_tokens <= kSmallMicroBatch && has_full_rows_ &&
+           static_cast<double>(2 * dry_run.measure(rows).peak - dry_run.state_bytes()) <=
+               usable_memory(device.kind, memory);
+  };
+  if (arguments.graph == "on" || (arguments.graph == "auto" && graph_pays()))
+    options.graph_row_tokens = row_tokens;
   options.micro_batch = rows;
   options.reshard = arguments.reshard || dry_run.must_reshard(rows, memory);
   return options;

@@ -57,8 +57,8 @@ class Setup {
 
   [[nodiscard]] const distributed::Mesh& mesh() const { return mesh_; }
   [[nodiscard]] const nn::Placement& placement() const { return placement_; }
-  /// The arguments' options, with the micro-batch and the resharding that fit memory in steps of `batch`
-  /// rows. Rows count as full, unless the data that has been read cannot fill them. Throws an
+  /// The arguments' options, with the micro-batch, the resharding and the graph that fit memory in steps of
+  /// `batch` rows. Rows count as full, unless the data that has been read cannot fill them. Throws an
   /// OutOfMemoryError if training cannot fit at all.
   [[nodiscard]] TrainerOptions fit_to_memory(const TrainArguments& arguments, int64_t batch);
   /// Loads the model, and then gives the warnings. `prepare` sees it before it is sharded.
@@ -96,6 +96,8 @@ class Setup {
   std::string data_notes_;
   /// Of all data that has been read, or 0.
   int64_t longest_row_ = 0;
+  /// Whether padding them all to that length would add little.
+  bool has_full_rows_ = true;
   std::string why_no_gpu_;
   std::string memory_warning_;
   int64_t ranks_on_the_device_ = 1;

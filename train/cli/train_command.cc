@@ -17,6 +17,7 @@
 #include "weft/train/cli/setup.h"
 #include "weft/train/cli/stop_signals.h"
 #include "weft/train/cli/train_loop.h"
+#include "weft/train/step_graph.h"
 
 namespace weft::train {
 namespace {
@@ -182,6 +183,7 @@ void run(const TrainArguments& given, const Console& console) {
   }
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;
+  if (arguments.graph == "auto" && obstacle_to_a_graph(loaded.sharded, options)) options.graph_row_tokens = 0;
   Trainer trainer(loaded.sharded, options);
   if (start.checkpoint) {
     start.checkpoint->restore(loaded.sharded, trainer.optimizer());

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "weft/dsl/error.h"
+#include "weft/train/data/batch_rows.h"
 
 namespace weft::train {
 namespace {
@@ -35,15 +36,19 @@ int64_t Batch::targets() const { return std::ssize(labels) - std::ranges::count(
 Batch Batch::share(int64_t rank, int64_t ranks) const {
   if (rank < 0 || rank >= ranks) throw ValueError(absl::StrCat("Batch::share: rank ", rank, " of ", ranks));
   check_boundaries("Batch::share", *this);
+  return rows_of(*this, rank, row_count(), ranks);
+}
+
+Batch rows_of(const Batch& batch, int64_t begin, int64_t end, int64_t step) {
   Batch own;
-  for (int64_t row = rank; row < row_count(); row += ranks) {
-    const int64_t begin = rows[row];
-    const int64_t end = rows[row + 1];
-    for (auto next = std::ranges::upper_bound(documents, begin); next != documents.end() && *next <= end;
-         ++next)
-      own.documents.push_back(own.tokens() + *next - begin);
-    own.ids.insert(own.ids.end(), ids.begin() + begin, ids.begin() + end);
-    own.labels.insert(own.labels.end(), labels.begin() + begin, labels.begin() + end);
+  for (int64_t row = begin; row < end; row += step) {
+    const int64_t first = batch.rows[row];
+    const int64_t last = batch.rows[row + 1];
+    for (auto next = std::ranges::upper_bound(batch.documents, first);
+         next != batch.documents.end() && *next <= last; ++next)
+      own.documents.push_back(own.tokens() + *next - first);
+    own.ids.insert(own.ids.end(), batch.ids.begin() + first, batch.ids.begin() + last);
+    own.labels.insert(own.labels.end(), batch.labels.begin() + first, batch.labels.begin() + last);
     own.rows.push_back(own.tokens());
   }
   return own;
