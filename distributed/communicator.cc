@@ -12,9 +12,11 @@
 #include <set>
 
 #include "weft/distributed/collectives/host_channel.h"
+#include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/collectives/nccl_channel.h"
-#include "weft/distributed/parallel/anchors.h"
+#include "weft/distributed/parallel/static_step.h"
 #include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/reservation.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
 
@@ -25,11 +27,12 @@ struct Communicator::Group {
       : hosts(transport, members, patience), connector(connector) {}
 
   Channel& channel(Device device) {
-    if (!device.is_cuda()) return hosts;
     if (!gpus) {
-      gpus = connector->connect(hosts, device);
-      gpu = device;
+      gpus = mirrored_channel(hosts.transport(), hosts.members(), device);
+      if (!gpus && device.is_cuda()) gpus = connector->connect(hosts, device);
+      if (gpus) gpu = device;
     }
+    if (!device.is_cuda() && device != gpu) return hosts;
     if (device != gpu) {
       throw DeviceError(absl::StrCat("a collective has tensors on ", device.info().id,
                                      ", and this rank has joined its group with ", gpu->info().id));
@@ -50,7 +53,9 @@ struct Communicator::Group {
       return Pending([from, to, parts] {});
     }
     const auto held = in_use.insert(in_use.end(), {from, to});
-    return Pending([this, held, pending = std::make_shared<Pending>(collective(channel(from.device())))] {
+    Channel& links = channel(from.device());
+    const auto reserved = std::make_shared<jit::Reservation>(links.multiprocessors());
+    return Pending([this, held, reserved, pending = std::make_shared<Pending>(collective(links))] {
       pending->wait();
       in_use.erase(held);
     });
@@ -66,7 +71,7 @@ struct Communicator::Group {
 struct Communicator::World {
   std::shared_ptr<Transport> transport;
   Seconds patience{};
-  int64_t recorded = 0;
+  PassState passes;
   Traffic traffic;
   GpuConnector connector;
   /// Handles to the same ranks share a group, and so a connection of their GPUs.
@@ -146,7 +151,7 @@ int Communicator::rank() const { return group_->hosts.rank(); }
 int Communicator::size() const { return group_->hosts.size(); }
 Traffic Communicator::take_traffic() const { return std::exchange(world_->traffic, {}); }
 
-int64_t& recorded_collectives(const Communicator& group) { return group.world_->recorded; }
+PassState& pass_state(const Communicator& group) { return group.world_->passes; }
 
 Communicator Communicator::group(const std::vector<int>& ranks) const {
   const std::set<int> distinct(ranks.begin(), ranks.end());

@@ -17,6 +17,7 @@
 namespace weft::distributed {
 
 class Transport;
+struct PassState;
 
 using Seconds = std::chrono::duration<double>;
 
@@ -108,7 +109,7 @@ class Communicator {
  private:
   struct World;
   struct Group;
-  friend int64_t& recorded_collectives(const Communicator& group);
+  friend PassState& pass_state(const Communicator& group);
 
   Communicator(std::shared_ptr<World> world, const std::vector<int>& members);
 

@@ -43,7 +43,7 @@ Job::Job(std::function<void(const std::string&)> report) : report_(std::move(rep
   undo_default_binding();
   const std::optional<Launcher> launcher = find_launcher();
   if (!launcher) return;
-  request_nccl_launch_order();
+  set_nccl_defaults();
   const Seconds limit = patience();
   launch_ = std::make_unique<Launch>(MpiSession(*launcher, report_));
   world_ = Communicator(launch_->session.new_transport(), limit);

@@ -54,12 +54,14 @@ void check_fits(nn::Backbone& model, const MeshShape& mesh) {
       [&](const std::string& /*name*/, const nn::Parameter& whole) { distribution_of(whole, mesh); });
 }
 
-nn::ParallelHooks hooks_of(const Mesh& mesh, const Shape& head) {
+nn::ParallelHooks hooks_of(const ShardedModel& model, const Shape& head) {
+  const Mesh& mesh = model.mesh();
   nn::ParallelHooks hooks;
   if (mesh.shape().experts > 1) {
-    hooks.exchange = [group = mesh.group({Axis::expert})](const Variable& x, const nn::Routed& routed,
-                                                          int64_t experts, const LocalExperts& local) {
-      return expert_parallel(x, routed, experts, local, group);
+    hooks.exchange = [group = mesh.group({Axis::expert}), weights = gatherer_of(model)](
+                         const Variable& x, const nn::Routed& routed, int64_t experts,
+                         const nn::LocalExperts& local) {
+      return expert_parallel(x, routed, experts, local, group, weights);
     };
   }
   if (mesh.shape().tensors > 1) {
@@ -87,7 +89,8 @@ ShardedBackbone shard_and_connect(nn::Backbone& model, const Mesh& mesh, const n
                           {.source = source, .plan = plan, .share_frozen_with = share_frozen_with});
   if (mesh.shape().experts == 1 && mesh.shape().tensors == 1) return sharded;
 
-  const nn::ParallelHooks hooks = hooks_of(mesh, sharded.shard(model.head_weight().id()).piece.whole_shape());
+  const nn::ParallelHooks hooks =
+      hooks_of(sharded, sharded.shard(model.head_weight().id()).piece.whole_shape());
   model.set_parallel_hooks(hooks);
   model.for_each_module(
       [&](const std::string& /*name*/, nn::Module& layer) { layer.set_parallel_hooks(hooks); });

@@ -37,7 +37,7 @@ void record_sum(const nn::Gradient& partial, const nn::Gradient& total, const Co
     anchor_gradients(group, {&partial, 1}, name);
     if (const Tensor own = partial.take(); own.defined()) total.add(summed(own, group, name + "'s gradient"));
   });
-  ++recorded_collectives(group);
+  ++pass_state(group).recorded;
 }
 
 Tensor own_slice(const Tensor& x, int dimension, const Communicator& group) {

@@ -16,16 +16,17 @@ nn::Variable record_collective(const Communicator& group, const std::string& wha
   nn::Variable result = nn::Tape::record(output, std::move(step));
   nn::Tape::record(
       [group, what, gradient = result.gradient()] { anchor_gradients(group, {&gradient, 1}, what); });
-  ++recorded_collectives(group);
+  ++pass_state(group).recorded;
   return result;
 }
 
 CollectiveScope::CollectiveScope(const Communicator& group)
-    : group_(group), first_(recorded_collectives(group)) {}
+    : group_(group), first_(pass_state(group).recorded) {}
 
-int64_t CollectiveScope::recorded() const { return recorded_collectives(group_) - first_; }
+int64_t CollectiveScope::recorded() const { return pass_state(group_).recorded - first_; }
 
 void CollectiveScope::complete(const Tensor& loss) const {
+  if (pass_state(group_).step != nullptr) return;
   const std::array<int64_t, 2> own{recorded(), loss.defined() && loss.elements() == 1 ? 1 : 0};
   const std::vector<int64_t> all = group_.all_gather(own, "the recorded collectives");
   for (int rank = 0; rank < group_.size(); ++rank) {

@@ -77,7 +77,8 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
     : mesh_(mesh),
       shards_(std::make_shared<std::vector<Shard>>()),
       places_(std::make_shared<std::map<nn::ParameterId, size_t>>()),
-      gatherer_(std::make_shared<Gatherer>(mesh.group({Axis::shard, Axis::expert}))) {
+      gatherer_(std::make_shared<Gatherer>(mesh.group({Axis::shard, Axis::expert}),
+                                           /*shares_links=*/mesh.shape().shards == 1)) {
   require_equal_aliases(model);
   const std::map<std::string, Tensor> shared = frozen_pieces(options.share_frozen_with);
   model.map_parameters([&](const std::string& name, const nn::Parameter& whole) {
@@ -103,6 +104,8 @@ ShardedModel::ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOp
     return slice;
   });
 }
+
+std::shared_ptr<Gatherer> gatherer_of(const ShardedModel& model) { return model.gatherer_; }
 
 const std::vector<Shard>& ShardedModel::shards() const { return *shards_; }
 

@@ -77,6 +77,8 @@ class ShardedModel {
   [[nodiscard]] optim::Wholes wholes() const;
 
  private:
+  friend std::shared_ptr<Gatherer> gatherer_of(const ShardedModel& model);
+
   Mesh mesh_;
   std::shared_ptr<std::vector<Shard>> shards_;
   /// The first of `shards_` that has each id.

@@ -74,6 +74,9 @@ class Backbone : public Module {
   [[nodiscard]] virtual bool has_indexer_loss() const { return false; }
   /// Whether its embedding and head can be divided by tensor parallelism, as only Weft's own can.
   [[nodiscard]] virtual bool has_parallel_head() const { return false; }
+  /// Whether every pass takes the same steps and gives gradients to the same parameters, whatever its tokens
+  /// are, and even with none. Ranks then need not compare their tapes.
+  [[nodiscard]] virtual bool has_static_graph() const { return false; }
 
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;

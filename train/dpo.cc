@@ -66,7 +66,7 @@ TrainingObjective dpo_objective(distributed::ShardedBackbone reference, float be
            })
         .forward(model, micro, options);
   };
-  return {.forward = forward, .count = count_pairs};
+  return {.forward = forward, .count = count_pairs, .is_static = true};
 }
 
 }  // namespace weft::train

@@ -11,10 +11,11 @@ using distributed::ShardedBackbone;
 
 TrainingObjective cross_entropy_objective(const ops::CrossEntropyOptions& options) {
   return {[options](const ShardedBackbone& model, const MicroBatch& micro, const ForwardOptions& forward) {
-    return ObjectiveResult{
-        forward_packed_causal(model, micro.ids, micro.labels, micro.layout,
-                              {.forward = forward, .cross_entropy = options, .shift = false})};
-  }};
+            return ObjectiveResult{
+                forward_packed_causal(model, micro.ids, micro.labels, micro.layout,
+                                      {.forward = forward, .cross_entropy = options, .shift = false})};
+          },
+          &Batch::targets, /*is_static=*/true};
 }
 
 TrainingObjective log_prob_objective(LogProbLoss loss) {

@@ -44,6 +44,9 @@ struct TrainingObjective {
       forward;
   /// What a batch adds to the count, such as its targets or its pairs.
   std::function<int64_t(const Batch& batch)> count = &Batch::targets;
+  /// Whether `forward` takes the same steps for every micro-batch, on its tokens alone. With a model that
+  /// `has_static_graph`, ranks then exchange nothing on the host during a step.
+  bool is_static = false;
 };
 
 /// The default. The head's kernel gives the loss and its gradients in one pass over the logits.

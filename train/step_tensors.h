@@ -29,6 +29,8 @@ struct StepTensors {
   ExpertLoads loads;
   MetricSums metrics;
   std::vector<MicroBatch> micro_batches;
+  /// For each of those, the most tokens that any rank has.
+  std::vector<int64_t> most_tokens;
 };
 
 }  // namespace weft::train

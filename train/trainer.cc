@@ -9,8 +9,10 @@
 #include <utility>
 
 #include "weft/distributed/losses.h"
+#include "weft/distributed/parallel/static_step.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions/fp8_scope.h"
+#include "weft/ops/check.h"
 #include "weft/train/step_graph.h"
 
 namespace weft::train {
@@ -20,6 +22,18 @@ using enum StepTensors::Total;
 
 int64_t most_rows_of_a_rank(const Batch& batch, const distributed::Mesh& mesh) {
   return ceil_div(batch.row_count(), mesh.data().size());
+}
+
+/// For each micro-batch of a step whose rows are dealt to the ranks in turn.
+std::vector<int64_t> most_tokens_of_a_rank(const Batch& batch, int64_t ranks, int64_t rows_at_once) {
+  std::vector<int64_t> most;
+  for (int64_t first = 0; first < batch.row_count(); first += ranks * rows_at_once) {
+    std::vector<int64_t> tokens(ranks);
+    for (int64_t row = first; row < std::min(first + ranks * rows_at_once, batch.row_count()); ++row)
+      tokens[row % ranks] += batch.rows[row + 1] - batch.rows[row];
+    most.push_back(std::ranges::max(tokens));
+  }
+  return most;
 }
 
 }  // namespace
@@ -58,6 +72,10 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
   options_.micro_batch = world.minimum(options.micro_batch, "the micro-batch");
   options_.reshard = world.minimum(options.reshard ? 0 : 1, "whether to reshard") == 0;
   if (world.size() > 1) options_.shrink_micro_batch = false;
+  ops::Check("Trainer").within("expert_capacity", options.expert_capacity, 0,
+                               std::numeric_limits<double>::max());
+  if (world.size() > 1 && options_.objective.is_static && model_.backbone().has_static_graph())
+    static_step_ = std::make_shared<distributed::StaticStep>();
   if (options.graph_row_tokens <= 0) return;
   if (const std::optional<std::string> need = obstacle_to_a_graph(model_, options))
     throw ValueError("a step as a graph needs " + *need);
@@ -80,7 +98,7 @@ PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
   while (true) {
     const int64_t rows = options_.micro_batch > 0 ? std::min(options_.micro_batch, all) : all;
     try {
-      return accumulate(batch, rows, steps_done);
+      if (const std::optional<PendingStep> done = accumulate(batch, rows, steps_done)) return *done;
     } catch (const OutOfMemoryError&) {
       // Another program may hold part of the device, which no estimate can know.
       if (!options_.shrink_micro_batch || rows <= 1) throw;
@@ -89,16 +107,25 @@ PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
   }
 }
 
-PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
+std::optional<PendingStep> Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
   const nn::Fp8Scope precision(options_.fp8);
   model_.clear_gradients();
   model_.keep_gathered(!options_.reshard);
   const absl::Cleanup free_the_weights = [&] { model_.keep_gathered(false); };
+  distributed::PassState& passes = pass_state(model_.mesh().world());
+  passes.step = static_step_.get();
+  const absl::Cleanup end_the_step = [&] { passes.step = nullptr; };
+  if (static_step_) {
+    static_step_->capacity = options_.expert_capacity;
+    static_step_->overflow = Tensor::zeros({1}, f32, model_.device());
+  }
   const auto prepared = [&] { return prepare(batch, rows_at_once, steps_done); };
   StepTensors step = graph_ ? graph_->run(prepared, [&](StepTensors& own) { run_passes(own); }) : prepared();
   if (!graph_) run_passes(step);
   step.micro_batches.clear();
+  if (!experts_had_room()) return std::nullopt;
   model_.finish_gradients();
+  passes.step = nullptr;
   if (options_.edit_gradients) options_.edit_gradients(model_);
   const distributed::Communicator& data = model_.mesh().data();
   for (const AuxiliaryLoss& term : step.auxiliary) {
@@ -107,6 +134,18 @@ PendingStep Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_
   step.loads.sum_over(data);
   step.metrics.sum_over(data);
   return PendingStep(std::make_shared<const StepTensors>(std::move(step)));
+}
+
+bool Trainer::experts_had_room() {
+  if (!static_step_ || !static_step_->gathers_tokens) return true;
+  const Tensor& overflow = static_step_->overflow;
+  model_.mesh().world().all_reduce(overflow, overflow, "the experts' overflow",
+                                   distributed::Reduction::maximum);
+  const double excess = overflow.to_floats().front();
+  // Loads vary between steps, and each overflow costs one.
+  constexpr double kMargin = 1.25;
+  if (excess > 0) options_.expert_capacity *= kMargin * excess;
+  return excess == 0;
 }
 
 StepTensors Trainer::prepare(const Batch& batch, int64_t rows_at_once, int64_t steps_done) const {
@@ -125,6 +164,7 @@ StepTensors Trainer::prepare(const Batch& batch, int64_t rows_at_once, int64_t s
     step.micro_batches = graph_->padded_micro_batches(own, rows_at_once, device);
     return step;
   }
+  step.most_tokens = most_tokens_of_a_rank(batch, model_.mesh().data().size(), rows_at_once);
   // A rank that is out of rows goes on with none, since the others need its shards.
   for (int64_t row = 0; row < most_rows_of_a_rank(batch, model_.mesh()); row += rows_at_once) {
     step.micro_batches.emplace_back(own, std::min(row, own.row_count()),
@@ -136,7 +176,8 @@ StepTensors Trainer::prepare(const Batch& batch, int64_t rows_at_once, int64_t s
 void Trainer::run_passes(StepTensors& step) const {
   distributed::ForwardOptions forward{
       .window_total = step.count, .recompute = options_.recompute, .window_scale = step.scale};
-  for (const MicroBatch& micro : step.micro_batches) {
+  for (size_t number = 0; const MicroBatch& micro : step.micro_batches) {
+    if (static_step_) static_step_->most_tokens = step.most_tokens.at(number++);
     forward.routers = step.loads.statistics(micro.rows);
     for (const AuxiliaryLoss& term : step.auxiliary) term.request(micro, forward);
     nn::Tape tape;

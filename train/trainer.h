@@ -20,6 +20,10 @@
 #include "weft/train/data/batch.h"
 #include "weft/train/objective.h"  // IWYU pragma: export
 
+namespace weft::distributed {
+struct StaticStep;
+}
+
 namespace weft::train {
 
 /// The defaults of `weft train`.
@@ -69,6 +73,9 @@ struct TrainerOptions {
   /// replayed as one `Graph`, which keeps their memory. The next step then overwrites the gradients. It needs
   /// one rank, the default objective, and a model with no indexer loss that reads no boundaries on the host.
   int64_t graph_row_tokens = 0;
+  /// Under expert parallelism, the rows that a rank has room for, over those of an even load. A step that
+  /// needs more is done again with more, and keeps that. With 0, ranks always exchange rows by all-to-all.
+  double expert_capacity = 1.5;
 };
 
 struct RouterReport {
@@ -120,8 +127,9 @@ class Trainer {
   /// Takes a plain backbone too. The backbone must outlive the trainer.
   Trainer(distributed::ShardedBackbone model, const TrainerOptions& options);
 
-  /// Puts forward, backward and the update on the current stream. Does not wait for the device. The batch's
-  /// rows are dealt to the data ranks in turn. `steps_done` matters only to an auxiliary loss's warm-up.
+  /// Puts forward, backward and the update on the current stream. Only expert parallelism waits for the
+  /// device. The batch's rows are dealt to the data ranks in turn. `steps_done` matters only to an auxiliary
+  /// loss's warm-up.
   PendingStep step(const Batch& batch, double learning_rate, int64_t steps_done = 0);
 
   /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.
@@ -129,19 +137,26 @@ class Trainer {
 
   /// The option, as the ranks have agreed on it or a lack of memory has shrunk it.
   [[nodiscard]] int64_t micro_batch() const { return options_.micro_batch; }
+  /// The option, as overflows have raised it.
+  [[nodiscard]] double expert_capacity() const { return options_.expert_capacity; }
   [[nodiscard]] const distributed::ShardedBackbone& sharded() const { return model_; }
   [[nodiscard]] optim::Optimizer& optimizer() { return optimizer_; }
 
  private:
-  PendingStep accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done);
+  /// Gives nothing if the experts overflowed.
+  std::optional<PendingStep> accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done);
   [[nodiscard]] StepTensors prepare(const Batch& batch, int64_t rows_at_once, int64_t steps_done) const;
   void run_passes(StepTensors& step) const;
+  /// Whether the passes had room for all rows, on all ranks. If not, it makes more.
+  bool experts_had_room();
 
   distributed::ShardedBackbone model_;
   TrainerOptions options_;
   std::vector<nn::Parameter> parameters_;
   optim::Optimizer optimizer_;
   std::shared_ptr<StepGraph> graph_;
+  /// Null for one rank, and unless the model and the objective are static.
+  std::shared_ptr<distributed::StaticStep> static_step_;
 };
 
 }  // namespace weft::train

@@ -7,11 +7,17 @@
 
 namespace weft::distributed {
 
+/// What a collective takes of a GPU by default.
+constexpr int kCollectiveMultiprocessors = 16;
+
 /// Carries one group's collectives on one kind of memory. The tensors are checked and flat, and the caller
 /// keeps them alive until it has waited.
 class Channel {
  public:
   virtual ~Channel() = default;
+
+  /// Those of a GPU that a collective occupies.
+  [[nodiscard]] virtual int multiprocessors() const { return 0; }
 
   virtual Pending all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
                              const std::string& what) = 0;

@@ -1,5 +1,6 @@
 #include "weft/distributed/collectives/nccl_channel.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -23,6 +24,8 @@ namespace cuda = jit::cuda;
 using cuda::driver;
 using cuda::StreamHandle;
 using Clock = std::chrono::steady_clock;
+
+constexpr const char* kMostBlocks = "NCCL_MAX_CTAS";
 
 /// The part of nccl.h that is used, declared here so that the build does not need it.
 struct Nccl {
@@ -110,6 +113,11 @@ class NcclChannel final : public Channel {
     watchdog_.request_stop();
     watchdog_.join();
     nccl_.destroy.call(comm_);
+  }
+
+  [[nodiscard]] int multiprocessors() const override {
+    int blocks = 0;
+    return absl::SimpleAtoi(jit::environment(kMostBlocks), &blocks) ? blocks : kCollectiveMultiprocessors;
   }
 
   Pending all_reduce(const Tensor& from, const Tensor& to, Reduction reduction,
@@ -226,7 +234,10 @@ bool nccl_orders_launches() {
 
 }  // namespace
 
-void request_nccl_launch_order() { setenv(kLaunchOrder, "1", /*replace=*/0); }
+void set_nccl_defaults() {
+  setenv(kLaunchOrder, "1", /*replace=*/0);
+  setenv(kMostBlocks, absl::StrCat(kCollectiveMultiprocessors).c_str(), /*replace=*/0);
+}
 
 std::unique_ptr<Channel> GpuConnector::connect(HostChannel& hosts, Device device) {
   if (!stream_ || stream_->device() != device || nccl_orders_launches()) stream_.emplace(device);

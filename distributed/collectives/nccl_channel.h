@@ -13,8 +13,9 @@ namespace weft::distributed {
 // From version 2.26, NCCL does so itself if NCCL_LAUNCH_ORDER_IMPLICIT is 1, and the groups' collectives
 // still overlap on streams of their own. Otherwise all of a rank's groups share one stream.
 
-/// Sets that variable, unless the user has. Call it before the process has other threads.
-void request_nccl_launch_order();
+/// Sets that variable, and NCCL_MAX_CTAS, which bounds the multiprocessors that a collective takes, unless
+/// the user has. Call it before the process has other threads.
+void set_nccl_defaults();
 
 /// Connects a rank's groups.
 class GpuConnector {

@@ -8,6 +8,7 @@ namespace weft::distributed {
 
 void anchor_gradients(const Communicator& group, std::span<const nn::Gradient> gradients,
                       const std::string& what) {
+  if (pass_state(group).step != nullptr) return;
   std::vector<bool> here;
   for (const nn::Gradient& gradient : gradients) here.push_back(gradient.value().defined());
   const std::vector<bool> anywhere = group.any(here, "who has a gradient for " + what);

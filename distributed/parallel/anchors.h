@@ -1,11 +1,10 @@
 // What the collectives on the tape share, so that all ranks go through backward together.
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 
-#include "weft/distributed/communicator.h"
+#include "weft/distributed/parallel/static_step.h"
 #include "weft/nn/autograd/variable.h"
 
 namespace weft::distributed {
@@ -14,9 +13,5 @@ namespace weft::distributed {
 /// the group. One that no rank has stays absent. So all ranks then make the same collectives.
 void anchor_gradients(const Communicator& group, std::span<const nn::Gradient> gradients,
                       const std::string& what);
-
-/// How many collectives this rank has put on a tape, in any group of the transport. `CollectiveScope`
-/// compares the ranks' counts.
-int64_t& recorded_collectives(const Communicator& group);
 
 }  // namespace weft::distributed

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "weft/distributed/parallel/gathered_experts.h"
 #include "weft/distributed/scope.h"
 #include "weft/jit/runtime/counting_runtime.h"
 #include "weft/nn/autograd/tape.h"
@@ -44,17 +45,24 @@ std::vector<int64_t> read_offsets(const ops::RowGroups& groups) {
   return offsets;
 }
 
-/// Dispatched rows are sorted by expert, so each rank's counts say whom its rows are for: no ids travel.
+/// Dispatched rows are sorted by expert, so each rank's counts say whom its rows are for: no ids travel. As
+/// in `ops::pack_choices`, a rank lists them from its own first expert on.
 Arrivals announce(const ops::RowGroups& groups, ops::ExpertRange owned, const Communicator& group) {
-  const std::vector<int64_t> own = read_offsets(groups);
+  const std::vector<int64_t> offsets = read_offsets(groups);
+  const int64_t experts = groups.count();
+  std::vector<int64_t> own(experts);
+  for (int64_t expert = 0; expert < experts; ++expert)
+    own[(expert - owned.begin + experts) % experts] = offsets[expert + 1] - offsets[expert];
   const std::vector<int64_t> all = group.all_gather(own, "the experts' row counts");
   Arrivals arrivals;
   for (int64_t rank = 0; rank < group.size(); ++rank) {
-    const auto offsets = std::span(all).subspan(rank * own.size());
-    arrivals.counts.sent.push_back(own[(rank + 1) * owned.count] - own[rank * owned.count]);
-    arrivals.counts.received.push_back(offsets[owned.begin + owned.count] - offsets[owned.begin]);
+    const int64_t theirs = rank * owned.count;
+    const size_t before = arrivals.ids.size();
     for (int64_t expert = owned.begin; expert < owned.begin + owned.count; ++expert)
-      arrivals.ids.insert(arrivals.ids.end(), offsets[expert + 1] - offsets[expert], expert);
+      arrivals.ids.insert(arrivals.ids.end(), all[rank * experts + (expert - theirs + experts) % experts],
+                          expert);
+    arrivals.counts.sent.push_back(offsets[theirs + owned.count] - offsets[theirs]);
+    arrivals.counts.received.push_back(static_cast<int64_t>(arrivals.ids.size() - before));
   }
   return arrivals;
 }
@@ -79,11 +87,16 @@ Variable exchange(const Variable& rows, const RowCounts& counts, const Communica
 }  // namespace
 
 Variable expert_parallel(const Variable& x, const nn::Routed& routed, int64_t experts,
-                         const LocalExperts& local, const Communicator& group) {
+                         const nn::LocalExperts& local, const Communicator& group,
+                         const std::shared_ptr<Gatherer>& weights) {
   if (experts % group.size() != 0) {
     throw ShapeError(
         absl::StrCat("expert_parallel: ", experts, " experts do not divide among ", group.size(), " ranks"));
   }
+  // Gathering then moves no more bytes than the all-to-alls.
+  if (StaticStep* step = pass_state(group).step;
+      step != nullptr && step->capacity > 0 && routed.ids.size(1) >= group.size())
+    return gathered_experts(x, routed, experts, local, {group, weights}, *step);
   const int64_t each = experts / group.size();
   const ops::ExpertRange owned{group.rank() * each, each};
   const ops::DispatchPlan plan = ops::plan_dispatch(routed.ids, experts);
@@ -94,7 +107,7 @@ Variable expert_parallel(const Variable& x, const nn::Routed& routed, int64_t ex
   const ops::ReceivedExpertRows received(arrived.value(), ids, owned);
   const Tensor ones = Tensor::empty({std::ssize(ids), 1}, f32, x.value().device());
   ops::fill(ones, 1);
-  const Variable y = local(arrived, received.plan(), Variable(ones));
+  const Variable y = local(arrived, received.plan(), Variable(ones), {});
   return nn::combine(exchange(y, counts.reversed(), group), plan, routed.weights);
 }
 

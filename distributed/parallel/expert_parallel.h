@@ -2,24 +2,22 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <memory>
 
-#include "weft/distributed/communicator.h"
-#include "weft/nn/routing.h"
-#include "weft/ops/moe/dispatch_plan.h"
+#include "weft/distributed/parallel/gatherer.h"
+#include "weft/nn/layers/parallel_hooks.h"
 
 namespace weft::distributed {
 
-/// A rank's own experts, applied as `nn::RoutedExperts::compute` does.
-using LocalExperts = std::function<nn::Variable(const nn::Variable& x, const ops::DispatchPlan& plan,
-                                                const nn::Variable& weights)>;
-
 /// For each token of x [T,H], the weighted sum of its experts' outputs. Rank r owns the r-th of equal ranges
-/// of the `experts`. Rows go to their owners and come back, and none is dropped or padded.
+/// of the `experts`. Every rank calls it, even with no tokens, and joins its backward even if its loss does
+/// not use the result.
 ///
-/// Every rank calls it, even with no tokens, and joins its backward even if its loss does not use the result.
-/// The host waits for the device once, to learn how many rows to send.
+/// In a StaticStep, and if a token has at least as many choices as there are ranks, it is `gathered_experts`.
+/// Otherwise each row goes to its expert's owner and comes back, and the host waits for the device once, to
+/// learn how many to send.
 nn::Variable expert_parallel(const nn::Variable& x, const nn::Routed& routed, int64_t experts,
-                             const LocalExperts& local, const Communicator& group);
+                             const nn::LocalExperts& local, const Communicator& group,
+                             const std::shared_ptr<Gatherer>& weights);
 
 }  // namespace weft::distributed

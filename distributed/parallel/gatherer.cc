@@ -9,7 +9,6 @@
 #include "weft/ops/elementwise/fill.h"
 
 namespace weft::distributed {
-namespace {
 
 Tensor padded(const Tensor& tensor, int64_t elements) {
   const int64_t count = tensor.elements();
@@ -19,8 +18,6 @@ Tensor padded(const Tensor& tensor, int64_t elements) {
   ops::fill(longer.slice(0, count, elements), 0);
   return longer;
 }
-
-}  // namespace
 
 class Gatherer::Runner final : public nn::UnitRunner {
  public:
@@ -35,18 +32,20 @@ class Gatherer::Runner final : public nn::UnitRunner {
 
     const bool is_recorded = nn::Tape::recording();
     if (is_recorded) {
-      ++recorded_collectives(gatherer_->everyone_);
-      nn::Tape::record([gatherer = gatherer_, members, is_last = previous_.empty()] {
+      ++pass_state(gatherer_->everyone_).recorded;
+      nn::Tape::record([gatherer = gatherer_, members, next = previous_] {
+        gatherer->start_postponed();
         gatherer->release();
-        gatherer->start_reducing(members);
-        if (is_last) gatherer->finish_reducing();
+        gatherer->overlap_with(next, [self = gatherer.get(), members] { self->start_reducing(members); });
+        if (next.empty()) gatherer->finish_reducing();
       });
     }
     Variables outputs = body(inputs);
+    gatherer_->start_postponed();
     if (is_recorded) {
       nn::Tape::record([gatherer = gatherer_, members, next = previous_] {
         gatherer->hold(members);
-        gatherer->prefetch(next);
+        gatherer->overlap_with(members, [self = gatherer.get(), next] { self->prefetch(next); });
       });
       previous_ = members;
     }
@@ -63,7 +62,9 @@ class Gatherer::Runner final : public nn::UnitRunner {
       order.resize(position_);
       order.push_back(members);
     }
-    if (++position_ < order.size()) gatherer_->prefetch(order[position_]);
+    if (++position_ < order.size())
+      gatherer_->overlap_with(members,
+                              [self = gatherer_.get(), next = order[position_]] { self->prefetch(next); });
   }
 
   std::shared_ptr<Gatherer> gatherer_;
@@ -84,6 +85,7 @@ void Gatherer::add(const std::string& name, const nn::Parameter& slice, const nn
 
 std::unique_ptr<nn::UnitRunner> Gatherer::begin_pass() {
   // What an unfinished pass left may be from before an update.
+  postponed_.clear();
   release();
   std::exchange(gathering_, {}).wait();
   return std::make_unique<Runner>(shared_from_this());
@@ -94,7 +96,27 @@ void Gatherer::keep_gathered(bool keeps) {
   kept_.clear();
 }
 
+void Gatherer::start_postponed() {
+  for (const std::function<void()>& start : std::exchange(postponed_, {})) start();
+}
+
+void Gatherer::finish_postponed() {
+  if (!shares_links_) return;
+  gathering_.wait();
+  reducing_.wait();
+}
+
+void Gatherer::overlap_with(const Members& overlapped, const std::function<void()>& start) {
+  const StaticStep* step = pass_state(everyone_).step;
+  const auto is_router = [](const Member* member) { return member->slice.role() == nn::Role::router; };
+  if (!shares_links_ || step == nullptr || !step->gathers_tokens ||
+      std::ranges::none_of(overlapped, is_router))
+    return start();
+  postponed_.push_back(start);
+}
+
 void Gatherer::clear_gradients() {
+  postponed_.clear();
   std::exchange(reducing_, {}).wait();
   for (const auto& [id, member] : members_) member.slice.gradient().clear();
 }

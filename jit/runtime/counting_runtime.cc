@@ -19,7 +19,6 @@ class IdleQueue final : public Queue {
   void download(void* to, const void* /*from*/, size_t bytes) override { std::memset(to, 0, bytes); }
   void fill(void* /*to*/, uint8_t /*byte*/, size_t /*bytes*/) override {}
   void synchronize() override {}
-  void wait_for(Queue& /*other*/) override {}
   std::function<Interval()> time(const std::function<void()>& /*work*/) override {
     return [] { return Interval{}; };
   }

@@ -16,7 +16,6 @@ class HostQueue final : public Queue {
   void download(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
   void fill(void* to, uint8_t byte, size_t bytes) override { std::memset(to, byte, bytes); }
   void synchronize() override {}
-  void wait_for(Queue& /*other*/) override {}
 
   std::function<Interval()> time(const std::function<void()>& work) override {
     const double start = seconds_now();

@@ -42,6 +42,7 @@ class Recorder final : public Queue {
   }
   void synchronize() override { refuse("a wait for the device"); }
   void wait_for(Queue& /*other*/) override { refuse("a wait for another stream"); }
+  std::function<void(Queue&)> mark() override { refuse("a wait by another stream"); }
   void* native_handle() override { refuse("work on the native stream"); }
   std::function<Interval()> time(const std::function<void()>& /*work*/) override {
     refuse("timing or tuning a kernel");

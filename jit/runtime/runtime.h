@@ -43,7 +43,11 @@ class Queue {
   virtual void download(void* to, const void* from, size_t bytes) = 0;
   virtual void fill(void* to, uint8_t byte, size_t bytes) = 0;
   virtual void synchronize() = 0;
-  virtual void wait_for(Queue& other) = 0;
+  virtual void wait_for(Queue& other) { other.mark()(*this); }
+  /// A function that makes a queue wait for all that this one holds now.
+  virtual std::function<void(Queue&)> mark() {
+    return [](Queue& /*waiting*/) {};
+  }
   /// Runs `work`, and gives a function that waits for what it queued and says when that ran.
   virtual std::function<Interval()> time(const std::function<void()>& work) = 0;
   virtual void* native_handle() { return nullptr; }

@@ -1,7 +1,7 @@
 #include "weft/jit/runtime/stream.h"
 
 #include "weft/dsl/error.h"
-#include "weft/jit/runtime/recorder.h"
+#include "weft/jit/runtime/runtime.h"
 
 namespace weft {
 namespace {
@@ -30,7 +30,6 @@ void Stream::wait_for(const Stream& other) const {
     throw DeviceError("wait_for: a stream of " + device_.info().id + " cannot wait for one of " +
                       other.device_.info().id);
   }
-  if (jit::Recorder::of(*other.queue_) != nullptr) jit::Recorder::refuse("a wait by another stream");
   queue_->wait_for(*other.queue_);
 }
 

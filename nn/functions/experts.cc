@@ -72,7 +72,8 @@ Routed scale_experts(const Routed& routed, const Variable& scales) {
 
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const ExpertProjection& gate_up, const ExpertProjection& down,
-                 const ops::Activation& activation, const Variable& gate_up_bias) {
+                 const ops::Activation& activation, const Variable& gate_up_bias,
+                 const std::shared_ptr<ops::DeferredWork>& deferred) {
   const ops::Experts layer{.gate_up = {gate_up.weights, gate_up.adapters.values()},
                            .down = {down.weights, down.adapters.values()},
                            .activation = activation,
@@ -86,11 +87,11 @@ Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variabl
     return Variable(result.out);
 
   const Tensor input = is_trained(gate_up) ? x.value() : Tensor();
-  return Tape::record(result.out, [layer, input, plan, routing, gate_up, down, saved = result.saved,
+  return Tape::record(result.out, [layer, input, plan, routing, gate_up, down, deferred, saved = result.saved,
                                    dx = x.gradient(), dbias = gate_up_bias.gradient()](const Tensor& dout) {
     const ops::FusedExpertsGradients gradients = run_experts_backward(
         layer, dout, input, plan, routing.value(), saved,
-        {destinations_of(gate_up), destinations_of(down), dx.wanted(), dbias.destination()});
+        {destinations_of(gate_up), destinations_of(down), dx.wanted(), dbias.destination(), deferred.get()});
     dx.add(gradients.x);
     routing.gradient().add(gradients.routing);
   });

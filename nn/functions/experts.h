@@ -2,6 +2,7 @@
 // `combine`, activations are the R rows of a DispatchPlan.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "weft/nn/autograd/variable.h"
@@ -27,8 +28,10 @@ Variable routed_bias(const Routed& routed, const Variable& bias);
 /// Multiplies each routing weight by its expert's one of `scales` [E].
 Routed scale_experts(const Routed& routed, const Variable& scales);
 
+/// For `deferred`, see `ops::ExpertsDestinations`.
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const ExpertProjection& gate_up, const ExpertProjection& down,
-                 const ops::Activation& activation, const Variable& gate_up_bias = {});
+                 const ops::Activation& activation, const Variable& gate_up_bias = {},
+                 const std::shared_ptr<ops::DeferredWork>& deferred = {});
 
 }  // namespace weft::nn

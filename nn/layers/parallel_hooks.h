@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 #include "weft/nn/functions.h"
+#include "weft/ops/moe/expert_pipeline.h"
 
 namespace weft::nn {
 
@@ -31,9 +33,11 @@ struct VocabularyFunctions {
   std::function<decltype(linear)> logits = linear;
 };
 
-/// Runs a rank's own experts, on tokens whose choices `plan` has sorted.
+/// Runs a rank's own experts, on tokens whose choices `plan` has sorted, as `nn::experts` does. It may be
+/// called for several parts of the tokens.
 using LocalExperts =
-    std::function<Variable(const Variable& x, const ops::DispatchPlan& plan, const Variable& weights)>;
+    std::function<Variable(const Variable& x, const ops::DispatchPlan& plan, const Variable& weights,
+                           const std::shared_ptr<ops::DeferredWork>& deferred)>;
 /// Takes the tokens to the ranks that hold their experts, and brings the sums back.
 using ExpertExchange = std::function<Variable(const Variable& x, const Routed& routed, int64_t experts,
                                               const LocalExperts& local)>;

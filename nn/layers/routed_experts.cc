@@ -2,8 +2,6 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "weft/nn/functions/experts.h"
-
 namespace weft::nn {
 
 RoutedExperts::RoutedExperts(int64_t experts, int64_t hidden, int64_t width, const ParameterFactory& factory)
@@ -41,14 +39,19 @@ void RoutedExperts::apply_adaptation(const Adaptation& adaptation) {
 }
 
 Variable RoutedExperts::forward(const Variable& x, const Routed& routed) const {
-  if (exchange_) return exchange_(x, routed, count_, std::bind_front(&RoutedExperts::compute, this));
-  return compute(x, ops::plan_dispatch(routed.ids, count_), routed.weights);
+  // All parts of the tokens share one draw of the adapters' dropout.
+  std::optional<std::array<ExpertProjection, 2>> both;
+  const LocalExperts local = [&](const Variable& tokens, const ops::DispatchPlan& plan,
+                                 const Variable& weights,
+                                 const std::shared_ptr<ops::DeferredWork>& deferred) {
+    if (!both) both = projections(plan.groups.count(), x.value().size(1));
+    return experts(tokens, plan, weights, both->front(), both->back(), activation, gate_up_bias, deferred);
+  };
+  return exchange_ ? exchange_(x, routed, count_, local)
+                   : local(x, ops::plan_dispatch(routed.ids, count_), routed.weights, {});
 }
 
-Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan,
-                                const Variable& weights) const {
-  const int64_t count = plan.groups.count();
-  const int64_t hidden = x.value().size(1);
+std::array<ExpertProjection, 2> RoutedExperts::projections(int64_t count, int64_t hidden) const {
   // The parameters may have been cut, so the width is read from them.
   const int64_t width = packed_ ? packed_->down.capacity() / (count * hidden) : down.value().size(2);
   const int64_t outputs = activation.inputs() * width;
@@ -60,7 +63,7 @@ Variable RoutedExperts::compute(const Variable& x, const ops::DispatchPlan& plan
     if (packed_->up) first.weights.emplace_back(ops::PackedProjection{packed_->up->weights(shape)});
     second.weights = {ops::PackedProjection{packed_->down.weights({count, hidden, width})}};
   }
-  return experts(x, plan, weights, first, second, activation, gate_up_bias);
+  return {first, second};
 }
 
 }  // namespace weft::nn

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "weft/nn/adapt/adapter.h"
 #include "weft/nn/adapt/packed_parameters.h"
+#include "weft/nn/functions/experts.h"
 #include "weft/nn/layers/parallel_hooks.h"
 #include "weft/nn/layers/parameter_spec.h"
 #include "weft/ops/moe/activation.h"
@@ -41,8 +43,8 @@ class RoutedExperts : public Module {
     PackedParameters down;
   };
 
-  [[nodiscard]] Variable compute(const Variable& x, const ops::DispatchPlan& plan,
-                                 const Variable& weights) const;
+  /// Those of gate_up and down for one pass, on a rank that holds `count` experts.
+  [[nodiscard]] std::array<ExpertProjection, 2> projections(int64_t count, int64_t hidden) const;
 
   int64_t count_;
   ExpertExchange exchange_;

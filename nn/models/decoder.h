@@ -39,6 +39,7 @@ class Decoder : public LanguageModel {
   std::vector<RouterInfo> routers() override;
   [[nodiscard]] bool has_indexer_loss() const override { return config_.trains_indexers; }
   [[nodiscard]] bool has_parallel_head() const override { return true; }
+  [[nodiscard]] bool has_static_graph() const override { return true; }
   /// Each token mixer keeps a cache.
   [[nodiscard]] Continuation start_text() override;
   /// The texts share each pass if all token mixers can.

@@ -261,7 +261,7 @@ void gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, 
              product_operations(rows, inner, weights.size(1))},
             dout.configs(GemmKind::activation_backward, weights.dtype(), inner),
             [&](const GemmConfig& c, const tune::Tensors& to) {
-              const Tensor parts = Tensor::empty({ceil_div(inner, c.n), rows}, f32, weights.device());
+              const Tensor parts = routing.empty_gradient(ceil_div(inner, c.n));
               launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,
                      routing.weights, weights, transposed.scales, terms, preactivations, dout.tiles(c), to[0],
                      to[1], parts, activation, c);

@@ -35,10 +35,17 @@ struct Activated {
 Activated gemm_and_activate(const GemmRows& rows, const Fp8Weights& gate_up, const LowRankTerms& terms,
                             const Activation& activation, Fp8Use fp8);
 
-/// Each row's routing weight is weights[choices[row]]. Both are [R]; if absent, all weights are 1.
+/// Each row's routing weight is weights[choices[row]]. If they are absent, all weights are 1.
 struct RowWeights {
+  /// f32 [parts,weights]: room for terms of the weights' gradient, which is zero for one that no row has.
+  [[nodiscard]] Tensor empty_gradient(int64_t parts) const {
+    return (has_gaps ? Tensor::zeros : Tensor::empty)({parts, weights.size(0)}, f32, weights.device());
+  }
+
   Tensor choices;
   Tensor weights;
+  /// Whether some weights have no row: see `plan_owned_dispatch`.
+  bool has_gaps = false;
 };
 
 /// The tensors that the activation's backward writes.
@@ -46,7 +53,7 @@ struct ActivationGradients {
   Tensor preactivations;  ///< [R,P,I]
   /// [R,I]: the activations times their routing weights, for the gradients of the down projection.
   Tensor weighted;
-  Tensor routing;  ///< f32 [R], in the order of RowWeights::weights.
+  Tensor routing;  ///< f32, like RowWeights::weights.
 };
 
 /// From `dactivations` [R,I], the gradient before the routing weights, and P `preactivations` [R,I].

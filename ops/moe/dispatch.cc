@@ -56,7 +56,9 @@ void serial_dots_kernel(const In& dout, const In& y, const In& token_rows, const
 
 void check_rows(Check& check, std::string_view name, const Tensor& rows, const DispatchPlan& plan) {
   check.tensor("plan.token_rows", plan.token_rows, {Check::kAny, Check::kAny}, i32);
-  check.floats(name, rows, {plan.token_rows.elements(), Check::kAny});
+  check.floats(
+      name, rows,
+      {plan.groups.offsets().defined() ? plan.groups.rows() : plan.token_rows.elements(), Check::kAny});
 }
 
 Tensor sum_choices(const Tensor& y, const DispatchPlan& plan, const Tensor& weights) {

@@ -96,9 +96,19 @@ LowRankTerms weighted_terms(LowRankTerms terms, const RowWeights& routing) {
   return terms;
 }
 
+void weight_gradient(const GemmRows& left, const Tensor& right, const Destination& out,
+                     const Experts& experts, const ExpertsDestinations& to) {
+  const auto work = [=, strategy = experts.strategy] {
+    grouped_outer_product(left.matrix, right, left.groups, out, left.sources, strategy);
+  };
+  if (to.deferred == nullptr) return work();
+  to.deferred->emplace_back(work);
+}
+
 /// The gradients of the pre-activations and the routing weights. Writes those of `down` and its adapters.
 ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, const RowWeights& routing,
-                                  const SavedByExperts& saved, const ProjectionDestinations& to) {
+                                  const SavedByExperts& saved, const ExpertsDestinations& all) {
+  const ProjectionDestinations& to = all.down;
   const ExpertMatrix& down = experts.down.weights.front();
   const Shape shape{dout.count(), experts.activation.inputs(), shape_of(down)[2]};
   const auto allocate = [&](const Shape& sizes, DType dtype) {
@@ -113,7 +123,7 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   ActivationGradients gradients{allocate(shape, dout.matrix.dtype())};
   if (fused || wants_weights || !to.adapters.empty())
     gradients.weighted = allocate({shape[0], shape[2]}, dout.matrix.dtype());
-  if (routed) gradients.routing = allocate({shape[0]}, f32);
+  if (routed) gradients.routing = routing.empty_gradient(1).select(0, 0);
   if (fused) {
     gemm_and_activation_backward(experts.fp8 ? in_fp8(dout) : dout, direct.value(), lora.terms(),
                                  saved.preactivations.front().reshape(shape), routing, experts.activation,
@@ -129,9 +139,7 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   const Tensor weighted = std::exchange(gradients.weighted, {});
   if (!to.adapters.empty())
     lora.weight_gradients({weighted, dout.groups}, weighted_terms(saved.down_terms, routing), to.adapters);
-  if (wants_weights)
-    grouped_outer_product(dout.matrix, weighted, dout.groups, to.weights.front(), dout.sources,
-                          experts.strategy);
+  if (wants_weights) weight_gradient(dout, weighted, to.weights.front(), experts, all);
   return gradients;
 }
 
@@ -147,8 +155,7 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
   for (int64_t i = 0; i < std::ssize(to.gate_up.weights); ++i) {
     const auto& [gradient, accumulate] = to.gate_up.weights[i];
     if (!gradient.defined()) continue;
-    grouped_outer_product(x.matrix, part(i), x.groups, {gradient.transposed(), accumulate}, x.sources,
-                          experts.strategy);
+    weight_gradient(x, part(i), {gradient.transposed(), accumulate}, experts, to);
   }
   if (!to.wants_input) return {};
 
@@ -230,7 +237,7 @@ ExpertsResult run_expert_rows(const Experts& experts, const GemmRows& x) {
 FusedExpertsGradients run_expert_rows_backward(const Experts& experts, const GemmRows& dout,
                                                const GemmRows& x, const RowWeights& routing,
                                                const SavedByExperts& saved, const ExpertsDestinations& to) {
-  const ActivationGradients gradients = down_backward(experts, dout, routing, saved, to.down);
+  const ActivationGradients gradients = down_backward(experts, dout, routing, saved, to);
   const Tensor& dh = gradients.preactivations;
   return {gate_up_backward(experts, dh.reshape({dh.size(0), dh.size(1) * dh.size(2)}), x, saved, to),
           gradients.routing};
@@ -248,7 +255,9 @@ FusedExpertsGradients run_experts_backward(const Experts& experts, const Tensor&
                                            const SavedByExperts& saved, const ExpertsDestinations& to) {
   const auto [drows, dweights] = run_expert_rows_backward(
       experts, {dout, plan.groups, plan.row_tokens}, {x, plan.groups, plan.row_tokens},
-      {plan.row_choices, contiguous(routing).reshape({plan.groups.rows()})}, saved, to);
+      {plan.row_choices, contiguous(routing).reshape({routing.elements()}),
+       /*has_gaps=*/to.deferred != nullptr},
+      saved, to);
   const Tensor drouting = dweights.reshape(routing.shape());
   // A bias of `down` is in the experts' output too, which the routing weights multiply.
   const auto* packed = std::get_if<PackedProjection>(&experts.down.weights.front());

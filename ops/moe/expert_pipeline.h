@@ -6,6 +6,7 @@
 // the routing weights after dout·down, so their gradient needs no saved output of the experts.
 #pragma once
 
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -64,11 +65,17 @@ struct ProjectionDestinations {
   std::vector<LoraDestinations> adapters;
 };
 
+/// Work that the caller runs later, in this order.
+using DeferredWork = std::vector<std::function<void()>>;
+
 struct ExpertsDestinations {
   ProjectionDestinations gate_up;
   ProjectionDestinations down;
   bool wants_input = true;
   Destination gate_up_bias;
+  /// Under expert parallelism the plan has only some of the choices, and the weights' gradients are left to
+  /// run while the tokens' gradients travel. Null otherwise.
+  DeferredWork* deferred = nullptr;
 };
 
 /// The whole layer, from tokens [T,H] to tokens, on checked arguments. The backward pass reads x only for the

@@ -50,7 +50,9 @@ void move_keys_kernel(const In& keys, const std::optional<In>& sources, const In
 
 }  // namespace
 
-Tile Digit::bounded(const Tile& keys) const { return where(keys < 0, last_key, minimum(keys, last_key)); }
+Tile Digit::bounded(const Tile& keys) const {
+  return where(keys < first_key, last_key, minimum(keys - first_key, last_key));
+}
 
 Tile Digit::of(const Tile& keys) const { return (bounded(keys) >> shift) & mask; }
 

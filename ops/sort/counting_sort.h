@@ -10,11 +10,13 @@ namespace weft::ops {
 
 constexpr int64_t kSortBlock = 64;
 
-/// (key >> shift) & mask, where a key outside [0, last_key] counts as `last_key`.
+/// (key >> shift) & mask, for keys that count from `first_key`. One outside [0, last_key] counts as
+/// `last_key`.
 struct Digit {
   int64_t last_key = 0;
   int shift = 0;
   int32_t mask = INT32_MAX;
+  int64_t first_key = 0;
 
   /// In a kernel: the keys as they count, and their digits.
   [[nodiscard]] dsl::Tile bounded(const dsl::Tile& keys) const;

@@ -4,6 +4,8 @@
 
 #include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
+#include "weft/distributed/transport.h"
+#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/host_runtime.h"
 #include "weft/nn/adapt/adapt.h"
 #include "weft/ops/elementwise/fill.h"
@@ -151,6 +153,82 @@ TEST(Parallel, ARankWhoseExpertsGetNoRowsStillJoinsEveryCollective) {
   EXPECT_THAT(result.routers.expert_loads.front(), testing::ElementsAre(33, 33, 0, 0));
 }
 
+TEST(Parallel, AStepThatOverflowsIsDoneAgainAndDropsNoToken) {
+  const ModelSource source = open("mixtral");
+  const auto to_rank_0 = replacing(source, "router", [](const Tensor& out, int64_t) { ops::fill(out, 0); });
+  for (const double capacity : {0.0, 0.01, 1.0})
+    expect_same_on({{.experts = 2}, {.shards = 2, .experts = 2}}, source, to_rank_0,
+                   {.expert_capacity = capacity});
+  on_mesh({.experts = 2}, [&](const Mesh& mesh) {
+    const Part part(source, mesh, to_rank_0);
+    Trainer trainer(part.sharded, {.expert_capacity = 1});
+    trainer.step(train::random_batch(2, 10, 32, 1), 0);
+    EXPECT_EQ(trainer.expert_capacity(), 2 * 1.25);
+  });
+}
+
+/// Each peer sends back what it is sent.
+struct CountingTransport final : distributed::Transport {
+  struct Done final : Exchange {
+    std::optional<int> waiting_for() override { return std::nullopt; }
+  };
+  [[nodiscard]] int rank() const override { return 0; }
+  [[nodiscard]] int size() const override { return 4; }
+  std::unique_ptr<Exchange> start(std::span<const Swap> swaps, int /*tag*/) override {
+    ++exchanges;
+    for (const Swap& swap : swaps) std::ranges::copy(swap.sent, swap.received.begin());
+    return std::make_unique<Done>();
+  }
+  void abort(const std::string& /*message*/) override {}
+
+  int exchanges = 0;
+};
+
+// The tensors of a counting device never reach the transport, so all that does is the hosts' own.
+TEST(Parallel, TheHostsExchangeNothingInAStaticStep) {
+  const ModelSource source = open("mixtral");
+  for (const MeshShape& shape : {MeshShape{.experts = 2}, {.experts = 2, .tensors = 2}}) {
+    const auto transport = std::make_shared<CountingTransport>();
+    const Part part(
+        source, Mesh({transport, distributed::Seconds(1)}, shape), [](auto&&...) {},
+        jit::counting_device(Device::cpu().info()));
+    const auto exchanges_in_a_step = [&](const TrainerOptions& options) {
+      Trainer trainer(part.sharded, options);
+      transport->exchanges = 0;
+      trainer.step(rows(), 0);
+      return transport->exchanges;
+    };
+    EXPECT_EQ(exchanges_in_a_step({.micro_batch = 1}), 0);
+    EXPECT_GT(exchanges_in_a_step({.objective = {train::cross_entropy_objective().forward}}), 0);
+  }
+}
+
+TEST(Emulation, MirroredRanksGatherCopiesAndSumTheirOwnParts) {
+  const Communicator world = distributed::mirrored_world(3);
+  const Device cpu = Device::cpu();
+  const Tensor whole = Tensor::empty({6}, f32, cpu);
+  const Tensor part = Tensor::from_floats({1, 2}, {2}, f32, cpu);
+  world.all_gather(part, whole, "a part");
+  EXPECT_THAT(whole.to_floats(), testing::ElementsAre(1, 2, 1, 2, 1, 2));
+  world.start_reduce_scatter(Tensor::from_floats({1, 2, 30, 40, 500, 600}, {6}, f32, cpu), part, "parts")
+      .wait();
+  EXPECT_THAT(part.to_floats(), testing::ElementsAre(531, 642));
+}
+
+TEST(Emulation, ThePlanCommandTimesAStepWithEitherExchange) {
+  for (const char* capacity : {"1.5", "0"}) {
+    const nn::Json plan =
+        nn::Json::parse(succeed(weft({"plan", "--model", test_data("mixtral"), "--device", "cpu", "--ranks",
+                                      "2", "--ep", "2", "--batch", "2", "--seq", "16", "--ep-capacity",
+                                      capacity, "--measure", "--peak-tflops", "1e-3", "--json"})),
+                        "the plan");
+    EXPECT_NEAR(plan["tokens_per_second_per_rank"].number() * plan["emulated_seconds"].number(), 16, 0.1);
+    EXPECT_GT(plan["free_link_seconds"].number(), 0);
+    EXPECT_GT(plan["mfu"].number(), 0);
+    EXPECT_EQ(plan["all_to_all_bytes"].integer() > 0, capacity == std::string("0"));
+  }
+}
+
 TEST(Parallel, CopiesOnTensorRanksStayBitEqualAndCountOnceInTheNorm) {
   for (const char* family : {"qwen3_moe", "olmoe"}) {
     const ModelSource source = open(family);
@@ -284,13 +362,16 @@ TEST(DryRun, ForetellsARanksMemoryAndTraffic) {
   static auto& measured = *new OwnRuntime;
   const ModelSource source = open("qwen3_moe");
   for (const MeshShape& shape : {MeshShape{}, {.replicas = 2, .shards = 2}, {.experts = 2, .tensors = 2}}) {
-    const train::Workload workload{.device = Device::cpu().info(), .mesh = shape, .batch = 24, .seq = 32};
+    // With room for any routing, no step is done twice.
+    const TrainerOptions options{.micro_batch = 2, .expert_capacity = 2};
+    const train::Workload workload{
+        .device = Device::cpu().info(), .mesh = shape, .trainer = options, .batch = 24, .seq = 32};
     const train::Footprint foretold = train::DryRun(*source.config, workload).measure(2);
     on_mesh(shape, [&](const Mesh& mesh) {
       const Device device = mesh.rank() == 0 ? Device(measured) : Device::cpu();
       if (mesh.rank() == 0) device.reset_peak_memory();
       const Part part(source, mesh, source.weights(), device);
-      Trainer trainer(part.sharded, {.micro_batch = 2});
+      Trainer trainer(part.sharded, options);
       distributed::Traffic sent;
       for (const int seed : {1, 2}) {
         trainer.step(train::random_batch(workload.batch, workload.seq, source.config->vocabulary, seed),

@@ -199,6 +199,8 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
                "Compute each layer again in backward, to save memory");
   flags.toggle("--reshard", train.reshard,
                "Free each layer's gathered weights after use, even if memory allows keeping them");
+  flags.number("--ep-capacity", train.trainer.expert_capacity, kWeight,
+               "With --ep, a rank's first room for rows, over an even load's; 0 takes all-to-alls");
   flags.choice("--graph", train.graph, "auto|on|off",
                "Replay a step's passes as a CUDA graph; auto does so for small steps");
   flags.toggle("--fp8", train.trainer.fp8, "Run the GEMMs of experts and projections in block-scaled FP8");
@@ -319,6 +321,18 @@ void declare_plan(FlagTable& flags, PlanArguments& plan) {
       "Example: weft plan --model Qwen3-30B-A3B --device cuda --ranks 16 --ep 8 --batch 64 --seq 4096");
   flags.number("--ranks", plan.ranks, kRanks, "As for mpirun -n");
   flags.number("--memory", plan.gibibytes, kPositive, "Gibibytes for each rank (the device's)");
+  const Flag measure =
+      flags.toggle("--measure", plan.measures,
+                   "Time a step on this machine's device, as one of the ranks, with emulated links");
+  flags
+      .number("--link-bandwidth", plan.links.within_host, kPositive, "GB/s that a rank sends within its host")
+      .needs(measure);
+  flags
+      .number("--network-bandwidth", plan.links.between_hosts, kPositive,
+              "GB/s that a rank sends to other hosts")
+      .needs(measure);
+  flags.number("--ranks-per-host", plan.links.ranks_per_host, kRanks, "Ranks that share a host")
+      .needs(measure);
   flags.toggle("--json", plan.json, "Print a line of JSON, not a table");
 }
 

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "weft/distributed/collectives/links.h"
 #include "weft/nn/io/files.h"
 #include "weft/train/cli/flag_table.h"
 #include "weft/train/dpo.h"
@@ -163,6 +164,8 @@ struct PlanArguments {
   int ranks = 1;
   /// A rank's memory, by default that of the device.
   std::optional<double> gibibytes;
+  bool measures = false;
+  distributed::Links links;
   bool json = false;
 };
 

@@ -5,16 +5,19 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <optional>
 #include <ostream>
 #include <span>
 
 #include "weft/dsl/error.h"
+#include "weft/nn/adapt/model_weights.h"
 #include "weft/train/cli/adaptation.h"
 #include "weft/train/cli/commands.h"
 #include "weft/train/cli/device_choice.h"
 #include "weft/train/cli/freezing.h"
 #include "weft/train/cli/optimizer_flags.h"
-#include "weft/train/dry_run.h"
+#include "weft/train/emulation.h"
+#include "weft/train/utilization.h"
 
 namespace weft::train {
 namespace {
@@ -70,13 +73,38 @@ void print(const char* title, std::span<const Row> rows, bool json, std::ostream
   }
 }
 
+void print_speed(const EmulatedStep& step, const Workload& workload, std::optional<double> peak, bool json,
+                 std::ostream& out) {
+  const double ranks = workload.mesh.ranks();
+  const double tokens = static_cast<double>(workload.batch * workload.seq) / ranks / step.seconds;
+  const double exposed = std::max(step.seconds - step.seconds_with_free_links, 0.0);
+  const double mfu = peak ? step.flops / step.seconds / ranks / *peak : 0;
+  if (json) {
+    out << absl::StrFormat(
+        R"(, "emulated_seconds": %.6f, "free_link_seconds": %.6f, "tokens_per_second_per_rank": %.1f)",
+        step.seconds, step.seconds_with_free_links, tokens);
+    if (peak) out << absl::StrFormat(R"(, "mfu": %.4f)", mfu);
+    return;
+  }
+  const auto line = [&](const char* label, const std::string& value) {
+    out << absl::StrFormat("  %-28s %11s\n", label, value);
+  };
+  out << "\nSpeed, emulated on one device\n";
+  line("step", absl::StrFormat("%.1f ms", 1e3 * step.seconds));
+  line("step with free links", absl::StrFormat("%.1f ms", 1e3 * step.seconds_with_free_links));
+  line("traffic that is not hidden", absl::StrFormat("%.1f%%", 100 * exposed / step.seconds));
+  line("tokens/s for each rank", absl::StrFormat("%.0f", tokens));
+  if (peak) line("MFU", absl::StrFormat("%.1f%%", 100 * mfu));
+}
+
 }  // namespace
 
 void run(const PlanArguments& arguments, const Console& console) {
   const TrainArguments& train = arguments.train;
   const ModelSource source = open_model(train.model);
-  const DeviceInfo device = planned_device(train.model.device);
-  const Workload workload{
+  const DeviceInfo device = arguments.measures ? choose_device(train.model.device).device.info()
+                                               : planned_device(train.model.device);
+  Workload workload{
       .device = device,
       .dtype = train.model.dtype_on(device.kind),
       .mesh = planned_mesh(train.model.mesh, arguments.ranks),
@@ -101,6 +129,15 @@ void run(const PlanArguments& arguments, const Console& console) {
   const Footprint need = dry_run.measure(micro_batch, reshard);
   const bool fits = need.peak <= memory;
   const size_t state = need.weights + need.gradients + need.optimizer;
+
+  std::optional<EmulatedStep> emulated;
+  if (arguments.measures) {
+    if (train.data.pairs()) throw ValueError("--measure needs --objective cross-entropy");
+    workload.trainer.micro_batch = micro_batch;
+    workload.trainer.reshard = reshard;
+    emulated = emulate_step(*source.config, workload, nn::model_weights(*source.config, {}, train.model.seed),
+                            choose_device(train.model.device).device, arguments.links);
+  }
 
   std::ostream& out = console.results;
   const double parameters = source.config->parameter_count();
@@ -132,6 +169,10 @@ void run(const PlanArguments& arguments, const Console& console) {
     out << "  That may not fit: keep the peak under " << readable(static_cast<size_t>(usable)) << '\n';
   }
   if (arguments.json || arguments.ranks > 1) print("Sent by a rank in a step", sent, arguments.json, out);
+  if (emulated) {
+    print_speed(*emulated, workload, train.peak_teraflops ? *train.peak_teraflops * 1e12 : peak_flops(device),
+                arguments.json, out);
+  }
   if (arguments.json) out << "}\n";
 }
 

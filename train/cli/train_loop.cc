@@ -219,6 +219,10 @@ class Loop {
   }
 
   void save_checkpoint() {
+    // The capacity decides which steps are done twice, and so which masks dropout draws.
+    if (run_.trainer.sharded().mesh().shape().experts > 1)
+      write_list_note(run_.notes, "--ep-capacity",
+                      {absl::StrFormat("%.17g", run_.trainer.expert_capacity())});
     if (run_.best) {
       run_.best->write(run_.notes);
       run_.folder.checkpoints().pin(run_.best->step);

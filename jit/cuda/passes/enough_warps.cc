@@ -15,7 +15,8 @@ ir::Kernel with_enough_warps(ir::Kernel kernel) {
   int64_t largest = 0;
   ir::walk_uses(kernel.body,
                 [&](ir::Value value) { largest = std::max(largest, kernel.type(value).elements()); });
-  if (largest >= kCrowded * kLanes * warps)
+  // No number of warps helps a tile that is larger still.
+  if (largest >= kCrowded * kLanes * warps && largest <= 2 * kCrowded * kLanes * kMostWarps)
     warps = static_cast<int>(std::min(largest / (kComfortable * kLanes), kMostWarps));
   return kernel;
 }

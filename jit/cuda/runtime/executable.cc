@@ -13,6 +13,7 @@
 #include "weft/jit/cuda/generate.h"
 #include "weft/jit/cuda/runtime/nvrtc.h"
 #include "weft/jit/cuda/runtime/queue.h"
+#include "weft/jit/runtime/reservation.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -59,6 +60,9 @@ struct PackedArguments {
   /// Where each argument starts in `words`.
   std::vector<size_t> starts;
   std::vector<TensorMap> maps;
+  /// Whether it may start before the previous kernel ends, and the multiprocessors that it leaves free.
+  bool early = false;
+  int reserved = 0;
 };
 
 class CudaExecutable final : public Executable {
@@ -97,10 +101,10 @@ class CudaExecutable final : public Executable {
     StreamHandle stream = cuda_queue.enter();
     thread_local PackedArguments packed;
     pack(arguments, packed);
-    const bool early = can_start_early_ && cuda_queue.overlaps_launches();
-    if (direct) return submit(packed, bound, early, stream);
-    cuda_queue.defer([this, copy = packed, bound,
-                      early](StreamHandle later) mutable { submit(copy, bound, early, later); },
+    packed.early = can_start_early_ && cuda_queue.overlaps_launches();
+    packed.reserved = Reservation::multiprocessors();
+    if (direct) return submit(packed, bound, stream);
+    cuda_queue.defer([this, copy = packed, bound](StreamHandle later) mutable { submit(copy, bound, later); },
                      compiled_);
   }
 
@@ -113,13 +117,14 @@ class CudaExecutable final : public Executable {
     driver().set_function_attribute(function_, kMaxDynamicSharedMemory, program_.shared_bytes);
     int resident = 0;
     driver().resident_blocks(&resident, function_, program_.threads, program_.shared_bytes);
-    resident_blocks_ = std::max(resident, 1) * multiprocessors;
+    resident_blocks_ = std::max(resident, 1);
+    multiprocessors_ = multiprocessors;
     resources_ = resources_of(program_, cubin_);
     loaded_ = true;
   }
 
   void pack(std::span<const Argument> arguments, PackedArguments& packed) const {
-    auto& [words, starts, maps] = packed;
+    auto& [words, starts, maps, early, reserved] = packed;
     words.clear();
     starts.clear();
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -139,20 +144,28 @@ class CudaExecutable final : public Executable {
     }
   }
 
-  void submit(PackedArguments& packed, int64_t bound, bool early, StreamHandle stream) const {
+  [[nodiscard]] int64_t persistent_blocks(int reserved) const {
+    // A cluster lies within one of up to eight groups of multiprocessors, each of which may be left with an
+    // odd one.
+    if (reserved > 0 && program_.cluster_blocks > 1) reserved += 8;
+    return resident_blocks_ * std::max(multiprocessors_ - reserved, multiprocessors_ / 2);
+  }
+
+  void submit(PackedArguments& packed, int64_t bound, StreamHandle stream) const {
     thread_local std::vector<void*> pointers;
     pointers.clear();
     for (const size_t start : packed.starts) pointers.push_back(&packed.words[start]);
     for (TensorMap& map : packed.maps) pointers.push_back(&map);
     const auto blocks = static_cast<unsigned>(
-        round_up(program_.persistent ? std::min(bound, resident_blocks_) : bound, program_.cluster_blocks));
+        round_up(program_.persistent ? std::min(bound, persistent_blocks(packed.reserved)) : bound,
+                 program_.cluster_blocks));
     static constexpr LaunchAttribute kEarly{kProgrammaticStreamSerialization, {1}};
     const LaunchConfig config{.grid = {blocks, 1, 1},
                               .block = {static_cast<unsigned>(program_.threads), 1, 1},
                               .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
                               .stream = stream,
                               .attributes = &kEarly,
-                              .attribute_count = early ? 1U : 0U};
+                              .attribute_count = packed.early ? 1U : 0U};
     driver().launch(&config, function_, pointers.data(), nullptr);
   }
 
@@ -161,7 +174,9 @@ class CudaExecutable final : public Executable {
   bool can_start_early_;
   Cubin cubin_;
   Function function_ = nullptr;
+  /// On each multiprocessor.
   int64_t resident_blocks_ = 0;
+  int multiprocessors_ = 0;
   KernelResources resources_;
   std::atomic<bool> loaded_ = false;
   std::shared_future<void> compiled_;

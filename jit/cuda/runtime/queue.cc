@@ -155,9 +155,10 @@ void CudaQueue::synchronize() {
   driver().synchronize_stream(flushed());
 }
 
-void CudaQueue::wait_for(Queue& other) {
-  const OwnedEvent reached = record(static_cast<CudaQueue&>(other).flushed(), kUntimed);
-  driver().wait_for_event(flushed(), reached.get(), 0);
+std::function<void(Queue&)> CudaQueue::mark() {
+  return [reached = record(flushed(), kUntimed)](Queue& waiting) {
+    driver().wait_for_event(static_cast<CudaQueue&>(waiting).flushed(), reached.get(), 0);
+  };
 }
 
 std::function<Interval()> CudaQueue::time(const std::function<void()>& work) {

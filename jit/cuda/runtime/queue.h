@@ -46,7 +46,7 @@ class CudaQueue final : public Queue {
   void download(void* to, const void* from, size_t bytes) override;
   void fill(void* to, uint8_t byte, size_t bytes) override;
   void synchronize() override;
-  void wait_for(Queue& other) override;
+  std::function<void(Queue&)> mark() override;
   std::function<Interval()> time(const std::function<void()>& work) override;
   void* native_handle() override { return flushed(); }
 
