@@ -55,9 +55,9 @@ COMPARISONS = [
     Comparison("Its peak memory · torch.compile", "train", "torch-compile", "peak_gib"),
     Comparison("Generation, 1 and 64 texts · transformers", "generate", "transformers"),
     Comparison("MoE layer, both passes · torch.compile", "moe", "torch-compile"),
-    Comparison("Grouped products · torch._grouped_mm", "grouped", "torch"),
-    Comparison("Dense products · cuBLAS", "gemm", "cublas"),
-    Comparison("Dense products · Triton", "gemm", "triton"),
+    Comparison("Grouped GEMMs · torch._grouped_mm", "grouped", "torch"),
+    Comparison("Dense GEMMs · cuBLAS", "gemm", "cublas"),
+    Comparison("Dense GEMMs · Triton", "gemm", "triton"),
     Comparison("Grouped FP8 GEMMs · DeepGEMM", "fp8_grouped", "deepgemm"),
     Comparison("Dense FP8 GEMMs · DeepGEMM", "fp8_gemm", "deepgemm"),
     Comparison("Attention, both passes · cuDNN", "attention", "cudnn"),
@@ -66,7 +66,7 @@ COMPARISONS = [
     Comparison("Gated delta rule · flash-linear-attention", "delta_rule", "fla"),
     Comparison("Muon's Newton-Schulz steps · cuBLAS", "newton_schulz", "torch"),
     Comparison("Clipping and AdamW · PyTorch's fused kernels", "adamw", "torch-fused"),
-    Comparison("Twelve kernels in both languages · Triton", "language", "triton"),
+    Comparison("17 kernels in both languages · Triton", "language", "triton"),
     Comparison("Launch of a kernel · Triton", "launch", "triton", "us"),
 ]
 

@@ -1,7 +1,9 @@
 // The samples of authoring.md.
+#include <span>
 #include <vector>
 
 #include "weft/jit/dlpack.h"
+#include "weft/jit/runtime/graph.h"
 #include "weft/nn/autograd/differentiable.h"
 
 using namespace weft;
@@ -31,4 +33,13 @@ void share_a_stream(void* cuda_stream, DLManagedTensor* managed, const Tensor& w
   const StreamScope scope(theirs);
   const Tensor y = forward(from_dlpack(managed), weight);
   DLManagedTensor* result = to_dlpack(y, theirs);
+}
+
+void replay(const Tensor& x, const Tensor& weight, const std::vector<std::span<const std::byte>>& inputs) {
+  Tensor y = forward(x, weight);  // A first run tunes the kernels and fills any caches.
+  const Graph graph(x.device(), [&] { y = forward(x, weight); });
+  for (const std::span<const std::byte> input : inputs) {
+    x.upload(input);
+    graph.replay();  // It writes y again.
+  }
 }

@@ -26,10 +26,15 @@ void add_model(FlagTable& flags, ModelArguments& model, const std::string& seq_h
       .required();
   add_tokenizer(flags, model);
   flags.word("--device", model.device, "DEVICE", "auto, cpu, cuda, cuda:N or interpreter");
-  flags.choice("--dtype", model.dtype, "f32|bf16", "Of weights and activations (bf16 on a GPU, else f32)")
+  flags
+      .choice("--dtype", model.dtype, "f32|bf16",
+              "The dtype of weights and activations (bf16 on a GPU, else f32)")
       .on_resume(OnResume::fixed);
   flags.number("--seq", model.seq, kSize, seq_help + " (the model's)").on_resume(OnResume::fixed);
-  flags.number("--seed", model.seed, kWhole, "Of all that is drawn at random").on_resume(OnResume::fixed);
+  flags
+      .number("--seed", model.seed, kWhole,
+              "The random seed for initialization, shuffling, dropout and sampling")
+      .on_resume(OnResume::fixed);
   flags.word("--adapters", model.adaptation.adapters, "DIR", "LoRA adapters that PEFT saved for the model")
       .on_resume(OnResume::adaptation);
   const Flag experts =
@@ -45,12 +50,13 @@ void add_model(FlagTable& flags, ModelArguments& model, const std::string& seq_h
 }
 
 void add_lora(FlagTable& flags, AdaptationArguments& lora) {
-  const Flag rank =
-      flags.number("--lora-rank", lora.lora_rank, kSize, "Freeze the model, and train adapters of this rank")
-          .on_resume(OnResume::adaptation);
+  const Flag rank = flags
+                        .number("--lora-rank", lora.lora_rank, kSize,
+                                "Freeze the model, and train LoRA adapters of this rank")
+                        .on_resume(OnResume::adaptation);
   flags
       .number("--lora-alpha", lora.lora_alpha, kPositive,
-              "Updates are scaled by this over the rank (the rank)")
+              "LoRA's alpha; updates are scaled by alpha / rank (the rank)")
       .needs(rank)
       .on_resume(OnResume::adaptation);
   flags
@@ -59,10 +65,12 @@ void add_lora(FlagTable& flags, AdaptationArguments& lora) {
           [&lora](const std::vector<std::string>& parts) { lora.lora_targets = absl::StrJoin(parts, ","); })
       .needs(rank)
       .on_resume(OnResume::adaptation);
-  flags.number("--lora-dropout", lora.lora_dropout, kRate, "Of the adapters' inputs")
+  flags.number("--lora-dropout", lora.lora_dropout, kRate, "The dropout rate on the adapters' inputs")
       .needs(rank)
       .on_resume(OnResume::adaptation);
-  flags.toggle("--rslora", lora.rank_stabilized, "Scale by alpha over the square root of the rank")
+  flags
+      .toggle("--rslora", lora.rank_stabilized,
+              "Use rank-stabilized LoRA, which scales by alpha / sqrt(rank)")
       .needs(rank)
       .on_resume(OnResume::adaptation);
 }
@@ -70,7 +78,7 @@ void add_lora(FlagTable& flags, AdaptationArguments& lora) {
 void add_new_tokens(FlagTable& flags, AdaptationArguments& adaptation) {
   flags
       .words("--add-tokens", adaptation.added_tokens, "TOKEN",
-             "New special tokens, whose rows are always trained")
+             "Add special tokens, whose embeddings are always trained")
       .on_resume(OnResume::fixed);
 }
 
@@ -88,17 +96,19 @@ void add_out(FlagTable& flags, nn::Path& out, const std::string& help) {
 }
 
 void add_mesh(FlagTable& flags, distributed::MeshShape& mesh) {
-  flags.number("--tp", mesh.tensors, kSize, "Under mpirun: ranks that divide each layer")
+  flags.number("--tp", mesh.tensors, kSize, "The tensor-parallel size, under mpirun")
       .on_resume(OnResume::mesh);
-  flags.number("--ep", mesh.experts, kSize, "Ranks that divide the experts").on_resume(OnResume::mesh);
-  flags.number("--replicas", mesh.replicas, kSize, "Copies of the model; the ranks left over shard each")
+  flags.number("--ep", mesh.experts, kSize, "The expert-parallel size").on_resume(OnResume::mesh);
+  flags
+      .number("--replicas", mesh.replicas, kSize,
+              "Data-parallel replicas (HSDP); the ranks left over use FSDP")
       .on_resume(OnResume::mesh);
 }
 
 void add_data(FlagTable& flags, DataArguments& data) {
-  flags.files("--data", data.files, "Files or folders of text, JSON Lines, or what tokenize wrote")
+  flags.files("--data", data.files, "Files or folders of text, JSON Lines, or the output of weft tokenize")
       .required();
-  flags.choice("--token-type", data.token_type, "u16|u32", "Read all data files as raw ids");
+  flags.choice("--token-type", data.token_type, "u16|u32", "Read all data files as raw token ids");
   flags
       .word("--text-field", data.text_field, "NAME",
             "The field that holds a record's text; none ignores `text`")
@@ -108,13 +118,15 @@ void add_data(FlagTable& flags, DataArguments& data) {
 void add_long_rows(FlagTable& flags, DataArguments& data) {
   flags
       .choice("--long-rows", data.long_rows, "split|truncate|drop",
-              "What becomes of a record longer than --seq")
+              "What to do with a record that is longer than --seq")
       .on_resume(OnResume::fixed);
 }
 
 /// Which records a run trains on, and how often.
 void add_data_selection(FlagTable& flags, DataArguments& data) {
-  flags.choice("--objective", data.objective, "cross-entropy|dpo", "dpo trains on preference pairs")
+  flags
+      .choice("--objective", data.objective, "cross-entropy|dpo",
+              "The training objective; dpo trains on preference pairs")
       .on_resume(OnResume::fixed);
   add_long_rows(flags, data);
   const auto store_weights = [&data](const std::vector<std::string>& parts) {
@@ -123,10 +135,12 @@ void add_data_selection(FlagTable& flags, DataArguments& data) {
       data.weights.push_back(read_number("one of --data-weights", part, kPositive));
   };
   flags
-      .commas("--data-weights", "W,...", "The share of the batches for each file or folder of --data",
+      .commas("--data-weights", "W,...", "The sampling weight of each file or folder of --data",
               store_weights)
       .on_resume(OnResume::fixed);
-  flags.number("--eval-split", data.held_out_share, kRate, "The share of the records to hold out")
+  flags
+      .number("--eval-split", data.held_out_share, kRate,
+              "The fraction of the records to hold out for evaluation")
       .on_resume(OnResume::fixed);
 }
 
@@ -134,17 +148,17 @@ void add_optimizer(FlagTable& flags, TrainArguments& train) {
   optim::AdamOptions& rule = train.adam;
   flags
       .choice("--optimizer", train.optimizer, "adamw|adam|muon",
-              "muon takes the layers' matrices, and leaves the rest to AdamW")
+              "The optimizer; muon updates the layers' matrices, and AdamW the rest")
       .on_resume(OnResume::fixed);
   flags.number("--lr", train.learning_rate, kWeight,
-               "The peak rate (3e-4; 3e-3 for the tiny presets; 0.02 for muon)");
+               "The peak learning rate (3e-4; 3e-3 for the tiny presets; 0.02 for muon)");
   flags.choice("--schedule", train.schedule, "constant|cosine|linear|wsd",
-               "After warm-up; wsd stays at the peak, and then falls linearly");
-  flags.number("--min-lr", train.least_rate, kWeight, "The rate of the last step (a tenth of the peak)");
-  flags.number("--decay-ratio", train.decay_ratio, kMass, "The share of the steps in which wsd falls");
-  const Flag warmup =
-      flags.number("--warmup", train.warmup, kWhole, "Steps in which the rate rises to its peak");
-  flags.number("--warmup-ratio", train.warmup_ratio, kShare, "The same, as a share of the steps")
+               "The learning-rate schedule after warm-up; wsd is warmup-stable-decay");
+  flags.number("--min-lr", train.least_rate, kWeight,
+               "The learning rate of the last step (a tenth of the peak)");
+  flags.number("--decay-ratio", train.decay_ratio, kMass, "The fraction of the steps in which wsd decays");
+  const Flag warmup = flags.number("--warmup", train.warmup, kWhole, "The number of linear warm-up steps");
+  flags.number("--warmup-ratio", train.warmup_ratio, kShare, "The warm-up as a fraction of the steps")
       .excludes(warmup);
   const auto store_betas = [&rule](const std::vector<std::string>& parts) {
     if (parts.size() != 2)
@@ -152,14 +166,16 @@ void add_optimizer(FlagTable& flags, TrainArguments& train) {
     rule.beta1 = read_number("the first of --betas", parts[0], kBeta);
     rule.beta2 = read_number("the second of --betas", parts[1], kBeta);
   };
-  flags.commas("--betas", "X,X", "Decay of AdamW's two moments", store_betas)
+  flags.commas("--betas", "X,X", "AdamW's beta1 and beta2", store_betas)
       .shows_default(absl::StrCat(rule.beta1, ",", rule.beta2));
   flags.choice("--moments", train.moments, "f32|bf16", "The dtype of AdamW's moments");
   flags.number("--eps", rule.epsilon, kPositive, "AdamW's epsilon");
-  flags.number("--weight-decay", rule.weight_decay, kWeight, "On matrices only")
+  flags
+      .number("--weight-decay", rule.weight_decay, kWeight,
+              "The weight decay, which applies to matrices only")
       .shows_default(absl::StrCat(*rule.weight_decay));
   flags.number("--clip", train.trainer.clip, kWeight,
-               "The largest global norm of the gradients; 0 clips nothing");
+               "Clip the gradients to this global norm; 0 turns clipping off");
 }
 
 void declare_train(FlagTable& flags, TrainArguments& train) {
@@ -172,35 +188,39 @@ void declare_train(FlagTable& flags, TrainArguments& train) {
 
 Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
   flags
-      .text("--config", "FILE", "Flags from a TOML file; the command line wins",
+      .text("--config", "FILE", "Read flags from a TOML file; the command line overrides it",
             [](const std::string& /*path*/) {})
       .on_resume(OnResume::forgotten);
-  add_model(flags, train.model, "The most tokens in a row");
+  add_model(flags, train.model, "The maximum sequence length");
   add_data(flags, train.data);
   add_data_selection(flags, train.data);
   add_mesh(flags, train.model.mesh);
   add_out(flags, train.out, "The run's folder");
   flags.toggle("--overwrite", train.overwrite, "Replace a run that DIR holds").on_resume(OnResume::forgotten);
   flags
-      .toggle("--resume", train.resume, "Go on from DIR's newest checkpoint, with its flags, if there is one")
+      .toggle("--resume", train.resume,
+              "Resume from DIR's newest checkpoint, with its flags, if there is one")
       .on_resume(OnResume::forgotten);
   flags.number("--save-every", train.save_every, kCount, "Steps between checkpoints (every half hour)");
-  flags.number("--keep", train.keep, kWhole, "The most checkpoints to keep; 0 saves none");
+  flags.number("--keep", train.keep, kWhole, "The number of checkpoints to keep; 0 saves none");
   flags.toggle("--keep-best", train.keep_best,
                "Also keep the checkpoint with the least held-out loss, and save that model");
-  const Flag steps = flags.number("--steps", train.steps, kCount, "Updates of the weights");
+  const Flag steps = flags.number("--steps", train.steps, kCount, "The number of optimizer steps");
   flags.number("--epochs", train.epochs, kPositive, "Passes over the data, in place of --steps")
       .excludes(steps);
-  flags.number("--batch", train.batch, kSize, "Rows in a step (16 for the tiny presets, else 8)")
+  flags
+      .number("--batch", train.batch, kSize,
+              "The global batch size, in sequences (16 for the tiny presets, else 8)")
       .on_resume(OnResume::fixed);
   flags.number("--micro-batch", train.data.micro_batch, kSize,
-               "Rows in the model at once (the most that fit)");
+               "Sequences in a rank's micro-batch, for gradient accumulation (the most that fit)");
   flags.toggle("--recompute", train.trainer.recompute,
-               "Compute each layer again in backward, to save memory");
+               "Use activation checkpointing: compute each layer again in backward");
   flags.toggle("--reshard", train.reshard,
-               "Free each layer's gathered weights after use, even if memory allows keeping them");
-  flags.number("--ep-capacity", train.trainer.expert_capacity, kWeight,
-               "With --ep, a rank's first room for rows, over an even load's; 0 takes all-to-alls");
+               "Under FSDP, reshard after each layer even if the gathered weights fit");
+  flags.number(
+      "--ep-capacity", train.trainer.expert_capacity, kWeight,
+      "The initial capacity factor under --ep, which grows so that no token is dropped; 0 uses all-to-all");
   flags.choice("--graph", train.graph, "auto|on|off",
                "Replay a step's passes as a CUDA graph; auto does so for small steps");
   flags.toggle("--fp8", train.trainer.fp8, "Run the GEMMs of experts and projections in block-scaled FP8");
@@ -211,17 +231,18 @@ Ctrl-C, SIGTERM, SIGHUP or SIGUSR1 saves a checkpoint and stops.)");
   add_freezing(flags, train.model.adaptation);
   add_new_tokens(flags, train.model.adaptation);
   flags.number("--aux-loss", train.trainer.routers.balance_weight, kWeight,
-               "Weight of the balance loss (the config's)");
-  flags.number("--z-loss", train.trainer.routers.z_weight, kWeight, "Weight of the routers' z-loss");
+               "The weight of the load-balancing loss (the config's)");
+  flags.number("--z-loss", train.trainer.routers.z_weight, kWeight, "The weight of the router z-loss");
   flags.number("--bias-rate", train.trainer.routers.bias_rate, kWeight,
-               "How far a selection bias moves in a step");
+               "The update rate of the routers' biases, for auxiliary-loss-free load balancing");
   flags.number("--indexer-loss", train.trainer.indexer.weight, kWeight,
-               "Weight of the hybrid model's indexer loss (1)");
+               "The weight of the hybrid model's indexer loss (1)");
   flags.number("--indexer-warmup", train.trainer.indexer.warmup_steps, kWhole,
-               "Steps in which it attends to all visible entries");
-  flags.number("--dpo-beta", train.dpo_beta, kPositive, "How firmly DPO holds the model to its reference");
-  flags.number("--label-smoothing", train.trainer.label_smoothing, kShare, "Of the training loss");
-  flags.files("--eval-data", train.held_out_files, "Held-out data, whose loss joins the metrics")
+               "The steps in which the hybrid model attends densely, to warm its indexer up");
+  flags.number("--dpo-beta", train.dpo_beta, kPositive, "DPO's beta, which holds the model to its reference");
+  flags.number("--label-smoothing", train.trainer.label_smoothing, kShare,
+               "The label smoothing of the training loss");
+  flags.files("--eval-data", train.held_out_files, "Held-out data, whose loss is logged as eval_loss")
       .excludes(flags["--eval-split"]);
   flags.number("--eval-every", train.evaluate_every, kCount,
                "Steps between evaluations (only after the last)");
@@ -238,53 +259,53 @@ void declare_finetune(FlagTable& flags, TrainArguments& train) {
     for (const std::string& other : flags.rules().at(name).excludes) flags[other].shows_default("");
     flags[name].shows_default(values.front());
   }
-  flags["--lr"].describe("The peak rate (2e-5; 2e-4 with adapters; 1e-6 for DPO without them)");
+  flags["--lr"].describe("The peak learning rate (2e-5; 2e-4 with adapters; 1e-6 for DPO without them)");
 }
 
 void declare_eval(FlagTable& flags, EvalArguments& eval) {
   flags.footer("Example: weft eval --model runs/book/model --data held-out.txt");
-  add_model(flags, eval.model, "The most tokens in a row");
+  add_model(flags, eval.model, "The maximum sequence length");
   add_data(flags, eval.data);
   add_long_rows(flags, eval.data);
   add_mesh(flags, eval.model.mesh);
   flags.toggle("--per-document", eval.data.per_record, "Print a line for each record, in their order");
   flags.number("--micro-batch,--batch", eval.data.micro_batch, kSize,
-               "Rows in the model at once (about 8192 tokens)");
+               "Sequences in each forward pass (about 8192 tokens)");
 }
 
 void declare_generate(FlagTable& flags, GenerateArguments& generate) {
   flags.footer("Example: weft generate --model runs/book/model --prompt 'Once upon a time'");
-  add_model(flags, generate.model, "The most tokens to look back over");
+  add_model(flags, generate.model, "The context length");
   const Flag prompt = flags.word("--prompt", generate.prompt, "TEXT", "The text to continue");
   flags.path("--prompts", generate.prompts, "FILE", "Many prompts as JSON Lines; prints a JSON line for each")
       .excludes(prompt);
   flags.toggle("--chat", generate.chat, "Take the prompt as a user's turn, and print only the answer");
   flags.word("--system", generate.system, "TEXT", "A system message; implies --chat");
   GenerationOptions& options = generate.generation;
-  flags.number("--batch", options.batch, kSize, "The most of --prompts in the model at once");
-  flags.number("--max-tokens", options.max_tokens, kWhole, "Fewer if the model gives an end token");
-  flags.number("--temperature", options.sampling.temperature, kWeight, "0 takes the most probable token");
-  flags.number("--top-p", options.sampling.top_p, kMass,
-               "Draw only from the most probable tokens with this mass");
+  flags.number("--batch", options.batch, kSize, "The batch size for --prompts");
+  flags.number("--max-tokens", options.max_tokens, kWhole, "The maximum number of new tokens");
+  flags.number("--temperature", options.sampling.temperature, kWeight,
+               "The sampling temperature; 0 is greedy decoding");
+  flags.number("--top-p", options.sampling.top_p, kMass, "The probability mass for nucleus sampling");
 }
 
 void declare_tokenize(FlagTable& flags, TokenizeArguments& tokenize) {
   flags.footer("Example: weft tokenize --model models/granite --data corpus/ --out corpus.tokens");
   add_data(flags, tokenize.data);
   flags.path("--out", tokenize.out, "FILE", "The file to write").required();
-  flags.word("--model", tokenize.model.name, "MODEL", "Whose tokenizer and end token to use");
+  flags.word("--model", tokenize.model.name, "MODEL", "The model whose tokenizer and end token to use");
   add_tokenizer(flags, tokenize.model);
 }
 
 void declare_inspect(FlagTable& flags, InspectArguments& inspect) {
   flags.footer("Example: weft inspect --model models/granite --data chat.jsonl --rows 5");
-  add_model(flags, inspect.model, "The most tokens in a row");
+  add_model(flags, inspect.model, "The maximum sequence length");
   for (const char* unused : {"--block-size", "--experts", "--adapters", "--dtype", "--device"})
     flags.remove(unused);
   add_data(flags, inspect.data);
   add_data_selection(flags, inspect.data);
   add_new_tokens(flags, inspect.model.adaptation);
-  flags.number("--batch", inspect.batch, kSize, "Rows in a step (as for train)");
+  flags.number("--batch", inspect.batch, kSize, "The global batch size, in sequences (as for train)");
   flags.number("--rows", inspect.records, kWhole, "Records to print, with their trained tokens marked");
   flags.toggle("--json", inspect.json, "Print a line of JSON, not text");
 }
@@ -294,7 +315,7 @@ void declare_quantize(FlagTable& flags, QuantizeArguments& quantize) {
   add_model(flags, quantize.model, "");
   flags.remove("--seq");
   flags.remove("--adapters");
-  flags["--dtype"].describe("Of the other weights (the model's)");
+  flags["--dtype"].describe("The dtype of the other weights (the model's)");
   flags["--experts"].describe("How to quantize the routed experts").required();
   add_out(flags, quantize.out, "A new folder");
 }
@@ -304,11 +325,13 @@ void declare_export(FlagTable& flags, ExportArguments& arguments) {
   flags.word("RUN_DIR", arguments.run, "", "A run's folder, one of its checkpoints, or a model's folder")
       .required();
   add_out(flags, arguments.out, "A new folder");
-  const Flag adapters = flags.toggle("--adapters", arguments.adapters, "Only the adapters, for PEFT");
-  flags.choice("--dtype", arguments.dtype, "f32|bf16", "Of the merged weights").excludes(adapters);
+  const Flag adapters = flags.toggle("--adapters", arguments.adapters, "Export only the adapters, for PEFT");
+  flags.choice("--dtype", arguments.dtype, "f32|bf16", "The dtype of the merged weights").excludes(adapters);
   flags.word("--base", arguments.base, "MODEL", "Merge into these original weights, not the decoded experts")
       .excludes(adapters);
-  flags.number("--shard-size", arguments.shard_gigabytes, kPositive, "The most gigabytes in a file")
+  flags
+      .number("--shard-size", arguments.shard_gigabytes, kPositive,
+              "The maximum size of a file, in gigabytes")
       .excludes(adapters);
   flags.word("--device", arguments.device, "DEVICE", "Where to merge: auto, cpu, cuda or cuda:N");
 }
@@ -319,7 +342,7 @@ void declare_plan(FlagTable& flags, PlanArguments& plan) {
   for (const char* flag : {"--data", "--out"}) flags[flag].required(false);
   flags.footer(
       "Example: weft plan --model Qwen3-30B-A3B --device cuda --ranks 16 --ep 8 --batch 64 --seq 4096");
-  flags.number("--ranks", plan.ranks, kRanks, "As for mpirun -n");
+  flags.number("--ranks", plan.ranks, kRanks, "The world size, as for mpirun -n");
   flags.number("--memory", plan.gibibytes, kPositive, "Gibibytes for each rank (the device's)");
   const Flag measure =
       flags.toggle("--measure", plan.measures,
@@ -338,9 +361,9 @@ void declare_plan(FlagTable& flags, PlanArguments& plan) {
 
 void declare_tune(FlagTable& flags, TuneArguments& tune) {
   flags.footer("Example: weft tune --model moe-1.3b --micro-batch 8");
-  add_model(flags, tune.model, "Tokens in a row");
+  add_model(flags, tune.model, "The sequence length");
   add_lora(flags, tune.model.adaptation);
-  flags.number("--micro-batch,--batch", tune.micro_batch, kSize, "Rows in the model at once (as for train)");
+  flags.number("--micro-batch,--batch", tune.micro_batch, kSize, "Sequences in a micro-batch (as for train)");
   flags.number("--budget", tune.budget_seconds, kWeight, "Seconds of timing for each kernel");
   flags.toggle("--json", tune.json, "Print a line of JSON for each kernel, not a table");
 }
@@ -348,7 +371,7 @@ void declare_tune(FlagTable& flags, TuneArguments& tune) {
 void declare_cache(FlagTable& flags, CacheArguments& cache) {
   flags.footer("Example: weft cache export h100.tuning");
   flags.choice("action", cache.action, "list|clear|export|import", "What to do");
-  flags.word("file", cache.file, "FILE", "To export to (else standard output), or to import");
+  flags.word("file", cache.file, "FILE", "The file to export to (else standard output), or to import");
 }
 
 void declare_devices(FlagTable& /*flags*/, DevicesArguments& /*none*/) {}
@@ -358,14 +381,14 @@ class Commands {
  public:
   Commands() {
     add("train", "Train a model, and write DIR/metrics.jsonl and DIR/model", declare_train);
-    add("finetune", "The same, with the defaults of fine-tuning", declare_finetune);
+    add("finetune", "Train with the defaults of fine-tuning", declare_finetune);
     add("eval", "Print a model's loss and perplexity on some data, as JSON", declare_eval);
     add("generate", "Print a prompt and the model's continuation of it", declare_generate);
-    add("tokenize", "Encode data once, as a file that train and eval map", declare_tokenize);
+    add("tokenize", "Tokenize data once, into a file that train and eval memory-map", declare_tokenize);
     add("inspect", "Print what would be trained on: the counts, and some records", declare_inspect);
     add("quantize", "Store a model with quantized experts, and print their error", declare_quantize);
     add("export", "Write a run as one model for transformers, or as adapters for PEFT", declare_export);
-    add("plan", "Print the memory and traffic of a rank in training, without running it", declare_plan);
+    add("plan", "Estimate a rank's memory, traffic and speed in training", declare_plan);
     add("tune", "Find and store the fastest kernels for training a model", declare_tune);
     add("cache", "List, clear, export or import tuning results and compiled code", declare_cache);
     add("devices", "List the devices and the CUDA libraries that Weft finds", declare_devices);
