@@ -22,7 +22,7 @@ void quantized(benchmark::State& state, ops::Scheme scheme, int64_t tokens, bool
   if (!device) return;
   const auto pack = [&](const Shape& shape) -> ops::PackedProjection {
     const Tensor weights = random_tensor(shape, bf16, *device, 0.02F);
-    return {ops::encode(weights, scheme, ops::usual_block(scheme))};
+    return {ops::encode(weights, scheme, ops::default_block(scheme))};
   };
   const ops::PackedExperts packed{.gate = pack({kQwenExperts, 2 * kQwenInner, kQwenHidden}),
                                   .down = pack({kQwenExperts, kQwenHidden, kQwenInner})};

@@ -48,8 +48,7 @@ void training_step(benchmark::State& state, const Variant& variant) {
   train::ModelSource source = train::ModelSource::open("moe-1.3b");
   for (const auto& [name, value] : variant.fields) source.set_field(name, value);
   const auto model = source.load({*device, bf16});
-  train::TrainerOptions options{.fp8 = variant.fp8,
-                                .graph_row_tokens = variant.graph ? source.recipe.seq : 0};
+  train::TrainerOptions options{.fp8 = variant.fp8, .graph_seq = variant.graph ? source.recipe.seq : 0};
   if (variant.muon) options.rule = muon_rule(*model);
   train::Trainer trainer(*model, options);
   const auto random_batch = [&](int seed) {

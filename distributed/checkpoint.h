@@ -35,7 +35,7 @@ class DamagedCheckpointError : public FileError {
   using FileError::FileError;
 };
 
-/// One checkpoint, to read.
+/// A checkpoint that is open for reading.
 class Checkpoint {
  public:
   /// Checks every file against its checksum. The ranks share that work, and all throw if one finds damage.
@@ -44,7 +44,7 @@ class Checkpoint {
   [[nodiscard]] const nn::Path& path() const;
   [[nodiscard]] int64_t step() const;
   [[nodiscard]] const CheckpointNotes& notes() const;
-  /// The one that wrote it.
+  /// The mesh that wrote the checkpoint.
   [[nodiscard]] const MeshShape& mesh() const;
 
   /// Overwrites each of the model's shards, of which each rank reads only its own. If the parameters'
@@ -53,9 +53,9 @@ class Checkpoint {
   /// Also replaces the optimizer's states.
   void restore(const ShardedModel& model, optim::Optimizer& optimizer) const;
 
-  /// Of the parameters, each tie under its first holder's.
+  /// The parameters' names. A tied parameter comes once, under its first name.
   [[nodiscard]] std::vector<std::string> names() const;
-  /// One parameter's whole value.
+  /// One parameter's full, unsharded value.
   [[nodiscard]] Tensor whole(const std::string& name, Device device) const;
 
  private:
@@ -69,8 +69,8 @@ class CheckpointFolder {
   /// `keep` is at least 1. Nothing is created before the first `save`.
   explicit CheckpointFolder(nn::Path path, Communicator world = {}, int64_t keep = 2);
 
-  /// The ranks write their shards side by side, and the checkpoint then appears whole. Only after that are
-  /// earlier ones beyond `keep` removed. If any rank fails to write, all throw its FileError, and the
+  /// The ranks write their shards side by side, and the checkpoint then appears atomically. Only after that
+  /// are earlier ones beyond `keep` removed. If any rank fails to write, all throw its FileError, and the
   /// checkpoints stay as they were.
   ///
   /// Frozen parameters other than buffers are taken never to change. They are written once, and later
@@ -78,8 +78,8 @@ class CheckpointFolder {
   nn::Path save(int64_t step, const ShardedModel& model, const optim::Optimizer& optimizer,
                 const CheckpointNotes& notes = {});
 
-  /// The whole checkpoint of the highest step, or none if there is no checkpoint. `passed_over` gets what is
-  /// wrong with later ones. If all are damaged, that is a DamagedCheckpointError.
+  /// The undamaged checkpoint of the highest step, or none if there is no checkpoint. `passed_over` gets what
+  /// is wrong with later ones. If all are damaged, that is a DamagedCheckpointError.
   [[nodiscard]] std::optional<Checkpoint> newest(std::vector<std::string>* passed_over = nullptr) const;
 
   /// Says that `model` has just been restored from `checkpoint`. On the mesh that wrote that, the next save
@@ -91,7 +91,7 @@ class CheckpointFolder {
 
   /// Where the checkpoint of a step is, or would be.
   [[nodiscard]] nn::Path path_of(int64_t step) const;
-  /// Of the checkpoints that this rank sees, whole or not, the highest first.
+  /// The steps of the checkpoints that this rank sees, damaged or not, the highest first.
   [[nodiscard]] std::vector<int64_t> steps() const;
 
   /// Removes every checkpoint, and nothing else.

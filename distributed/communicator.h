@@ -54,13 +54,13 @@ class [[nodiscard]] Pending {
   std::function<void()> finish_;
 };
 
-/// A handle to a group. Tensors are contiguous. Those on a GPU go through NCCL, on a side stream
-/// that is ordered with the current one; all else goes through the transport.
+/// A handle to a process group. Tensors are contiguous. Those on a GPU go through NCCL, on a side stream that
+/// is ordered with the current one; all else goes through the transport.
 ///
 /// `what` names a collective in errors, and is the same on every rank.
 class Communicator {
  public:
-  /// This process alone.
+  /// A group of this process alone.
   Communicator();
   /// All ranks of a transport. A collective that waits longer than `patience` fails.
   Communicator(std::shared_ptr<Transport> transport, Seconds patience);
@@ -84,7 +84,7 @@ class Communicator {
   void all_to_all(const Tensor& sent, std::span<const int64_t> sent_rows, const Tensor& received,
                   std::span<const int64_t> received_rows, const std::string& what) const;
 
-  // These let other work overlap. The tensors stay untouched until `wait`.
+  // The asynchronous forms let other work overlap. The tensors stay untouched until `wait`.
   Pending start_all_gather(const Tensor& part, const Tensor& whole, const std::string& what) const;
   /// Rank r's `part` gets the sum of all ranks' r-th parts of `whole`.
   Pending start_reduce_scatter(const Tensor& whole, const Tensor& part, const std::string& what) const;

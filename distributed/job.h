@@ -8,7 +8,7 @@
 
 namespace weft::distributed {
 
-/// This process among those that mpirun or srun has started, or else alone, and then MPI is not needed.
+/// Joins this process to the ranks that mpirun or srun has started. A process that runs alone needs no MPI.
 /// Make one, before any other use of Weft, and keep it to the end. If a launcher has started several
 /// processes that cannot join, each gets a DeviceError, unless $WEFT_SINGLE_PROCESS is 1.
 ///
@@ -26,8 +26,8 @@ class Job {
   [[nodiscard]] const Communicator& world() const { return world_; }
   /// The ranks of this host.
   [[nodiscard]] const Communicator& host() const { return host_; }
-  /// The GPU of this rank's number on its host. Or the only one, if the launcher shows each rank its own.
-  /// Throws a DeviceError if there are too few.
+  /// The GPU whose ordinal is this rank's local rank, or the only one if the launcher shows each rank its
+  /// own. Throws a DeviceError if there are too few.
   [[nodiscard]] Device gpu() const;
 
   /// Reports a failure and ends all ranks, within seconds, with an exit status. If all fail together with one

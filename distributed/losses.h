@@ -18,7 +18,7 @@
 
 namespace weft::distributed {
 
-/// Scalars on the model's device. "Global" is over the ranks that hold different rows.
+/// Scalars on the model's device. "Global" means summed over the data-parallel ranks.
 struct Loss {
   Tensor local_sum;     ///< f32
   Tensor global_sum;    ///< f32
@@ -34,11 +34,11 @@ struct Loss {
 struct ForwardOptions {
   /// boolean, of the tokens' shape: false hides a token from the model. It drops no label.
   Tensor valid;
-  /// The denominator of a whole accumulation window, over all its passes and ranks, in place of this pass's.
-  /// A loss gives its gradients as soon as it is computed, so this is needed beforehand.
+  /// For gradient accumulation: the denominator of all micro-batches and ranks, in place of this pass's. A
+  /// loss gives its gradients as soon as it is computed, so this is needed beforehand.
   std::optional<double> window_total;
   nn::RouterStatistics routers;
-  /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
+  /// Turns on activation checkpointing: see `nn::Recompute`.
   bool recompute = false;
   /// Attention takes all visible entries, and not only those that its indexer picks.
   bool indexer_warmup = false;
@@ -79,9 +79,9 @@ struct ObjectiveTerms {
 };
 
 struct ObjectiveInput {
-  /// [tokens, H], row after row.
+  /// [tokens, H], sequence after sequence.
   nn::Variable hidden;
-  /// f32, for each row or document, or absent. The objective gives it its weight.
+  /// f32, for each sequence or document, or absent. The objective gives it its weight.
   nn::Variable indexer_loss;
   /// The model, whose head is gathered during the call: see `logits` and `head_weight`.
   nn::Backbone& head;

@@ -9,7 +9,8 @@
 
 namespace weft::distributed {
 
-/// Outermost first: the ranks of a tensor group are neighbours, and so share a host if any do.
+/// The axes of data-parallel replicas (HSDP), FSDP, expert parallelism and tensor parallelism, outermost
+/// first. The ranks of a tensor-parallel group are neighbours, and so share a host if any do.
 enum class Axis : uint8_t { replica, shard, expert, tensor };
 inline constexpr std::array kAxes{Axis::replica, Axis::shard, Axis::expert, Axis::tensor};
 
@@ -17,7 +18,7 @@ inline constexpr std::array kAxes{Axis::replica, Axis::shard, Axis::expert, Axis
 struct MeshShape {
   int replicas = 1;
   int shards = 1;
-  /// The ranks that divide the experts, and those that divide each layer.
+  /// The degrees of expert parallelism and of tensor parallelism.
   int experts = 1;
   int tensors = 1;
 
@@ -36,10 +37,11 @@ using weft::to_string;
 /// As in "2 replicas x 4 shards". Axes of size 1 are left out.
 std::string to_string(const MeshShape& shape);
 
-/// A communicator's ranks as a grid. Ranks along the tensor axis see the same rows; all others differ.
+/// A device mesh: a communicator's ranks as a grid. Ranks along the tensor axis see the same sequences, and
+/// all others see different ones.
 class Mesh {
  public:
-  /// This process alone.
+  /// A mesh of this process alone.
   Mesh() : Mesh(Communicator()) {}
   /// `shape.shards` is ignored: what the other axes leave over is fully sharded.
   explicit Mesh(const Communicator& world, const MeshShape& shape = {});
@@ -50,7 +52,7 @@ class Mesh {
   /// The ranks that differ from this one along `axes` alone.
   [[nodiscard]] Communicator group(const std::vector<Axis>& axes) const;
   [[nodiscard]] const Communicator& world() const { return world_; }
-  /// The ranks that hold different rows.
+  /// The data-parallel group: the ranks that hold different sequences.
   [[nodiscard]] const Communicator& data() const { return data_; }
 
  private:

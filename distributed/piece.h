@@ -46,7 +46,7 @@ struct Distribution {
   [[nodiscard]] bool is_cut_along(Axis axis) const;
   /// The axes over which a slice is fully sharded.
   [[nodiscard]] std::vector<Axis> sharding_axes() const;
-  /// Those along which ranks hold the same piece.
+  /// The axes along which the piece is replicated.
   [[nodiscard]] std::vector<Axis> copy_axes() const;
 
   bool operator==(const Distribution&) const = default;
@@ -75,7 +75,7 @@ class Piece {
   [[nodiscard]] Interval flat() const { return flat_; }
   /// What the rank stores: the slice's shape if `shard_count` is 1, else [flat().size()].
   [[nodiscard]] Shape shape() const;
-  /// Of the ranks that hold the same piece, true for one. It counts the piece in a norm, and saves it.
+  /// True on one of the ranks that hold the same piece. That rank counts the piece in a norm, and saves it.
   [[nodiscard]] bool is_first_copy() const { return is_first_copy_; }
 
   /// Visits all of the piece but its padding, in the piece's order, in runs that are as long as can be.

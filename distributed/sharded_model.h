@@ -1,4 +1,4 @@
-// A model's parameters, spread over a mesh.
+// A model's parameters, sharded over a mesh as FSDP (ZeRO-3) shards them.
 #pragma once
 
 #include <functional>
@@ -13,9 +13,9 @@
 
 namespace weft::distributed {
 
-/// One rank's part of a parameter, or of a tie.
+/// One rank's part of a parameter. Tied parameters have one shard.
 struct Shard {
-  /// The first holder's.
+  /// The parameter's name, or the first of a tied one's names.
   std::string name;
   /// A leaf with the original's id and flag, of shape `piece.shape()`. This is what an optimizer updates.
   nn::Parameter parameter;
@@ -48,32 +48,33 @@ class ShardedModel {
   ShardedModel(nn::Module& model, const Mesh& mesh, const ShardingOptions& options = {});
 
   [[nodiscard]] const Mesh& mesh() const { return mesh_; }
-  /// Each tie once, frozen ones too, in the model's order.
+  /// The shards in the model's order, frozen ones included.
   [[nodiscard]] const std::vector<Shard>& shards() const;
-  /// Of the model's parameter or the shard with this id.
+  /// The shard of the parameter with this id.
   [[nodiscard]] const Shard& shard(nn::ParameterId id) const;
   [[nodiscard]] std::vector<nn::Parameter> trainable_parameters() const;
 
-  /// A runner for one forward pass, which gathers each unit while it runs. Under a tape it records steps that
-  /// gather the unit again, and sum its gradients into the shards'.
+  /// A runner for one forward pass, which all-gathers each unit while it runs. Under a tape it records steps
+  /// that all-gather the unit again, and reduce-scatter its gradients into the shards'.
   [[nodiscard]] std::unique_ptr<nn::UnitRunner> gathering() const;
 
   /// While this is on, each weight is gathered only once, and stays in memory for backward and for later
   /// passes. Turn it off before the shards change.
   void keep_gathered(bool keeps) const;
 
-  /// Call it once between a step's last backward and its update. Sums the gradients over the ranks that
-  /// hold copies, such as replicas.
+  /// Call it once between a step's last backward and its update. It all-reduces the gradients over the ranks
+  /// that hold copies, such as replicas.
   void finish_gradients() const;
   /// Makes every gradient absent, those of a pass that was given up included.
   void clear_gradients() const;
   /// As `optim::clip_by_global_norm`, over all ranks, with each element counted once.
   [[nodiscard]] ops::GradientClip clip_by_global_norm(float max_norm, const Tensor& loss = {}) const;
 
-  /// Puts the whole together on every rank, from each rank's `local`: the shard's value, its gradient, or
+  /// All-gathers the full tensor on every rank, from each rank's `local`: the shard's value, its gradient, or
   /// anything else of its shape. `shard.piece.cut_from` is the inverse.
   [[nodiscard]] Tensor whole(const Shard& shard, const Tensor& local) const;
-  /// For an `optim::Optimizer` of the shards, whose rule may depend on a whole's shape, or need all of it.
+  /// Tells an `optim::Optimizer` about the full parameters, since its rule may need their shapes or all their
+  /// elements.
   [[nodiscard]] optim::Wholes wholes() const;
 
  private:

@@ -42,7 +42,8 @@ class Range {
   Range(const Operand& begin, const Operand& end, const Operand& step)
       : begin_(begin), end_(end), step_(step) {}
 
-  /// Lets the loads of `In` views run up to `stages` iterations ahead, as far as memory allows.
+  /// Software pipelining: lets the loads of `In` views run up to `stages` iterations ahead, as far as memory
+  /// allows.
   [[nodiscard]] Range pipelined(int stages) const {
     Range range = *this;
     range.stages_ = stages;
@@ -125,9 +126,9 @@ Grid<Scalar> tiles(const Operand& size, int64_t extent);
 Grid<std::array<Scalar, 2>> tiles(const Operand& rows, int64_t row_extent, const Operand& columns,
                                   int64_t column_extent);
 
-/// The row and column of cell `number` when a matrix is walked in bands of `band` rows, down each
-/// column of a band in turn. Instances that run together then share their operands in the cache.
-/// A remainder of up to a quarter of a band joins the last band.
+/// The row and column of cell `number` in a swizzled order, as Triton's GROUP_M gives it. The matrix is
+/// walked in bands of `band` rows, down each column of a band in turn. Instances that run together then share
+/// their operands in the cache. A remainder of up to a quarter of a band joins the last band.
 std::array<Scalar, 2> banded(const Operand& number, const Scalar& rows, const Scalar& columns, int64_t band);
 
 /// Runs `then` if the scalar `condition` holds, else `otherwise`.

@@ -10,7 +10,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A mistake that the caller can mend: the message names the cause.
+/// A mistake that the caller can correct: the message names the cause.
 class UserError : public Error {
  public:
   using Error::Error;

@@ -1,4 +1,4 @@
-// The kernel language, but for algorithm.h and functions.h. docs/language.md is its manual.
+// The kernel language, except algorithm.h and functions.h. docs/language.md is its manual.
 #pragma once
 
 #include "weft/dsl/control.h"   // IWYU pragma: export

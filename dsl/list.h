@@ -1,4 +1,4 @@
-// Lists of views, with which one launch serves any number of tensors.
+// Lists of views, with which one launch serves any number of tensors, as PyTorch's foreach operators do.
 #pragma once
 
 #include <array>

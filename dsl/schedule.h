@@ -9,15 +9,15 @@ namespace weft::dsl {
 struct Schedule {
   /// Warps that share one program instance: 1, 2, 4, 8 or 16.
   int warps = 4;
-  /// Keeps blocks resident and deals the instances to them, so that one instance's pipelined
-  /// loads start while the previous one finishes.
+  /// Makes a persistent kernel: blocks stay resident and run one instance after another, so that one
+  /// instance's pipelined loads start while the previous one finishes.
   bool persistent = false;
-  /// Runs two instances in each block, which take turns at the pipelined loop: one's epilogue
-  /// hides behind the other's products. Implies `persistent`.
+  /// Runs two instances in each block, which take turns at the pipelined loop: one's epilogue hides behind
+  /// the other's GEMMs. Implies `persistent`.
   bool ping_pong = false;
-  /// Lets two resident blocks run neighbouring instances together, and share their common loads.
+  /// Runs neighbouring instances in a cluster of two blocks, which share their common loads by TMA multicast.
   bool paired = false;
-  /// With 8 warps, runs their halves half an iteration apart in a loop where one product feeds another. One
+  /// With 8 warps, runs their halves half an iteration apart in a loop where one `dot` feeds another. One
   /// half then multiplies while the other does the work between.
   bool staggered = false;
 

@@ -23,12 +23,11 @@ class Audit {
     /// An element of an `Out` that one instance writes twice, unless atomically. Which write wins is not
     /// defined.
     repeated_write,
-    /// Elements that an assignment changed, by converting them to the variable's dtype. `to` says that this
-    /// is
-    /// meant.
+    /// Elements that an assignment changed, by converting them to the variable's dtype. Call `to` where this
+    /// is meant.
     lossy_assignment,
     /// Elements of a variable that an assignment filled by broadcasting a smaller tile, such as a reduction's
-    /// result. `broadcast` says that this is meant.
+    /// result. Call `broadcast` where this is meant.
     broadcast_assignment,
   };
 

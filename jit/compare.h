@@ -22,9 +22,9 @@ class MismatchError : public Error {
 };
 
 /// Throws a MismatchError, which starts with `what`, unless the shapes agree and each element is within
-/// tolerance · (|expected| + the root mean square of `expected`). A NaN or an infinity matches only its
-/// like, and integers must be equal. The default tolerance is 1e-4 for f32, and two units in the last
-/// place for a half. The devices may differ.
+/// tolerance · (|expected| + the root mean square of `expected`). A NaN or an infinity matches only the same
+/// value, and integers must be equal. The default tolerance is 1e-4 for f32, and two units in the last place
+/// for a half. The devices may differ.
 void check_close(const std::string& what, const Tensor& actual, const Tensor& expected,
                  std::optional<double> tolerance = {});
 

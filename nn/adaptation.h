@@ -21,7 +21,7 @@ struct Quantization {
 
 struct LoraOptions {
   int64_t rank = 16;
-  /// It does not follow `rank`.
+  /// LoRA's alpha. Its default does not depend on `rank`.
   double alpha = 16;
   /// In [0,1). It acts only in training, that is under a tape.
   double dropout = 0;
@@ -35,11 +35,12 @@ struct LoraOptions {
 };
 
 struct Adaptation {
-  /// Of the routed experts, which it freezes.
+  /// Quantizes the routed experts, which freezes them.
   std::optional<Quantization> experts;
   /// With adapters, all else is frozen.
   std::optional<LoraOptions> lora;
-  /// What has adapters: some of attention.{q,k,v,o}, experts.{gate,up,down}, mlp.{gate,up,down} and head.
+  /// The projections that get adapters: some of attention.{q,k,v,o}, experts.{gate,up,down},
+  /// mlp.{gate,up,down} and head.
   std::vector<std::string> targets;
 
   [[nodiscard]] bool empty() const { return !experts && !lora; }

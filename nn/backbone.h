@@ -1,4 +1,5 @@
-// What a language model offers so that sharding, recomputation and the losses are written once for all.
+// What a language model offers so that sharding, activation checkpointing and the losses are written once for
+// all models.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,7 @@
 
 namespace weft::nn {
 
-/// Parameters that are needed together, and so are gathered together if they are sharded.
+/// An FSDP unit: parameters that are needed together, and so are all-gathered together if they are sharded.
 struct Unit {
   enum class Kind : uint8_t { embedding, layer, final_norm, head };
 
@@ -41,7 +42,7 @@ class UnitRunner {
 /// T tokens, which may be none.
 struct BackboneInput {
   Tensor ids;  ///< i32 [T]
-  /// The rows of a padded batch are documents of one length.
+  /// The sequences of a padded batch are documents of one length.
   ops::PackedLayout layout;
   /// boolean [T]: false hides a token from the model. Absent if all are real.
   Tensor valid;
@@ -67,9 +68,9 @@ class Backbone : public Module {
   /// Uses parameters only inside `runner.run`, and runs the same units in the same order whatever the input.
   virtual BackboneOutput hidden_states(const BackboneInput& input, UnitRunner& runner) = 0;
 
-  /// In the order of `RouterStatistics::of_router`.
+  /// The model's routers, in the order of `RouterStatistics::of_router`.
   virtual std::vector<RouterInfo> routers() { return {}; }
-  /// The weight that the model's makers give its balance loss.
+  /// The weight that the model's config gives its load-balancing loss.
   [[nodiscard]] virtual double balance_weight() const { return 0; }
   [[nodiscard]] virtual bool has_indexer_loss() const { return false; }
   /// Whether its embedding and head can be divided by tensor parallelism, as only Weft's own can.
@@ -81,8 +82,8 @@ class Backbone : public Module {
   /// [V,H]. It may be tied to the embedding.
   virtual Parameter& head_weight() = 0;
 
-  /// A head that is more than one product, as with an adapter or a scale, overrides these four. The last
-  /// three are called inside that unit.
+  /// A head that is more than one matmul, as with an adapter or a scale, overrides these four. The last three
+  /// are called inside that unit.
   virtual Unit head_unit() { return Unit(Unit::Kind::head, head_weight()); }
   virtual Variable logits(const Variable& hidden) { return linear(hidden, head_weight()); }
   /// As `nn::cross_entropy`.

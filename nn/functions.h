@@ -33,7 +33,7 @@ Normalized rms_norm(const Variable& x, const Variable& residual, const Variable&
 
 /// SwiGLU experts, with `gate_up` [E,2I,H] and `down` [E,H,I].
 Variable experts(const Variable& x, const Routed& routed, const Variable& gate_up, const Variable& down);
-/// The same, for choices that are already sorted, and their `routing` weights.
+/// The same, for top-k choices that are already sorted by expert, and their `routing` weights.
 Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variable& routing,
                  const Variable& gate_up, const Variable& down, float swiglu_limit = ops::kNoSwigluLimit);
 /// Experts with another activation. If it takes one tile, they have no gate, and `gate_up` is [E,I,H].

@@ -47,17 +47,17 @@ class Module {
   virtual void apply_adaptation(const Adaptation& /*adaptation*/) {}
   virtual void set_parallel_hooks(const ParallelHooks& /*hooks*/) {}
 
-  /// Visits every holder of a parameter, so a tied one more than once.
+  /// Visits each parameter under each of its names, and so a tied one more than once.
   void for_each_parameter(const Visitor::Function& function) { members(Visitor(std::cref(function))); }
 
   /// Visits the modules inside this one, at any depth.
   void for_each_module(const Visitor::ModuleFunction& function);
 
-  /// Each tie once.
+  /// Tied parameters come once.
   [[nodiscard]] std::vector<Parameter> trainable_parameters();
 
   /// Replaces each parameter by what `convert` gives for it. That is called once for each (id, trainable),
-  /// with the first holder's name, so ties stay tied and frozen aliases stay apart.
+  /// with the first of its names, so tied parameters stay tied and frozen aliases stay apart.
   void map_parameters(const std::function<Parameter(const std::string& name, const Parameter&)>& convert);
 };
 

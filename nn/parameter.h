@@ -40,16 +40,18 @@ struct ParameterSpec;
 class Parameter : public Variable {
  public:
   Parameter() = default;
-  /// With a new id. Only a float tensor can be trainable.
+  /// Makes a parameter with a new id. Only a float tensor can be trainable.
   explicit Parameter(const Tensor& value, bool trainable = true);
-  /// Frozen: the packed words or the scales of weights that are quantized by `scheme`, such as "nf4".
+  /// Makes a frozen parameter of the packed words or the scales of weights that are quantized by `scheme`,
+  /// such as "nf4".
   static Parameter quantized(const Tensor& value, std::string scheme);
-  /// Frozen, but changed by training in another way than by gradients, as a selection bias is.
+  /// Makes a buffer, which has no gradient but which training may change, as it does a router's selection
+  /// bias.
   static Parameter buffer(const Tensor& value);
 
   [[nodiscard]] ParameterId id() const { return id_; }
   [[nodiscard]] bool trainable() const { return gradient().wanted(); }
-  /// The scheme, or "".
+  /// The quantization scheme, or "".
   [[nodiscard]] const std::string& quantization() const { return quantization_; }
   [[nodiscard]] bool is_buffer() const { return is_buffer_; }
   [[nodiscard]] Role role() const;

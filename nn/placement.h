@@ -6,7 +6,7 @@
 
 namespace weft::nn {
 
-/// Where parameters live, and as what. Activations follow them.
+/// The device and the dtype of parameters. Activations follow them.
 struct Placement {
   Device device;
   DType dtype = f32;

@@ -4,9 +4,9 @@
 
 namespace weft::nn {
 
-/// Keeps only each layer's inputs for backward, and computes the layer again when its turn comes. That
-/// costs one more forward pass, and changes no bit of any result. A layer's body must give the same
-/// both times. `route` adds to its statistics only the first time.
+/// Activation checkpointing: keeps only each layer's inputs for backward, and computes the layer again when
+/// its turn comes. That costs one more forward pass, and changes no bit of any result. A layer's body must
+/// give the same both times. `route` adds to its statistics only the first time.
 class Recompute : public UnitRunner {
  public:
   /// Both computations of a layer happen inside one run of `around`, so weights that it gathers for

@@ -1,5 +1,5 @@
-// A module's parameters apart from the module, to keep or to store. A training run's state, which may be
-// sharded, goes into a checkpoint instead.
+// A module's parameters apart from the module, like PyTorch's state dict. A training run's state, which may
+// be sharded, goes into a checkpoint instead.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,12 @@ struct RecordedParameter {
   Tensor value;
 };
 
-/// By dotted name, with an entry for every holder of a tie.
+/// The keys are dotted names. A tied parameter has an entry under each of its names.
 using Record = std::map<std::string, RecordedParameter>;
 
 enum class RecordPrecision : uint8_t {
   as_held,
-  full,  ///< Floats are widened to f32, but for the scales of quantized weights.
+  full,  ///< Floats are widened to f32, except the scales of quantized weights.
 };
 
 /// A copy on the host, which later training does not change.
@@ -42,14 +42,15 @@ struct RecordedDType {
   bool operator==(const RecordedDType&) const = default;
 };
 
-/// Of the float parameters, sorted by the key (id, trainable).
+/// The dtypes of the float parameters, sorted by the key (id, trainable).
 using DTypeRecord = std::vector<RecordedDType>;
 
 /// Throws a DTypeError if one key has two dtypes.
 DTypeRecord capture_dtypes(Module& module);
 
-/// Converts each float parameter to its key's dtype, and ties the holders of a key. It never requantizes.
-/// Nothing changes if a key comes twice or on only one side, a dtype is not a float, or a scheme differs.
+/// Converts each float parameter to its key's dtype, and ties the parameters that share a key. It never
+/// requantizes. Nothing changes if a key comes twice or on only one side, a dtype is not a float, or a scheme
+/// differs.
 void apply_dtypes(Module& module, const DTypeRecord& dtypes);
 
 /// Both records, as one safetensors file.

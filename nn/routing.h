@@ -16,7 +16,7 @@ struct RouterLoss {
 
 /// What a training step asks of its routers beside their choices. By default, nothing. See ops/moe/balance.h.
 struct RouterStatistics {
-  /// i32 [B+1]: the boundaries of the batch's rows. The rest needs it.
+  /// i32 [B+1]: the boundaries of the batch's sequences. The other fields need it.
   Tensor rows;
   RouterLoss balance;
   RouterLoss z;
@@ -32,7 +32,7 @@ struct Routed {
   Variable weights;  ///< f32 [T,k]
 };
 
-/// `bias` (f32 [E]) steers the choice alone.
+/// `bias` (f32 [E]) affects only the top-k selection, and never a weight.
 Routed route(const Variable& logits, const ops::RouteOptions& options,
              const RouterStatistics& statistics = {}, const Tensor& bias = {});
 

@@ -23,9 +23,9 @@ struct AdamOptions {
   DType moments = f32;
 };
 
-/// Its decay joins the gradient.
+/// Adam adds its weight decay to the gradient, as L2 regularization.
 Rule adam(const AdamOptions& options = {});
-/// Its decay shrinks the weights directly.
+/// AdamW has decoupled weight decay, which shrinks the weights directly.
 Rule adamw(const AdamOptions& options = {});
 
 }  // namespace weft::optim

@@ -25,9 +25,9 @@ struct MuonOptions {
   bool stacks = false;
 };
 
-/// For matrices with some elements; anything else is a ShapeError. The products are taken in the parameter's
-/// dtype. Of a sharded matrix each rank keeps its own part of the momentum, and orthogonalizes the whole;
-/// a stack that is divided only between its matrices needs no communication.
+/// It takes matrices that are not empty, and anything else is a ShapeError. The Newton-Schulz iteration runs
+/// in the parameter's dtype. Of a sharded matrix each rank keeps its own part of the momentum, and
+/// orthogonalizes the whole; a stack that is divided only between its matrices needs no communication.
 Rule muon(const MuonOptions& options = {});
 
 /// Muon for the ids in `matrices`, and AdamW at `adamw_rate` times the learning rate for all others.

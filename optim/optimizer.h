@@ -14,10 +14,11 @@
 
 namespace weft::optim {
 
-/// The parameter of which an optimizer may hold only a shard.
+/// Describes a full parameter, of which the optimizer may hold only a shard.
 struct Whole {
   Shape shape;
-  /// From every rank's tensor of its shard's shape to one of the whole's shape, and back.
+  /// These all-gather a tensor of the shard's shape into one of the full shape, and cut this rank's part from
+  /// one.
   std::function<Tensor(const Tensor& part)> gather = std::identity();
   std::function<Tensor(const Tensor& whole)> cut = std::identity();
   /// Whether every rank's shard consists of whole entries of the first dimension, such as whole experts.
@@ -45,8 +46,8 @@ class Optimizer {
   /// Without `wholes`, each parameter is whole.
   explicit Optimizer(Rule rule, Wholes wholes = {});
 
-  /// Takes each parameter's gradient and updates its value in place, so a tie is updated once. One with
-  /// no gradient is skipped entirely: no decay and no step count. Does not wait for the device.
+  /// Takes each parameter's gradient and updates its value in place, so tied parameters are updated once. One
+  /// with no gradient is skipped entirely: no decay and no step count. Does not wait for the device.
   void step(std::span<const nn::Parameter> parameters, double learning_rate,
             const ops::GradientClip& clip = {});
 

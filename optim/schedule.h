@@ -24,11 +24,11 @@ Schedule exponential(double from, double gamma);
 /// Falls by the factor `gamma` after each `steps` steps.
 Schedule stepped(double from, double gamma, int64_t steps);
 
-/// That of "Attention Is All You Need". With s = step + 1, it is
-/// factor · width^-0.5 · min(s^-0.5, s · warmup^-1.5).
+/// The schedule of "Attention Is All You Need". With s = step + 1, it is factor · width^-0.5 · min(s^-0.5, s
+/// · warmup^-1.5).
 Schedule noam(double factor, int64_t width, int64_t warmup);
 
-/// Of at least one schedule.
+/// These combine one or more schedules.
 Schedule product(std::vector<Schedule> schedules);
 Schedule sum(std::vector<Schedule> schedules);
 Schedule mean(std::vector<Schedule> schedules);

@@ -9,7 +9,7 @@
 
 namespace weft::optim {
 
-/// A rule's memory of one parameter. Each tensor has the parameter's shape, or is absent if the rule has no
+/// A rule's moments for one parameter. Each tensor has the parameter's shape, or is absent if the rule has no
 /// use for it.
 struct Moments {
   int64_t steps = 0;

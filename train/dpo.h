@@ -6,7 +6,7 @@
 
 namespace weft::train {
 
-inline constexpr float kUsualDpoBeta = 0.1F;
+inline constexpr float kDefaultDpoBeta = 0.1F;
 
 /// The mean over a step's pairs of -log σ(chosen reward - rejected reward). A document's reward is `beta`
 /// times the log of the ratio of its targets' probability under the model to that under `reference`, whose
@@ -14,6 +14,6 @@ inline constexpr float kUsualDpoBeta = 0.1F;
 ///
 /// Each sequence of a batch holds whole pairs: a chosen document, and then the rejected one. The metrics are
 /// reward_accuracy, reward_margin, chosen_reward and rejected_reward.
-TrainingObjective dpo_objective(distributed::ShardedBackbone reference, float beta = kUsualDpoBeta);
+TrainingObjective dpo_objective(distributed::ShardedBackbone reference, float beta = kDefaultDpoBeta);
 
 }  // namespace weft::train

@@ -17,8 +17,8 @@ struct Evaluation {
   std::vector<NamedValue> metrics;
 };
 
-/// Over every row, `micro_batch` of them at a time on each data rank. Takes a plain backbone too. Every rank
-/// calls this with the same arguments, and gets the same result.
+/// Evaluates every row, `micro_batch` of them at a time on each data-parallel rank. An unsharded backbone
+/// converts implicitly. Every rank calls this with the same arguments, and gets the same result.
 Evaluation evaluate(const distributed::ShardedBackbone& model, const PackedRows& rows, int64_t micro_batch);
 /// The same for another objective than cross entropy.
 Evaluation evaluate(const distributed::ShardedBackbone& model, const PackedRows& rows, int64_t micro_batch,

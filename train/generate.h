@@ -19,7 +19,7 @@ struct SamplingOptions {
   uint64_t seed = 0;
 };
 
-/// Draws tokens by temperature and top-p. The seed fixes the sequence of draws.
+/// Samples tokens with temperature and top-p (nucleus sampling). The seed fixes the sequence of draws.
 class Sampler {
  public:
   explicit Sampler(const SamplingOptions& options);
@@ -51,19 +51,19 @@ void generate(nn::LanguageModel& model, std::vector<int32_t> tokens, const Gener
 
 struct Prompt {
   std::vector<int32_t> tokens;
-  /// In place of the options' seed.
+  /// Replaces the options' seed for this prompt.
   std::optional<uint64_t> seed;
 };
 
 struct Completion {
   std::vector<int32_t> tokens;
-  /// By an end token, which is not among `tokens`, rather than by `max_tokens`.
+  /// Whether it stopped at an end token, which is not among `tokens`, rather than by `max_tokens`.
   bool has_ended = false;
 };
 
-/// Gives each prompt what `generate` would give it alone, but for the model's rounding. When a text is done,
-/// the next prompt takes its place. `finish` is called for each prompt's number in rising order, as soon as
-/// it can be.
+/// Gives each prompt what `generate` would give it alone, but for the model's rounding. It batches
+/// continuously: when a text is done, the next prompt takes its place. `finish` is called for each prompt's
+/// number in rising order, as soon as it can be.
 void generate_batch(nn::LanguageModel& model, std::span<const Prompt> prompts,
                     const GenerationOptions& options,
                     const std::function<void(size_t number, const Completion& completion)>& finish);

@@ -35,11 +35,11 @@ struct ModelSource {
   [[nodiscard]] std::unique_ptr<nn::LanguageModel> load(const nn::Placement& placement,
                                                         uint64_t seed = 0) const;
 
-  /// Has the experts quantized as they are loaded, or adds new adapters. The targets may also be groups, such
-  /// as "attention"; none gives the attention and the experts.
+  /// Quantizes the experts as they are loaded, or adds new adapters. The targets may also be groups, such as
+  /// "attention"; none gives the attention and the experts.
   void adapt(const nn::Adaptation& wanted);
 
-  /// Has quantized experts decoded as they are loaded, so that they can be trained.
+  /// Dequantizes quantized experts as they are loaded, so that they can be trained.
   void decode_experts();
 
   /// Adds the LoRA adapters that PEFT saved in a folder. `open` does that with any in the model's own folder.
@@ -57,23 +57,23 @@ struct ModelSource {
   [[nodiscard]] int64_t longest_context() const;
   /// Its generation_config.json, or an absent value.
   [[nodiscard]] nn::Json generation_config() const;
-  /// Those that that file lists.
+  /// The end tokens that that file lists.
   [[nodiscard]] std::vector<int64_t> end_tokens() const;
 
   std::shared_ptr<const nn::ModelConfig> config;
   Recipe recipe;
   /// Empty if there are no weights.
   nn::Path folder;
-  /// If `folder` is one.
+  /// Present if `folder` is a checkpoint.
   std::optional<distributed::Checkpoint> checkpoint;
-  /// As `Tokenizer` takes it. A checkpoint has none, so its run's is looked for.
+  /// The path that `Tokenizer` takes. A checkpoint has none, so its run's is looked for.
   nn::Path tokenizer;
   /// Special tokens that `tokenizer` lacks, for `Tokenizer::with_special_tokens`. If the config's vocabulary
   /// has been raised for them, each new row of the embedding and the head is the mean of the others.
   std::vector<std::string> added_tokens;
   /// What `load_adapters` has read.
   std::shared_ptr<const nn::PeftAdapters> adapters;
-  /// What a user should hear of how the model was found.
+  /// Warnings for the user about how the model was found.
   std::vector<std::string> warnings;
 };
 

@@ -54,7 +54,7 @@ std::vector<MicroBatch> StepGraph::padded_micro_batches(const Batch& batch, int6
   for (int64_t row = 0; row < batch.row_count(); ++row) {
     if (const int64_t tokens = batch.rows[row + 1] - batch.rows[row]; tokens > row_tokens_) {
       throw ValueError(absl::StrCat("Trainer: row ", row, " of the batch has ", tokens,
-                                    " tokens, and graph_row_tokens is ", row_tokens_));
+                                    " tokens, and graph_seq is ", row_tokens_));
     }
     // There is one more boundary than documents, which leaves room for the padding's.
     const int64_t boundaries = std::ranges::upper_bound(batch.documents, batch.rows[row + 1]) -

@@ -76,10 +76,10 @@ Trainer::Trainer(distributed::ShardedBackbone model, const TrainerOptions& optio
                                std::numeric_limits<double>::max());
   if (world.size() > 1 && options_.objective.is_static && model_.backbone().has_static_graph())
     static_step_ = std::make_shared<distributed::StaticStep>();
-  if (options.graph_row_tokens <= 0) return;
+  if (options.graph_seq <= 0) return;
   if (const std::optional<std::string> need = obstacle_to_a_graph(model_, options))
     throw ValueError("a step as a graph needs " + *need);
-  graph_ = std::make_shared<StepGraph>(options.graph_row_tokens, parameters_);
+  graph_ = std::make_shared<StepGraph>(options.graph_seq, parameters_);
 }
 
 PendingStep Trainer::step(const Batch& batch, double learning_rate, int64_t steps_done) {

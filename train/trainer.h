@@ -30,16 +30,16 @@ namespace weft::train {
 inline constexpr optim::AdamOptions kUsualAdam{.beta2 = 0.95F, .weight_decay = 0.1F, .decay_vectors = false};
 
 struct RouterOptions {
-  /// Of the balance loss; the model's by default.
+  /// The coefficient of the load-balancing loss. By default it is the model's.
   std::optional<double> balance_weight;
-  /// Of the mean square of the routers' log-sum-exp.
+  /// The coefficient of the router z-loss, which is the mean square of the routers' log-sum-exp.
   double z_weight = 0;
   /// How far a selection bias moves in a step. Above 0, the model needs to have such biases.
   float bias_rate = 0;
 };
 
 struct IndexerOptions {
-  /// Of the indexers' loss; 1 by default, in a model that has one.
+  /// The coefficient of the indexers' loss. It is 1 by default in a model that has one.
   std::optional<double> weight;
   /// The first steps, in which attention takes all visible entries, and not only those picked.
   int64_t warmup_steps = 0;
@@ -52,12 +52,12 @@ struct TrainerOptions {
   RouterOptions routers;
   IndexerOptions indexer;
   float label_smoothing = 0;
-  /// The most rows that go through the model at once on one rank; 0 for all.
+  /// The most sequences in one rank's micro-batch, or 0 for all. More are handled by gradient accumulation.
   int64_t micro_batch = 0;
-  /// Whether a step that runs out of memory starts again with half the micro-batch, and keeps that. Only a
-  /// process alone can.
+  /// Whether a step that runs out of memory starts again with half the micro-batch, and keeps that. It needs
+  /// a single rank.
   bool shrink_micro_batch = false;
-  /// Keeps only each layer's inputs for backward: see `nn::Recompute`.
+  /// Turns on activation checkpointing: see `nn::Recompute`.
   bool recompute = false;
   /// Without a `forward` it is cross entropy, which alone takes `label_smoothing`.
   TrainingObjective objective;
@@ -66,13 +66,13 @@ struct TrainerOptions {
   /// Multiplies in block-scaled FP8 in the experts and the projections of Weft's models. Weights, their
   /// gradients and the optimizer stay as they are.
   bool fp8 = false;
-  /// Whether fully sharded weights are freed after each use. Otherwise a step gathers each of them once, and
-  /// needs the memory for all. It takes effect only if every rank turns it off.
+  /// Whether FSDP reshards weights after each use. Otherwise a step all-gathers each of them once, and needs
+  /// the memory for all. It takes effect only if every rank turns it off.
   bool reshard = true;
-  /// Above 0, every row is padded to this many tokens, and the forward and backward passes of a step are
+  /// Above 0, every sequence is padded to this many tokens, and the forward and backward passes of a step are
   /// replayed as one `Graph`, which keeps their memory. The next step then overwrites the gradients. It needs
   /// one rank, the default objective, and a model with no indexer loss that reads no boundaries on the host.
-  int64_t graph_row_tokens = 0;
+  int64_t graph_seq = 0;
   /// Under expert parallelism, the rows that a rank has room for, over those of an even load. A step that
   /// needs more is done again with more, and keeps that. With 0, ranks always exchange rows by all-to-all.
   double expert_capacity = 1.5;
@@ -89,7 +89,7 @@ struct RouterReport {
 struct StepResult {
   /// The objective's mean alone, before the update.
   double loss = 0;
-  /// Before clipping.
+  /// The global norm before clipping.
   double gradient_norm = 0;
   /// The loss or the norm was not finite, so the step changed no weight. Call `discount_last_step` on the
   /// optimizer before the next one.
@@ -111,7 +111,7 @@ class StepGraph;
 /// A step that the device may still be running.
 class PendingStep {
  public:
-  /// The step's one wait for the device.
+  /// Waits for the device, and gives the step's result.
   [[nodiscard]] StepResult wait() const;
 
  private:
@@ -124,15 +124,16 @@ class PendingStep {
 
 class Trainer {
  public:
-  /// Takes a plain backbone too. The backbone must outlive the trainer.
+  /// An unsharded backbone converts implicitly. The backbone must outlive the trainer.
   Trainer(distributed::ShardedBackbone model, const TrainerOptions& options);
 
   /// Puts forward, backward and the update on the current stream. Only expert parallelism waits for the
-  /// device. The batch's rows are dealt to the data ranks in turn. `steps_done` matters only to an auxiliary
-  /// loss's warm-up.
+  /// device. The batch's sequences go to the data-parallel ranks round-robin. `steps_done` matters only to an
+  /// auxiliary loss's warm-up.
   PendingStep step(const Batch& batch, double learning_rate, int64_t steps_done = 0);
 
-  /// Forward and backward alone. Replaces each shard's gradient by that of the batch's loss.
+  /// Runs only the forward and backward passes, and replaces each shard's gradient by that of the batch's
+  /// loss.
   PendingStep compute_gradients(const Batch& batch, int64_t steps_done = 0);
 
   /// The option, as the ranks have agreed on it or a lack of memory has shrunk it.

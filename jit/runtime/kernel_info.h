@@ -1,4 +1,4 @@
-// What compiled kernels take of their device.
+// The resources that compiled kernels use.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +10,9 @@
 namespace weft {
 
 struct KernelResources {
-  /// In a GPU's block. This and the next two are 0 on other devices.
+  /// The threads of a GPU's block. This and the next two are 0 on other devices.
   int threads = 0;
-  /// For each thread.
+  /// The registers of each thread.
   int registers = 0;
   int spilled_bytes = 0;
   /// A block's shared memory, or what a CPU thread needs for its tiles.

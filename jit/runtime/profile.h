@@ -20,7 +20,7 @@ class Profile {
  public:
   struct Row {
     std::string kernel;
-    /// Those of its tensors.
+    /// The shapes of its tensors.
     std::string shapes;
     int64_t launches = 0;
     double seconds = 0;

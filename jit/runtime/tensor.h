@@ -26,7 +26,7 @@ class Tensor {
   static Tensor zeros(Shape shape, DType dtype, Device device);
   /// Uploads row-major elements that are already in `dtype`'s storage format.
   static Tensor from_bytes(std::span<const std::byte> bytes, Shape shape, DType dtype, Device device);
-  /// Upload row-major values, converted to `dtype`.
+  /// These upload row-major values, converted to `dtype`.
   static Tensor from_floats(std::span<const float> values, Shape shape, DType dtype, Device device);
   static Tensor from_integers(std::span<const int64_t> values, Shape shape, DType dtype, Device device);
   static Tensor from_floats(std::initializer_list<float> values, Shape shape, DType dtype, Device device);
@@ -42,7 +42,7 @@ class Tensor {
   /// Makes the contiguous `memory` that of an unbacked tensor and all its views. It has the same dtype and
   /// device, and at least the elements that `unbacked` was given.
   void attach(const Tensor& memory) const;
-  /// Lets go of that memory.
+  /// Releases that memory.
   void detach() const;
   [[nodiscard]] bool has_memory() const;
 

@@ -1,4 +1,4 @@
-// Picks the fastest of an operator's configurations, and remembers it.
+// The autotuner, which picks the fastest of an operator's configurations and caches that choice.
 #pragma once
 
 #include <concepts>
@@ -22,7 +22,7 @@ struct Problem {
   Shape sizes;
   /// Sizes that vary from call to call, such as a number of tokens.
   Shape counts;
-  /// Absent ones are allowed.
+  /// Any of them may be absent.
   Tensors inputs;
   /// All that the operator writes and the caller keeps. Any but the first may be absent.
   Tensors outputs;
@@ -30,7 +30,7 @@ struct Problem {
   double operations = 0;
 };
 
-/// How one configuration fared.
+/// The result of trying one configuration.
 struct Trial {
   enum class Outcome : uint8_t { timed, does_not_fit, disagrees };
 
@@ -47,11 +47,11 @@ struct Report {
   /// As in "matmul [1024] up to [16384] bf16:1 bf16:0 f32:1", where each tensor has its contiguous dimension.
   std::string key;
   double operations = 0;
-  /// Of the inputs and outputs, once each.
+  /// The size of the inputs and outputs, each counted once.
   double bytes = 0;
   /// The reference comes first.
   std::vector<Trial> trials;
-  /// Its place in `trials`.
+  /// The fastest one's index in `trials`.
   size_t winner = 0;
 };
 
@@ -63,7 +63,8 @@ enum class Mode : uint8_t {
 
 struct Options {
   Mode mode = Mode::cache_only;
-  /// For timing one problem's candidates, each of which is timed at least once. Compiling is not counted.
+  /// The time for measuring one problem's candidates, each of which is timed at least once. Compiling is not
+  /// counted.
   double budget_seconds = 1;
   /// Called after each problem is tuned.
   std::function<void(const Report&)> on_report;
@@ -85,7 +86,7 @@ class Scope {
 // What `run` is made of, and no part of the interface.
 namespace detail {
 
-/// A list of configurations whose type is forgotten.
+/// A list of configurations with their type erased.
 struct Candidates {
   size_t count = 0;
   std::function<std::string(size_t)> describe;

@@ -43,7 +43,7 @@ Quantization read_awq(const Json& json) {
 Quantization read_fp8(const Json& json, const Json& expert_type) {
   require_default(json["fmt"], R"("e4m3")");
   require_default(json["activation_scheme"], R"("dynamic")");
-  int64_t block = ops::usual_block(ops::Scheme::fp8);
+  int64_t block = ops::default_block(ops::Scheme::fp8);
   if (const Json field = json["weight_block_size"]; field.present()) {
     const std::vector<int64_t> sides = field.integers(1, ModelConfig::kMaxSize);
     if (sides.size() != 2 || sides[0] != sides[1] || !std::has_single_bit(static_cast<uint64_t>(sides[0])))

@@ -19,7 +19,7 @@ struct GradientCheckOptions {
   int64_t elements = 256;
 };
 
-/// As the next, for a function that takes its inputs as a list.
+/// The same as the overload below, for a function that takes its inputs as a list.
 void check_gradients(const std::function<Variable(std::span<const Variable>)>& function,
                      std::span<const Tensor> inputs, const GradientCheckOptions& options = {});
 

@@ -8,19 +8,19 @@
 
 namespace weft::nn {
 
-/// Where the contributions to one tensor's gradient are summed. A copy names the same sum. It does not
-/// keep the tensor alive, so a backward step saves only the values that it reads.
+/// The accumulator of one tensor's gradient. A copy names the same sum. It does not keep the tensor alive, so
+/// a backward step saves only the values that it reads.
 ///
 /// The sum is absent, not zero, until something contributes to it.
 class Gradient {
  public:
-  /// One that nobody wants: it drops what it is given.
+  /// A gradient that is not required, and so drops what it is given.
   Gradient() = default;
   /// With the shape and the device of `of`, summed in `dtype`.
   Gradient(const Tensor& of, DType dtype);
 
   [[nodiscard]] bool wanted() const { return sum_ != nullptr; }
-  /// The sum's. It must be wanted.
+  /// The dtype of the sum. The gradient must be wanted.
   [[nodiscard]] DType dtype() const;
 
   /// Adds a tensor that nothing else will read, so that later contributions may overwrite it.
@@ -43,7 +43,7 @@ class Gradient {
   std::shared_ptr<Sum> sum_;
 };
 
-/// A tensor, and its gradient if that is wanted.
+/// A tensor, and its gradient if it requires one.
 class Variable {
  public:
   /// An absent variable.

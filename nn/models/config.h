@@ -23,7 +23,7 @@ struct ModelConfig {
   /// No size in a config may be larger.
   static constexpr int64_t kMaxSize = int64_t{1} << 24;
   static constexpr int64_t kMaxLayers = 4096;
-  /// In all layers together.
+  /// The most experts in all layers together.
   static constexpr int64_t kMaxExperts = int64_t{1} << 20;
 
   virtual ~ModelConfig() = default;
@@ -32,16 +32,17 @@ struct ModelConfig {
   [[nodiscard]] std::unique_ptr<LanguageModel> build(const Placement& placement) const;
   /// The same, before its adaptation.
   [[nodiscard]] virtual std::unique_ptr<LanguageModel> construct(const Placement& placement) const = 0;
-  /// Sets the initializer and the spellings of a weight whose name and shape are given.
+  /// Sets the initializer and the checkpoint layouts (`spellings`) of a weight whose name and shape are
+  /// given.
   virtual void describe(Weight& weight) const = 0;
   /// The same, for a caller that has the weight's parameter at hand, and so what its layer declares of it.
   virtual void describe_parameter(Weight& weight, const Parameter& /*declared*/) const { describe(weight); }
   /// Whether a checkpoint's tensor that is no weight can be left out, since it changes no result.
   [[nodiscard]] virtual bool ignores(const std::string& tensor) const;
 
-  /// Each tie once, in the model's order, as a model in `dtype` has them.
+  /// The weights of a model in `dtype`, in the model's order. Tied weights come once.
   [[nodiscard]] std::vector<Weight> weights(DType dtype = f32) const;
-  /// Without the adaptation. A real number, since a config may ask for more than an integer holds.
+  /// The count without adapters. It is a real number, since a config may ask for more than an integer holds.
   [[nodiscard]] double parameter_count() const;
 
   int64_t vocabulary = 0;
@@ -55,7 +56,7 @@ struct ModelConfig {
   int64_t experts = 0;
   int64_t expert_width = 0;
   int64_t top_k = 0;
-  /// Of the feed-forward layer where there is no router, and of the shared expert where there is one.
+  /// The intermediate sizes of the dense MLP and of the shared expert.
   int64_t dense_width = 0;
   int64_t shared_width = 0;
   bool tied_head = false;

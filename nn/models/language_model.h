@@ -34,10 +34,10 @@ class LanguageModel : public Backbone {
   [[nodiscard]] Device device() const { return placement_.device; }
   [[nodiscard]] DType dtype() const { return placement_.dtype; }
 
-  /// Starts an empty text, which the model must outlive. This one passes over all of it at each call; a
-  /// model that can keep its keys and values does better.
+  /// Starts an empty text, which the model must outlive. The default runs over the whole text at each call. A
+  /// model with a KV cache overrides it.
   [[nodiscard]] virtual Continuation start_text();
-  /// Starts `slots` empty texts. This one keeps a `Continuation` for each, and so runs them one at a time.
+  /// Starts `slots` empty texts. The default keeps a `Continuation` for each, and so runs them one at a time.
   [[nodiscard]] virtual BatchContinuation start_batch(int64_t slots);
 
  protected:

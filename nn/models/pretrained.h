@@ -11,9 +11,9 @@
 
 namespace weft::nn {
 
-/// Maps the folder's files, which may hold each of `weights` in any of its spellings and any float dtype, or
-/// quantized: those are decoded as they are read. A tensor that is missing or has another shape is an error
-/// that names it. So is one that is left over, unless `config` ignores it.
+/// Maps the folder's files, which may hold each of `weights` in any of its `spellings` and any float dtype,
+/// or quantized: those are decoded as they are read. A tensor that is missing or has another shape is an
+/// error that names it. So is one that is left over, unless `config` ignores it.
 WeightSource checkpoint_weights(const ModelConfig& config, std::vector<Weight> weights, const Path& folder);
 
 /// Gives the whole value of a weight, on any device. Floats may be of any dtype.

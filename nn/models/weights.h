@@ -20,7 +20,7 @@ namespace weft::nn {
 struct Arrangement {
   [[nodiscard]] bool keeps_order() const { return runs.empty() && !transposed; }
 
-  /// Of those elements, as the parameter has them.
+  /// The shape of those elements in the parameter.
   Shape shape;
   /// The parameter has its parts one after another along `dimension`. In the checkpoint they take turns, part
   /// i with runs[i] indices at a time. With no runs, nothing is interleaved.
@@ -33,7 +33,7 @@ struct Arrangement {
 /// One tensor of a checkpoint. A structured binding gives its name and its shape.
 struct Piece {
   std::string name;
-  /// As the checkpoint has it.
+  /// Its shape in the checkpoint.
   Shape shape;
   Arrangement arrangement = {};
 };
@@ -62,12 +62,12 @@ Initializer uniformly_distributed(double bound);
 
 /// A whole parameter, however it is sharded later.
 struct Weight {
-  /// As the model's `members` names its first holder.
+  /// The name that the model's `members` gives it, or the first if it is tied.
   std::string name;
   Shape shape;
   DType dtype = f32;
   Initializer initializer;
-  /// The ways in which checkpoints hold it. It is saved in the first.
+  /// The names and layouts under which checkpoints may hold it. It is saved under the first.
   std::vector<Spelling> spellings;
 };
 
@@ -82,7 +82,7 @@ WeightSource random_weights(const std::vector<Weight>& weights, uint64_t seed);
 /// does.
 void copy_elements(const Tensor& whole, int64_t offset, const Tensor& out);
 
-/// Gives each parameter that has no memory some, and its values.
+/// Allocates each parameter that has no memory, and fills it from `source`.
 void fill_parameters(Module& model, const WeightSource& source);
 
 }  // namespace weft::nn

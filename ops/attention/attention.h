@@ -1,5 +1,5 @@
-// Causal grouped-query attention over packed documents, in the manner of FlashAttention: scores
-// never exist whole. Results are deterministic.
+// Causal grouped-query attention (GQA) over packed documents, in the manner of FlashAttention: the scores are
+// never materialized. Results are deterministic.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct Qkv {
 struct AttentionOptions {
   /// Multiplies the scores, and is positive. By default it is 1/√d.
   std::optional<float> scale;
-  /// If above 0, a token sees only this many, itself included.
+  /// A sliding window: if it is above 0, a token attends to only this many, itself included.
   int64_t window = 0;
   /// Attention sinks: a float [heads] of logits that join each softmax and have no value. It may be absent.
   Tensor sinks = Tensor();
@@ -32,7 +32,7 @@ struct AttentionOptions {
 
 struct AttentionResult {
   Tensor out;      ///< [T,heads,dv]
-  Tensor log_sum;  ///< f32 [heads,T]: log2 of each softmax's denominator, for backward.
+  Tensor log_sum;  ///< f32 [heads,T]: the log-sum-exp (LSE) in base 2, for backward.
 };
 
 /// softmax(scale · q·kᵀ)·v, each token over itself and the earlier ones of its document.
@@ -47,7 +47,7 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
                         const PackedLayout& layout, const Qkv& gradients, const AttentionOptions& options,
                         const Destination& dsinks);
 
-/// One step of generation: [1,heads,dv] for a q of one token, the last of the one or more in k and v.
+/// One decoding step, [1,heads,dv]. q has one token, which is the last of those in the KV cache k and v.
 Tensor attention_of_last(const Qkv& in, const AttentionOptions& options = {});
 
 }  // namespace weft::ops

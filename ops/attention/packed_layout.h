@@ -10,12 +10,13 @@ namespace weft::ops {
 
 class TileLists;
 
-/// Documents laid end to end. Each is its own sequence, from position 0.
+/// Documents packed end to end, as for variable-length attention. Each is its own sequence, from position 0.
 class PackedLayout {
  public:
   /// An absent layout, which no operator takes.
   PackedLayout() = default;
-  /// `boundaries` never falls, and runs from 0 to the token count. Empty documents are valid.
+  /// `boundaries` are the cumulative lengths (cu_seqlens): they never decrease, and run from 0 to the token
+  /// count. Empty documents are valid.
   PackedLayout(std::vector<int64_t> boundaries, Device device);
 
   [[nodiscard]] const std::vector<int64_t>& boundaries() const { return boundaries_; }

@@ -1,5 +1,5 @@
-// A language model's head and its cross entropy. They run on a chunk of rows at a time, so the logits
-// never exist whole.
+// A language model's head, fused with its cross entropy. It runs on a chunk of tokens at a time, so the full
+// logits are never materialized.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// Matrix products. Operands share a float dtype and may have any strides, so a transposed view costs
-// nothing. Sums are taken in f32.
+// Dense GEMMs. Operands share a float dtype and may have any strides, so a transposed view costs nothing.
+// They accumulate in f32.
 #pragma once
 
 #include "weft/jit/runtime/tensor.h"

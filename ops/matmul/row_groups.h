@@ -9,13 +9,13 @@ namespace weft::ops {
 
 class GroupLists;
 
-/// Consecutive groups of a matrix's rows, whose sizes stay on the device. Its copies share what the
-/// products work out from it, so use them on one stream.
+/// Consecutive groups of a matrix's rows, whose sizes stay on the device. Its copies share the tile lists
+/// that grouped GEMMs derive from it, so use them on one stream.
 class RowGroups {
  public:
   RowGroups() = default;
-  /// Group g is rows [offsets[g], offsets[g + 1]). `offsets` is i32, never falls, and runs from 0 to
-  /// `rows`; the caller vouches for that.
+  /// Group g is rows [offsets[g], offsets[g + 1]). `offsets` is i32, never decreases, and runs from 0 to
+  /// `rows`; this is not checked.
   RowGroups(Tensor offsets, int64_t rows);
 
   [[nodiscard]] const Tensor& offsets() const { return offsets_; }

@@ -1,4 +1,4 @@
-// What stands between an expert's two projections.
+// The activation function between an expert's two projections.
 #pragma once
 
 #include <concepts>

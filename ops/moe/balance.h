@@ -1,6 +1,6 @@
-// What keeps a router's load even and its logits small. `logits` is float [T,E], and `ids` is i32 [T,k].
-// Row b of the batch is the tokens [boundaries[b], boundaries[b + 1]); `boundaries` is i32 [B+1] and never
-// falls. Rows may be empty, and tokens in no row do not count.
+// A router's auxiliary losses, and load balancing by a selection bias. `logits` is float [T,E], and `ids` is
+// i32 [T,k]. Sequence b of the batch is the tokens [boundaries[b], boundaries[b + 1]); `boundaries` is i32
+// [B+1] and never decreases. Sequences may be empty, and tokens in no sequence do not count.
 #pragma once
 
 #include "weft/jit/runtime/tensor.h"
@@ -8,12 +8,12 @@
 
 namespace weft::ops {
 
-/// One row of a batch has the balance loss E · Σ_e f_e · P_e, where f_e is expert e's share of the
-/// row's choices and P_e its mean probability: its score over the sum of the token's scores.
+/// One sequence has the load-balancing loss E · Σ_e f_e · P_e, where f_e is expert e's share of the
+/// sequence's choices and P_e its mean probability: its score over the sum of the token's scores.
 struct Balance {
-  /// f32 []: the rows' losses, each times its token count. Divide by the whole step's tokens.
+  /// f32 []: the sequences' losses, each times its token count. Divide by the whole step's tokens.
   Tensor loss_sum;
-  /// f32 [B,E]: E · f_e, the derivative of `loss_sum` by each probability of a token in that row.
+  /// f32 [B,E]: E · f_e, the derivative of `loss_sum` by each probability of a token in that sequence.
   Tensor slopes;
 };
 

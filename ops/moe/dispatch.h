@@ -1,5 +1,5 @@
-// Moves between T tokens and the R = T·k rows of a DispatchPlan. Sums are taken in f32, in the order
-// of a token's choices, and rounded once.
+// Dispatch and combine (permute and unpermute), which move between T tokens and the R = T·k rows of a
+// DispatchPlan. Sums are taken in f32, in the order of a token's choices, and rounded once.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The SwiGLU expert layer as models use it. No dispatched copy of the tokens is made, and only the
+// The fused SwiGLU expert layer, which models use. No dispatched copy of the tokens is made, and only the
 // pre-activations are kept for backward. The arrangement is SonicMoE's.
 #pragma once
 

@@ -20,7 +20,7 @@ struct ExpertGroups {
 
 struct RouteOptions {
   int64_t top_k = 1;
-  /// These three are the Weighting's.
+  /// These three mean what they do in `Weighting`.
   bool renormalize = false;
   RouterScore score = RouterScore::softmax;
   float scale = 1;

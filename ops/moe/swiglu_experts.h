@@ -1,4 +1,4 @@
-// SwiGLU experts, one step at a time. Models use fused_experts.h, which is faster and keeps less.
+// SwiGLU experts, unfused. Models use fused_experts.h, which is faster and keeps less.
 #pragma once
 
 #include "weft/jit/runtime/tensor.h"

@@ -1,4 +1,4 @@
-// The global gradient norm, in two steps so that ranks can add their sums between them.
+// The global gradient norm, in two steps so that ranks can all-reduce their sums in between.
 #pragma once
 
 #include <span>
@@ -18,8 +18,9 @@ struct GradientClip {
   Tensor skip;    ///< 1 if the norm or the loss is not finite, else 0.
 };
 
-/// From a result of `sum_of_squares`. `max_norm` is positive, and infinite to clip nothing. `loss` is
-/// f32 of one element, or absent. The norm is that of the gradients divided by `loss_scale`.
+/// Computes the clipping from a result of `sum_of_squares`. `max_norm` is positive, and infinite to clip
+/// nothing. `loss` is f32 of one element, or absent. The norm is that of the gradients divided by
+/// `loss_scale`.
 GradientClip gradient_clip(const Tensor& squares, float max_norm, const Tensor& loss = {},
                            float loss_scale = 1);
 

@@ -7,7 +7,7 @@ namespace weft::ops {
 
 /// Contiguous float tensors of one shape.
 struct Weights {
-  /// Read and updated: a parameter, or its master.
+  /// Read and updated: a parameter, or its master weights.
   Tensor values;
   /// If present, it gets the updated values too, in its own dtype.
   Tensor rounded;

@@ -124,14 +124,14 @@ void check_weights(Check& check, const Tensor& weights, int64_t block) {
 
 }  // namespace
 
-int64_t usual_block(Scheme scheme) {
+int64_t default_block(Scheme scheme) {
   switch (scheme) {
     case Scheme::nf4: return kNf4Block;
     case Scheme::awq: return kAwqGroup;
     case Scheme::fp8: return kFp8Block;
     case Scheme::mxfp4: return kMxfp4Block;
   }
-  throw InternalError("usual_block: no such scheme");
+  throw InternalError("default_block: no such scheme");
 }
 
 PackedWeights encode_nf4(const Tensor& weights, int64_t block) {

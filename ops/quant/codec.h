@@ -1,4 +1,4 @@
-// Between float weights [E,N,K] and packed ones.
+// Quantization of float weights [E,N,K] into packed ones, and dequantization.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ constexpr int64_t kAwqGroup = 128;
 constexpr int64_t kMxfp4Block = 32;
 
 /// The block that a scheme has unless another is asked for.
-int64_t usual_block(Scheme scheme);
+int64_t default_block(Scheme scheme);
 
 // Encoders take blocks of up to 16384 values. They wait for the device, to refuse weights that are not
 // finite.
@@ -24,9 +24,9 @@ PackedWeights encode_nf4(const Tensor& weights, int64_t block = kNf4Block);
 /// none of its calibration on activations.
 PackedWeights encode_awq(const Tensor& weights, int64_t group = kAwqGroup, DType scale_dtype = f16);
 
-/// Any scheme; the two above with their defaults. In FP8 a block's largest magnitude becomes the largest
-/// code. In MXFP4 its scale is the least that clips no value, and a tie goes to the even code. So weights
-/// that were decoded from MXFP4 keep their values.
+/// Encodes by any scheme, NF4 and AWQ with the defaults above. In FP8 a block's largest magnitude becomes the
+/// largest code. In MXFP4 its scale is the least that clips no value, and a tie goes to the even code. So
+/// weights that were decoded from MXFP4 keep their values.
 PackedWeights encode(const Tensor& weights, Scheme scheme, int64_t block);
 
 /// A dense copy, without the bias.

@@ -1,4 +1,4 @@
-// Grouped products with packed weights, of which no dense copy is made. Sums are taken in f32. Where
+// Grouped GEMMs with quantized weights, of which no dense copy is made. They accumulate in f32. Where
 // `sources` (i32 [R]) is given, row r of the float operand is its row sources[r].
 #pragma once
 
@@ -9,11 +9,11 @@
 
 namespace weft::ops {
 
-/// Where weights are decoded. A failure is not retried on the other path.
+/// Where weights are dequantized. A failure is not retried on the other path.
 struct Decoding {
   enum class Path : uint8_t {
     automatic,  ///< `fused` for f16 and bf16, else `rows`.
-    fused,      ///< In the product, between the load and the tensor cores. Only for f16 and bf16.
+    fused,      ///< In the GEMM, between the load and the tensor cores. Only for f16 and bf16.
     rows,       ///< Into a buffer that holds each expert's weights for `tile_rows` of the result's columns.
   };
   Path path = Path::automatic;

@@ -1,4 +1,4 @@
-// Rotary position embedding in transformers' rotate-half form: channel i pairs with channel i + d/2.
+// Rotary position embedding (RoPE) in transformers' rotate-half form: channel i pairs with channel i + d/2.
 // Activations are float [T,heads,d] with an even d, and may be slices of a fused projection.
 #pragma once
 
@@ -26,7 +26,7 @@ Tensor rope(const Tensor& x, const Rotation& rotation);
 /// Writes x's gradient into `dx`, which does not overlap `dout`.
 void rope_backward(const Tensor& dout, const Rotation& rotation, const Tensor& dx);
 
-/// RMSNorm over each head, with a float `weight` [d], and then the rotation.
+/// QK norm fused with RoPE: RMSNorm over each head, with a float `weight` [d], and then the rotation.
 Tensor norm_rope(const Tensor& x, const Tensor& weight, float epsilon, const Rotation& rotation);
 /// Writes x's gradient into `dx`, which overlaps neither `dout` nor x.
 void norm_rope_backward(const Tensor& dout, const Tensor& x, const Tensor& weight, float epsilon,

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "weft/dsl/error.h"
 #include "weft/jit/launch.h"
 #include "weft/jit/runtime/profile.h"
 #include "weft/jit/runtime/stream.h"

@@ -42,7 +42,7 @@ TEST_P(Soak, AdaptedProjectionsAndExperts) {
                                                   {ops::Scheme::mxfp4}}) {
     const auto encoded = [&](const Tensor& w) -> ops::ExpertMatrix {
       if (!scheme) return w;
-      return ops::PackedProjection{ops::encode(w, *scheme, ops::usual_block(*scheme))};
+      return ops::PackedProjection{ops::encode(w, *scheme, ops::default_block(*scheme))};
     };
     first.weights = {encoded(gate_up)};
     second.weights = {encoded(down)};

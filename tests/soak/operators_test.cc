@@ -238,7 +238,7 @@ TEST_P(Soak, QuantizedExperts) {
   const Tensor routing = values({kTokens, kTopK}, f32);
   const ops::DispatchPlan plan = random_plan(device());
   for (const ops::Scheme scheme : ops::kSchemes) {
-    const auto encode = [&](const Tensor& w) { return ops::encode(w, scheme, ops::usual_block(scheme)); };
+    const auto encode = [&](const Tensor& w) { return ops::encode(w, scheme, ops::default_block(scheme)); };
     check_repeatable(scheme_name(scheme), [&] {
       const ops::PackedExperts experts{.gate = {encode(gate_up)}, .down = {encode(down)}};
       const auto [out, cache] = ops::packed_experts(x, experts, plan, routing);

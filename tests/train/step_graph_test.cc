@@ -27,12 +27,12 @@ train::Batch uneven_batch(int64_t document, uint64_t seed) {
 /// The fourth batch has so many documents that the step is recorded anew.
 void expect_replays_as_plain_steps(const char* family, Device device, bool recompute) {
   SCOPED_TRACE(family);
-  const auto steps = [&](int64_t graph_row_tokens) {
+  const auto steps = [&](int64_t graph_seq) {
     const auto model = train::ModelSource::open(test_data(family)).load({device, f32});
     train::Trainer trainer(*model, {.routers = {.balance_weight = 0.01, .z_weight = 0.001},
                                     .micro_batch = 2,
                                     .recompute = recompute,
-                                    .graph_row_tokens = graph_row_tokens});
+                                    .graph_seq = graph_seq});
     std::vector<train::PendingStep> pending;
     for (const int64_t document : {11, 25, 7, 1, 30, 5})
       pending.push_back(trainer.step(uneven_batch(document, document), 1e-4));
@@ -62,13 +62,12 @@ TEST_P(EveryBackend, AStepAsAGraphEqualsThePlainStep) {
 TEST(StepGraph, RefusesWhatItCannotReplay) {
   const auto model = train::ModelSource::open(test_data("qwen3_moe")).load({Device::cpu(), f32});
   EXPECT_THAT(message_of<ValueError>([&] {
-                train::Trainer(*model,
-                               {.objective = train::cross_entropy_objective(), .graph_row_tokens = 8});
+                train::Trainer(*model, {.objective = train::cross_entropy_objective(), .graph_seq = 8});
               }),
               HasSubstr("needs the default objective"));
-  train::Trainer trainer(*model, {.graph_row_tokens = 8});
+  train::Trainer trainer(*model, {.graph_seq = 8});
   EXPECT_THAT(message_of<ValueError>([&] { trainer.step(train::random_batch(1, 9, 32, 0), 0); }),
-              HasSubstr("row 0 of the batch has 9 tokens, and graph_row_tokens is 8"));
+              HasSubstr("row 0 of the batch has 9 tokens, and graph_seq is 8"));
 }
 
 // A resumed run runs the step that the whole one replays, and dropout draws new masks at each replay.

@@ -14,7 +14,7 @@ nn::Adaptation adaptation_of(const AdaptationArguments& arguments) {
   nn::Adaptation adaptation;
   for (const ops::Scheme scheme : ops::kSchemes) {
     if (arguments.experts == scheme_name(scheme))
-      adaptation.experts = {scheme, arguments.block.value_or(ops::usual_block(scheme))};
+      adaptation.experts = {scheme, arguments.block.value_or(ops::default_block(scheme))};
   }
   if (arguments.block && !adaptation.experts)
     throw ValueError("--block-size needs --experts that are quantized");

@@ -101,7 +101,7 @@ struct TrainArguments {
   std::optional<double> least_rate;
   optim::AdamOptions adam = kUsualAdam;
   TrainerOptions trainer;
-  float dpo_beta = kUsualDpoBeta;
+  float dpo_beta = kDefaultDpoBeta;
   std::vector<nn::Path> held_out_files;
   std::optional<int64_t> evaluate_every;
   /// Of one device, in 10^12 operations a second.

@@ -157,8 +157,7 @@ TrainerOptions Setup::fit_to_memory(const TrainArguments& arguments, int64_t bat
            static_cast<double>(2 * dry_run.measure(rows).peak - dry_run.state_bytes()) <=
                usable_memory(device.kind, memory);
   };
-  if (arguments.graph == "on" || (arguments.graph == "auto" && graph_pays()))
-    options.graph_row_tokens = row_tokens;
+  if (arguments.graph == "on" || (arguments.graph == "auto" && graph_pays())) options.graph_seq = row_tokens;
   options.micro_batch = rows;
   options.reshard = arguments.reshard || dry_run.must_reshard(rows, memory);
   return options;

@@ -183,7 +183,7 @@ void run(const TrainArguments& given, const Console& console) {
   }
   options.rule = make_rule(arguments, loaded.sharded);
   options.shrink_micro_batch = !arguments.data.micro_batch;
-  if (arguments.graph == "auto" && obstacle_to_a_graph(loaded.sharded, options)) options.graph_row_tokens = 0;
+  if (arguments.graph == "auto" && obstacle_to_a_graph(loaded.sharded, options)) options.graph_seq = 0;
   Trainer trainer(loaded.sharded, options);
   if (start.checkpoint) {
     start.checkpoint->restore(loaded.sharded, trainer.optimizer());

@@ -9,12 +9,13 @@
 
 namespace weft::train {
 
-/// Rows of documents as one sequence of tokens on the host, with no padding.
+/// A batch of packed sequences on the host, laid end to end with no padding. Here and in the other headers of
+/// train/, a row is one sequence of a batch, which holds one or more documents.
 struct Batch {
   std::vector<int32_t> ids;
   /// Already shifted: labels[t] is what should follow ids[t], or `kIgnored`.
   std::vector<int32_t> labels;
-  /// Boundaries, from 0 to the token count. A row's are also a document's.
+  /// Boundaries, from 0 to the token count. Each boundary of a row is also one of a document.
   std::vector<int64_t> documents{0};
   std::vector<int64_t> rows{0};
 
@@ -22,7 +23,7 @@ struct Batch {
   [[nodiscard]] int64_t row_count() const { return std::ssize(rows) - 1; }
   /// The labels that count.
   [[nodiscard]] int64_t targets() const;
-  /// The rows that are dealt to one of `ranks`, which take them in turn. There may be none.
+  /// The rows that go to one of `ranks`, round-robin. There may be none.
   [[nodiscard]] Batch share(int64_t rank, int64_t ranks) const;
 };
 

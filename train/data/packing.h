@@ -11,21 +11,21 @@
 
 namespace weft::train {
 
-/// What becomes of a record that is longer than a row. Running text is always split.
+/// What happens to a record that is longer than a sequence. Running text is always split.
 enum class LongRows : uint8_t { split, truncate, drop };
 
 struct PackingOptions {
   LongRows long_rows = LongRows::split;
-  /// Whether each record is a preference: two documents, which then follow each other in one row. Those that
-  /// do not fit it together are dropped, unless `long_rows` truncates them.
+  /// Whether each record is a preference pair: two documents, which then follow each other in one row. Pairs
+  /// that do not fit are dropped, unless `long_rows` truncates them.
   bool pairs = false;
   /// If it is given, only the records for whose number it holds are packed. Threads may call it at once.
   std::function<bool(int64_t record)> takes;
 };
 
-/// A corpus packed into rows of at most `seq` tokens. A document that fits in a row is never cut. By default
-/// a longer one is cut into pieces, each of which keeps the target of its last token. A piece with no target
-/// is left out.
+/// A corpus packed into sequences (rows) of at most `seq` tokens. A document that fits in a row is never cut.
+/// By default a longer one is cut into pieces, each of which keeps the target of its last token. A piece with
+/// no target is left out.
 ///
 /// Blocks of a few hundred rows are packed apart, and again whenever a row is wanted, so only their row
 /// counts are kept.
@@ -66,7 +66,7 @@ class PackedRows {
   Corpus corpus_;
   int64_t seq_;
   PackingOptions options_;
-  /// Of each block, and then the count of all.
+  /// The first row of each block, and then the count of all rows.
   std::vector<int64_t> first_rows_{0};
 };
 

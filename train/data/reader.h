@@ -24,7 +24,7 @@ class InputFile;
 class CorpusReader {
  public:
   struct Options {
-    /// An id from it up is an error. By default it is the tokenizer's `vocabulary`.
+    /// An id that is not below it is an error. By default it is the tokenizer's `vocabulary`.
     std::optional<int64_t> vocabulary;
     /// Follows each text and completion. By default it is the tokenizer's, if that has one.
     std::optional<int64_t> end_token;
@@ -55,7 +55,7 @@ class CorpusReader {
 
   /// Maps ids, and encodes the rest now.
   Corpus read(std::span<const nn::Path> paths);
-  /// Batches that encode large files of text or JSON as they go. Nothing if `read` has to be used.
+  /// Batches that encode large files of text or JSON as they go. It gives nothing if `read` has to be used.
   std::optional<ShuffledBatches> stream(std::span<const nn::Path> paths, int64_t seq, int64_t batch_rows,
                                         uint64_t seed, LongRows long_rows = LongRows::split);
   /// Writes all documents as one file that `read` maps.
@@ -78,7 +78,7 @@ class CorpusReader {
   Options options_;
   int64_t vocabulary_;
   std::shared_ptr<const DocumentEncoder> encoder_;
-  /// Of the tokenizer that made the token files so far, or 0.
+  /// The fingerprint of the tokenizer that made the token files so far, or 0.
   uint64_t files_tokenizer_ = 0;
 };
 

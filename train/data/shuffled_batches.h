@@ -13,15 +13,15 @@ namespace weft::train {
 
 class CorpusStream;
 
-/// Endless batches. Each pass takes every row once, in an order that depends on the seed and the pass
-/// alone. A batch never mixes two passes, so the last of a pass may be short.
+/// An endless sequence of shuffled batches. Each pass (epoch) takes every row once, in an order that depends
+/// on the seed and the pass alone. A batch never mixes two passes, so the last of a pass may be short.
 ///
 /// Those of `CorpusReader::stream` encode, pack and shuffle one window of their files at a time.
 class ShuffledBatches {
  public:
   ShuffledBatches(PackedRows rows, int64_t batch_rows, uint64_t seed);
-  /// Batches of which each source fills the share that its weight has of all, to within a few rows after any
-  /// number of steps. Each source runs through its own passes, and no batch is short.
+  /// Mixes sources: each fills a share of the rows in proportion to its weight, to within a few rows after
+  /// any number of steps. Each source runs through its own passes, and no batch is short.
   ShuffledBatches(std::vector<ShuffledBatches> sources, std::vector<double> weights, int64_t batch_rows);
   ShuffledBatches(ShuffledBatches&& other) noexcept;
   ShuffledBatches& operator=(ShuffledBatches&& other) noexcept;
@@ -32,13 +32,13 @@ class ShuffledBatches {
   void skip_faults(std::function<void(const std::string&)> report);
 
   Batch next();
-  /// Makes `next` give what it would after `steps` calls. That is at once, but a stream is encoded again
-  /// up to there.
+  /// Makes `next` give what it would after `steps` calls. That takes no time, except that a stream is encoded
+  /// again up to there.
   void seek(int64_t steps);
 
-  /// In a pass. Of a stream it is an estimate, and of several sources their sum.
+  /// The rows in one pass. For a stream this is an estimate, and for several sources it is their sum.
   [[nodiscard]] int64_t rows() const { return pass_rows_; }
-  /// Of one source: all its rows, or those of a stream's current window.
+  /// For a single source, all its rows, or those of a stream's current window.
   [[nodiscard]] const PackedRows& window() const { return rows_; }
   /// A hash of the data's content.
   [[nodiscard]] std::string fingerprint() const;
