@@ -62,9 +62,13 @@ void read_pages(In cache, In page_table, Out keys, Tiling t) {
   }
 }
 
+/// Triton overlaps one tile's epilogue with another's GEMM by running two blocks on a multiprocessor, and
+/// Weft by these schedules.
+Schedule resident(Tiling t) { return {.warps = t.warps, .persistent = true, .ping_pong = t.warps == 4}; }
+
 /// Only the first 60 of each 64 terms count.
 void masked_gemm(In a, In b, Out c, Tiling t) {
-  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).warps(t.warps)) {
+  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).scheduled(resident(t))) {
     Tile acc = zeros({t.size, 128});
     for (Scalar k : range(0, a.size(1), 64).pipelined(3)) {
       const Tile counts = iota(64) < 60;
@@ -77,7 +81,7 @@ void masked_gemm(In a, In b, Out c, Tiling t) {
 
 /// The first 64 terms count twice in the tiles that have a positive element.
 void guarded_gemm(In a, In b, Out c, Tiling t) {
-  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).warps(t.warps)) {
+  for (auto [m, n] : tiles(c.size(0), t.size, c.size(1), 128).scheduled(resident(t))) {
     Tile acc = zeros({t.size, 128});
     for (Scalar k : range(0, a.size(1), 64).pipelined(3))
       acc = dot(a.load({m, k}, {t.size, 64}), b.load({k, n}, {64, 128}), acc);
@@ -117,7 +121,7 @@ void allocate_slots(In experts, InOut counts, Out slots, Tiling t) {
                 counts.fetch_add_at({experts.load({first}, {t.size})}, 1, std::memory_order_relaxed));
 }
 
-void small_products(In a, In b, Out c, Tiling t) {
+void batched_dot(In a, In b, Out c, Tiling t) {
   const Shape stack{t.size, 32, 32};
   for (Scalar i : tiles(a.size(0), t.size).warps(t.warps))
     c.store({i, 0, 0}, dot(a.load({i, 0, 0}, stack), b.load({i, 0, 0}, stack)));
@@ -260,10 +264,10 @@ Workload gemm_workload(const char* name, void (*kernel)(In, In, Out, Tiling)) {
             launch(kernel, in[0], in[1], c, t);
             return c;
           },
-          {{64, 4}, {128, 8}}};
+          {{64, 4}, {128, 4}, {128, 8}}};
 }
 
-std::vector<Workload> product_workloads() {
+std::vector<Workload> gemm_workloads() {
   return {gemm_workload("masked_gemm", masked_gemm),
           gemm_workload("guarded_gemm", guarded_gemm),
           {"batched_dot",
@@ -273,7 +277,7 @@ std::vector<Workload> product_workloads() {
            },
            [](const Tensors& in, Tiling t) {
              Tensor c = Tensor::empty(in[0].shape(), f16, in[0].device());
-             launch(small_products, in[0], in[1], c, t);
+             launch(batched_dot, in[0], in[1], c, t);
              return c;
            },
            {{1, 1}, {2, 2}, {4, 4}}},
@@ -334,7 +338,7 @@ void time_workload(benchmark::State& state, const Workload& workload) {
 }
 
 [[maybe_unused]] const bool kLanguageRegistered = [] {
-  for (const std::vector<Workload>& group : {memory_workloads(), product_workloads()}) {
+  for (const std::vector<Workload>& group : {memory_workloads(), gemm_workloads()}) {
     for (const Workload& workload : group)
       benchmark::RegisterBenchmark(("gpu_language/" + workload.name).c_str(), time_workload, workload)
           ->Apply(timed_once);

@@ -10,6 +10,7 @@
 #include "weft/dsl/error.h"
 #include "weft/jit/runtime/profile.h"
 #include "weft/jit/runtime/stream.h"
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 
 namespace weft::bench {
@@ -24,6 +25,7 @@ std::optional<Device> gpu_or_skip(benchmark::State& state) {
 }
 
 Tensor random_tensor(const Shape& shape, DType dtype, Device device, float deviation) {
+  if (is_fp8(dtype)) return ops::cast(random_tensor(shape, f32, device, deviation), dtype);
   static uint64_t seed = 0;
   Tensor tensor = Tensor::empty(shape, dtype, device);
   ops::fill_normal(tensor, {.seed = ++seed, .deviation = deviation});

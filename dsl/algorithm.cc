@@ -36,12 +36,6 @@ Tiles map_tiles(const Tiles& tiles, const std::function<Tile(const Tile&)>& func
   return results;
 }
 
-Tiles zip_tiles(const Tiles& a, const Tiles& b, const Combiner& function) {
-  Tiles results;
-  for (size_t i = 0; i < a.size(); ++i) results.push_back(function(a[i], b[i]));
-  return results;
-}
-
 /// The signed integer of a float's size.
 DType bits_type(DType dtype) {
   if (size_of(dtype) == 1) return i8;
@@ -58,22 +52,19 @@ Tile from_words(const Tile& words, DType dtype) {
   return is_float(dtype) ? words.to(bits_type(dtype)).bitcast(dtype) : words.to(dtype);
 }
 
-/// The tiles as [n, 2, m], with elements that lie `distance` apart along `axis` in the middle.
-Tiles in_pairs(const Tiles& tiles, int axis, int64_t distance) {
-  const Shape shape = tiles[0].shape();
-  const int64_t inner = distance * stride_of(shape, axis);
-  return map_tiles(
-      tiles, [&](const Tile& tile) { return tile.reshape({element_count(shape) / inner / 2, 2, inner}); });
+/// The tile as [n, 2, m], with elements that lie `distance` apart along `axis` in the middle.
+Tile in_pairs(const Tile& tile, int axis, int64_t distance) {
+  const int64_t inner = distance * stride_of(tile.shape(), axis);
+  return tile.reshape({element_count(tile.shape()) / inner / 2, 2, inner});
 }
 
-Tiles partners(const Tiles& words, int axis, int64_t distance) {
-  const auto exclusive_or = [](const Tiles& a, const Tiles& b) { return zip_tiles(a, b, std::bit_xor()); };
-  const Tiles pairs = in_pairs(words, axis, distance);
-  return map_tiles(exclusive_or(pairs, reduce(pairs, 1, exclusive_or)),
-                   [&](const Tile& tile) { return tile.reshape(words[0].shape()); });
+Tile partners(const Tile& words, int axis, int64_t distance) {
+  const Tile pairs = in_pairs(words, axis, distance);
+  return (pairs ^ reduce(pairs, 1, std::bit_xor())).reshape(words.shape());
 }
 
-/// Batcher's bitonic network. It sorts items: integer keys, and perhaps positions that settle ties.
+/// Batcher's bitonic network. It sorts integer keys, and their positions settle ties. No key depends on a
+/// position, so a kernel that uses only the values computes no positions.
 class BitonicSort {
  public:
   BitonicSort(const char* name, const Operand& tile, int axis, SortOrder order)
@@ -82,19 +73,25 @@ class BitonicSort {
         axis_(build_.axis(axis, tile_.shape())),
         descending_(order == SortOrder::descending) {}
 
-  [[nodiscard]] int64_t extent() const { return tile_.extent(axis_); }
+  [[nodiscard]] TopK all() const { return first(tile_.extent(axis_)); }
 
-  [[nodiscard]] Tile values() const { return values_of(first({keys()}, extent())[0]); }
-
-  [[nodiscard]] TopK values_and_indices(int64_t count) const {
-    if (count < 1 || count > extent() || !std::has_single_bit(static_cast<uint64_t>(count)))
-      build_.refuse(absl::StrCat("k is ", count, ", needs to be a power of two up to ", extent()));
+  /// Runs need only be as long as the result: see `shorten`.
+  [[nodiscard]] TopK first(int64_t count) const {
     const Shape shape = tile_.shape();
-    const Tiles items = first({keys(), positions_along(shape, axis_).broadcast(shape)}, count);
-    return {values_of(items[0]), items[1]};
+    if (count < 1 || count > shape[axis_] || !std::has_single_bit(static_cast<uint64_t>(count)))
+      build_.refuse(absl::StrCat("k is ", count, ", needs to be a power of two up to ", shape[axis_]));
+    Items items{keys(), positions_along(shape, axis_).broadcast(shape)};
+    for (int64_t length = 2; length <= count; length *= 2) merge(items, length);
+    const Items kept = shorten(items, count);
+    return {values_of(kept.keys), kept.positions};
   }
 
  private:
+  struct Items {
+    Tile keys;
+    Tile positions;
+  };
+
   [[nodiscard]] int64_t magnitude_bits() const { return ir::integer_range(bits_type(tile_.dtype())).second; }
 
   /// Negative floats fall as their bits rise. This step is its own inverse.
@@ -113,38 +110,33 @@ class BitonicSort {
     return from_words(in_rising_order(descending_ ? ~keys : keys), tile_.dtype());
   }
 
-  static Tile precedes(const Tiles& a, const Tiles& b) {
-    return a.size() == 1 ? a[0] < b[0] : (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]));
-  }
-
-  static Tiles choose(const Tile& condition, const Tiles& a, const Tiles& b) {
-    return zip_tiles(a, b, [&](const Tile& x, const Tile& y) { return where(condition, x, y); });
-  }
-
   /// Sorts each bitonic run of `length`, upwards and downwards in turn.
-  [[nodiscard]] Tiles merge(Tiles items, int64_t length) const {
-    const Tile position = positions_along(items[0].shape(), axis_);
-    const Tile falls = (position & length) != 0;
+  void merge(Items& items, int64_t length) const {
+    auto& [keys, positions] = items;
+    const Tile place = positions_along(keys.shape(), axis_);
+    const Tile falls = (place & length) != 0;
     for (int64_t distance = length / 2; distance > 0; distance /= 2) {
-      const Tiles others = partners(items, axis_, distance);
-      const Tile keeps_later = ((position & distance) != 0) ^ falls;
-      items = choose(precedes(others, items) ^ keeps_later, others, items);
+      const Items other{partners(keys, axis_, distance), partners(positions, axis_, distance)};
+      const Tile keeps_later = ((place & distance) != 0) ^ falls;
+      const Tile other_precedes =
+          (other.keys < keys) | ((other.keys == keys) & (other.positions < positions));
+      positions = where(other_precedes ^ keeps_later, other.positions, positions);
+      keys = where((other.keys < keys) ^ keeps_later, other.keys, keys);
     }
-    return items;
   }
 
-  /// Of a rising run and the falling one after it, the earlier item of each pair makes a bitonic run that
-  /// holds the earlier half. So runs need only be as long as the result.
-  [[nodiscard]] Tiles first(Tiles items, int64_t count) const {
-    for (int64_t length = 2; length <= count; length *= 2) items = merge(std::move(items), length);
-    const auto earlier = [](const Tiles& a, const Tiles& b) { return choose(precedes(a, b), a, b); };
-    for (Shape shape = tile_.shape(); shape[axis_] > count;) {
-      shape[axis_] /= 2;
-      items = merge(map_tiles(reduce(in_pairs(items, axis_, count), 1, earlier),
-                              [&](const Tile& tile) { return tile.reshape(shape); }),
-                    count);
-    }
-    return items;
+  /// Reduces sorted runs of `count` to one. Of a rising run and the falling one after it, the earlier item of
+  /// each pair makes a bitonic run that holds the earlier half.
+  [[nodiscard]] Items shorten(const Items& items, int64_t count) const {
+    Shape shape = items.keys.shape();
+    if (shape[axis_] == count) return items;
+    shape[axis_] /= 2;
+    const Tile keys = in_pairs(items.keys, axis_, count);
+    const Tile least = min(keys, 1);
+    const Tile positions = where(keys == least, in_pairs(items.positions, axis_, count), tile_.extent(axis_));
+    Items earlier{least.reshape(shape), min(positions, 1).reshape(shape)};
+    merge(earlier, count);
+    return shorten(earlier, count);
   }
 
   Builder build_;
@@ -156,16 +148,15 @@ class BitonicSort {
 }  // namespace
 
 Tile sort(const Operand& tile, int axis, SortOrder order) {
-  return BitonicSort("sort", tile, axis, order).values();
+  return BitonicSort("sort", tile, axis, order).all().values;
 }
 
 Tile argsort(const Operand& tile, int axis, SortOrder order) {
-  const BitonicSort network("argsort", tile, axis, order);
-  return network.values_and_indices(network.extent()).indices;
+  return BitonicSort("argsort", tile, axis, order).all().indices;
 }
 
 TopK top_k(const Operand& tile, int axis, int64_t k) {
-  return BitonicSort("top_k", tile, axis, SortOrder::descending).values_and_indices(k);
+  return BitonicSort("top_k", tile, axis, SortOrder::descending).first(k);
 }
 
 Tile argmin(const Operand& tile, int axis) {
@@ -191,7 +182,7 @@ Tile flip(const Operand& tile, int axis) {
   axis = Builder("flip", tile.location()).axis(axis, values.shape());
   Tile words = to_words(values);
   for (int64_t distance = 1; distance < values.extent(axis); distance *= 2)
-    words = partners({words}, axis, distance)[0];
+    words = partners(words, axis, distance);
   return from_words(words, values.dtype());
 }
 

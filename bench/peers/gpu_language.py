@@ -149,7 +149,7 @@ def workloads(scale: int) -> Iterator[Workload]:
             [values(128 * scale, 2048), values(2048, 2048)],
             partial(varied_gemm, name == "masked_gemm"),
             partial(lambda factors, a, b: (a * factors) @ b, weights),
-            [(64, 4), (128, 8)],
+            [(64, 4), (128, 4), (128, 8)],
         )
     yield Workload(
         "sort",

@@ -35,6 +35,17 @@ int team_count(const Pipeline& pipeline) {
   return kernel.schedule.ping_pong && loops == 1 && fits ? 2 : 1;
 }
 
+/// Whether a loop inside `outer` loads without a pipeline. Left to itself, the assembler would wait for each
+/// of those loads in turn, to save registers for more blocks than a pipeline's shared memory has room for.
+bool loops_over_plain_loads(const ir::Op& outer) {
+  return std::ranges::any_of(outer.regions, [](const ir::Region& region) {
+    return std::ranges::any_of(region.ops, [](const ir::Op& op) {
+      return (op.kind == OpKind::for_loop && contains(op, OpKind::load) && !contains(op, OpKind::receive)) ||
+             loops_over_plain_loads(op);
+    });
+  });
+}
+
 /// Writes the kernel's function: the set-up of barriers, and a branch for each role.
 class Generator {
  public:
@@ -49,14 +60,16 @@ class Generator {
     const std::string consumer = consumer_code();
     const std::string producer = pipeline_.producer ? producer_code() : "";
     const std::string entry = "weft_" + kernel_.name;
+    const bool all_registers =
+        moves_registers() || (pipeline_.producer && loops_over_plain_loads(kernel_.parallel_loop()));
     Source out;
     if (pipeline_.pairs_blocks()) out.line(pair_source());
     for (const auto& [name, definition] : block_.functions) out.line(definition);
     {
-      const auto function = out.block(
-          "extern \"C\" __global__ ", pipeline_.pairs_blocks() ? "__cluster_dims__(2, 1, 1) " : "",
-          moves_registers() ? "__launch_bounds__(" : "BOUNDS(", threads_, moves_registers() ? ", 1" : "",
-          ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
+      const auto function =
+          out.block("extern \"C\" __global__ ", pipeline_.pairs_blocks() ? "__cluster_dims__(2, 1, 1) " : "",
+                    all_registers ? "__launch_bounds__(" : "BOUNDS(", threads_, all_registers ? ", 1" : "",
+                    ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
       if (pipeline_.producer) set_up_barriers(out);
       if (block_.target.features.dependent_launch) out.line("follow_previous_kernel();");

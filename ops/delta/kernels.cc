@@ -1,7 +1,10 @@
 #include "weft/ops/delta/kernels.h"
 
 #include <array>
+#include <functional>
 #include <numbers>
+
+#include "weft/dsl/functions.h"
 
 namespace weft::ops {
 namespace {
@@ -39,19 +42,46 @@ Tile inverse_norms(const Tile& squares, bool normalize) {
   return normalize ? rsqrt(squares + kEpsilon) : full(squares.shape(), 1);
 }
 
-/// log₂ γ. A token that leaves nothing of the state in f32 counts as one that only just does so. Differences
-/// of these sums then stay finite, and lose fewer bits.
-Tile cumulative_log2_decay(const Tile& log_decay) {
-  constexpr float kLowest = -128;
-  const Tile steps = log_decay * std::numbers::log2e;
-  return cumsum(where(steps < kLowest, kLowest, steps), 0);
-}
+Tile last_of(const Tile& line) { return line.slice(0, line.extent(0) - 1, 1); }
 
-/// D, which is zero above its diagonal.
-Tile pairwise_decay(const Tile& log2_decay) {
-  const Tile index = iota(log2_decay.extent(0));
-  return exp2(where(index.column() >= index, log2_decay.column() - log2_decay.row(), -kInfinity));
-}
+/// log₂ γ, as a sum of two parts. It grows into the hundreds, while what counts are small differences of it.
+/// So for f32 inputs the coarse part is a sum that never rounds, and the fine part holds the rest. Halves
+/// have no use for those bits.
+struct Log2Decay {
+  /// A token that leaves nothing of the state in f32 counts as one that only just does so. Differences of
+  /// the sums then stay finite.
+  static Log2Decay cumulative(const Tile& log_decay, DType inputs) {
+    constexpr float kLowest = -128;
+    constexpr float kGrid = 1024;
+    const Tile unbounded = log_decay * std::numbers::log2e;
+    const Tile steps = where(unbounded < kLowest, kLowest, unbounded);
+    if (is_half(inputs)) return {cumsum(steps, 0), std::nullopt};
+    const Tile coarse = round(steps * kGrid) * (1 / kGrid);
+    return {cumsum(coarse, 0), cumsum(steps - coarse, 0)};
+  }
+
+  /// 2 to the power of a linear function of log₂ γ.
+  [[nodiscard]] Tile exp2_of(const std::function<Tile(const Tile&)>& linear) const {
+    return exp2(fine ? linear(coarse) + linear(*fine) : linear(coarse));
+  }
+  /// γ and e, as columns.
+  [[nodiscard]] Tile from_start() const {
+    return exp2_of([](const Tile& sums) { return sums.column(); });
+  }
+  [[nodiscard]] Tile to_end() const {
+    return exp2_of([](const Tile& sums) { return (last_of(sums) - sums).column(); });
+  }
+  /// D, which is zero above its diagonal.
+  [[nodiscard]] Tile pairwise() const {
+    const Tile index = iota(coarse.extent(0));
+    return exp2_of([&](const Tile& sums) {
+      return where(index.column() >= index, sums.column() - sums.row(), -kInfinity);
+    });
+  }
+
+  Tile coarse;
+  std::optional<Tile> fine;
+};
 
 Tile is_diagonal(int64_t size) {
   const Tile index = iota(size);
@@ -90,6 +120,10 @@ struct Factors {
   [[nodiscard]] Tile column(ChunkFactor which) const { return row(which).column(); }
   /// A pipelined loop fetches a row ahead of time, but would wait for a single element.
   [[nodiscard]] Tile chunk_decay() const { return row(ChunkFactor::chunk_decay).slice(0, 0, 1); }
+  [[nodiscard]] Log2Decay log2_decay(DType inputs) const {
+    return {row(ChunkFactor::log2_decay),
+            is_half(inputs) ? std::nullopt : std::optional(row(ChunkFactor::fine_log2_decay))};
+  }
 
   In view;
   int64_t tokens;
@@ -110,7 +144,7 @@ void prepare_chunks(In q, In k, In log_decay, In beta, In chunks, Scalar scale, 
     const Tile queries = chunk.of(q, head / group).load({0, 0}, {c.chunk, c.key_width});
     const Tile keys = chunk.of(k, head / group).load({0, 0}, {c.chunk, c.key_width});
     const Tile betas = chunk.of(beta, head).load({0}, {c.chunk}).to(f32).column();
-    const Tile log2_decay = cumulative_log2_decay(chunk.of(log_decay, head).load({0}, {c.chunk}));
+    const auto log2_decay = Log2Decay::cumulative(chunk.of(log_decay, head).load({0}, {c.chunk}), k.dtype());
     // Tensor cores find the sums of squares sooner than a reduction would.
     const Tile query_scale =
         scale * inverse_norms(diagonal_of(dot(queries, queries.transposed())), normalize);
@@ -121,18 +155,18 @@ void prepare_chunks(In q, In k, In log_decay, In beta, In chunks, Scalar scale, 
     const auto store = [own = factors[number][head], &c](ChunkFactor which, const Tile& values) {
       own[static_cast<int>(which)].store({0}, values.reshape({c.chunk}));
     };
-    const Tile decay = exp2(log2_decay).column();
-    const Tile last = log2_decay.slice(0, c.chunk - 1, 1);
-    store(ChunkFactor::log2_decay, log2_decay);
+    const Tile decay = log2_decay.from_start();
+    store(ChunkFactor::log2_decay, log2_decay.coarse);
+    if (log2_decay.fine) store(ChunkFactor::fine_log2_decay, *log2_decay.fine);
     store(ChunkFactor::query_scale, query_scale);
     store(ChunkFactor::key_scale, key_scale);
     store(ChunkFactor::beta, betas);
     store(ChunkFactor::query, decay * query_scale);
     store(ChunkFactor::key_read, betas * decay * key_scale);
-    store(ChunkFactor::key_write, exp2(last - log2_decay).column() * key_scale);
-    store(ChunkFactor::chunk_decay, exp2(last).broadcast({c.chunk}));
+    store(ChunkFactor::key_write, log2_decay.to_end() * key_scale);
+    store(ChunkFactor::chunk_decay, log2_decay.exp2_of(last_of).broadcast({c.chunk}));
 
-    const Tile pairs = pairwise_decay(log2_decay) * key_scale.row();
+    const Tile pairs = log2_decay.pairwise() * key_scale.row();
     scores[number][head].store({0, 0}, dot(queries, keys.transposed()) * pairs * query_scale);
     const Tile system = below_diagonal(key_pairs * pairs * (betas * key_scale));
     // f16 has TF32's precision at twice the speed, and a stable recurrence keeps these entries small.
@@ -270,16 +304,16 @@ void chunk_gradients(In q, In k, In v, In dout, In factors, In updates, In dside
     // What the keys pass through the state.
     const Tile queries = chunk.of(q, head / group).load({0, 0}, {c.chunk, c.key_width});
     const Tile keys = chunk.of(k, head / group).load({0, 0}, {c.chunk, c.key_width});
-    const Tile log2_decay = factor.row(ChunkFactor::log2_decay);
+    const Log2Decay log2_decay = factor.log2_decay(dtype);
     const Tile key_scale = factor.column(ChunkFactor::key_scale);
     const Tile key_write = factor.column(ChunkFactor::key_write);
-    const Tile recall_term = sum(keys * key_reads, 1) * exp2(log2_decay.column()) * key_scale;
+    const Tile recall_term = sum(keys * key_reads, 1) * log2_decay.from_start() * key_scale;
     const Tile to_end = sum(keys * key_writes, 1) * key_write;
     Tile dkeys = key_writes * key_write - key_reads * factor.column(ChunkFactor::key_read);
 
     // What passes between the chunk's tokens.
     const Tile query_scale = factor.column(ChunkFactor::query_scale);
-    const Tile pairs = pairwise_decay(log2_decay) * factor.row(ChunkFactor::key_scale);
+    const Tile pairs = log2_decay.pairwise() * factor.row(ChunkFactor::key_scale);
     const Tile dqk = dscores * pairs * query_scale;
     const Tile dkk_over_beta = below_diagonal(minus_dsystem * pairs * -key_scale);
     const Tile score_terms = dqk * dot(queries, keys.transposed());

@@ -39,9 +39,10 @@ namespace weft::ops {
 
 /// What `prepare_chunks` stores for each token.
 enum class ChunkFactor : uint8_t {
-  log2_decay,   ///< log₂ γ
-  query_scale,  ///< The scale, over q's norm if that applies.
-  key_scale,    ///< 1 over k's norm, or 1.
+  log2_decay,       ///< log₂ γ
+  fine_log2_decay,  ///< What is to be added to that, for f32 inputs.
+  query_scale,      ///< The scale, over q's norm if that applies.
+  key_scale,        ///< 1 over k's norm, or 1.
   beta,
   query,        ///< γ · query_scale
   key_read,     ///< β · γ · key_scale

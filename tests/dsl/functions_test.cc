@@ -92,6 +92,29 @@ TEST_P(EveryBackend, RoundTiesToEvenAndFmaRoundsOnce) {
   });
 }
 
+void divide_by_each(In x, In divisors, Out quotients) {
+  for (auto [row, i] : tiles(divisors.size(0), 1, x.size(0), 1024))
+    quotients[row].store({i}, x.load({i}, {1024}) / divisors.at({row}));
+}
+
+// A GPU takes a shortcut where a thread's elements share their divisor.
+TEST_P(EveryBackend, DivisionByAScalarRoundsAsTheHostDoes) {
+  const std::vector<double> x = arguments();
+  std::vector<double> divisors{0, kInfinity, 0x1.fffffep0, 0x1.000002p0, 0x1p-24, 0x1p24, 3};
+  for (size_t i = 0; i < x.size(); i += 251) divisors.push_back(x[i]);
+  const Tensor quotients = Tensor::empty({std::ssize(divisors), std::ssize(x)}, f32, device());
+  launch(divide_by_each, vector_of(x).to(device()), vector_of(divisors).to(device()), quotients);
+  const std::vector<float> got = quotients.to_floats();
+  for (size_t i = 0; i < got.size(); ++i) {
+    const auto dividend = static_cast<float>(x[i % x.size()]);
+    const auto divisor = static_cast<float>(divisors[i / x.size()]);
+    const float want = dividend / divisor;
+    ASSERT_TRUE(std::isnan(want) ? std::isnan(got[i])
+                                 : got[i] == want && std::signbit(got[i]) == std::signbit(want))
+        << dividend << " / " << divisor << " gives " << got[i];
+  }
+}
+
 TEST_P(EveryBackend, ASaturatingCastStopsAtTheEndsOfTheRange) {
   probe(device(), 1, [](Probe& p) {
     const Array floats = vector_of({-kInfinity, -3e9, -200.5, -0.5, 200.5, 0x1p31, kInfinity, NAN});

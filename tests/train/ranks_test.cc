@@ -11,6 +11,7 @@
 #include "weft/jit/runtime/environment.h"
 #include "weft/jit/tune/results.h"
 #include "weft/nn/models/pretrained.h"
+#include "weft/ops/elementwise/fill.h"
 #include "weft/tests/distributed/launched.h"
 #include "weft/tests/support/files.h"
 #include "weft/tests/support/matchers.h"
@@ -95,6 +96,30 @@ TEST(Ranks, EachFamilyAgreesWithTransformersOnEachMesh) {
                                                           {.experts = 2, .tensors = 2}}) {
         if (world.size() % mesh.ranks() == 0) expect_agreement(test_data(family), world, device, mesh);
       }
+    }
+  });
+}
+
+// A router of zeros sends every token to the first experts, and a batch of one sequence leaves ranks idle.
+TEST(Ranks, EqualOneProcessWithIdleRanksAndAllTokensOnOneRanksExperts) {
+  in_each_world([](const Communicator& world, Device device) {
+    const auto gradients_on = [&](const Communicator& ranks, const MeshShape& mesh, double capacity) {
+      const Loaded model(test_data("mixtral"), ranks, device, mesh);
+      for (const distributed::Shard& shard : model.loaded.sharded.shards()) {
+        if (shard.name.ends_with("router")) ops::fill(shard.parameter.value(), 0);
+      }
+      train::Trainer trainer(model.loaded.sharded, {.expert_capacity = capacity});
+      const train::StepResult result = trainer.compute_gradients(train::random_batch(1, 50, 32, 1)).wait();
+      EXPECT_THAT(result.routers.expert_loads.front(), testing::ElementsAre(50, 50, 0, 0));
+      Arrays arrays;
+      for (const auto& [name, tensor] : model.whole_gradients()) arrays.emplace(name, tensor);
+      return arrays;
+    };
+    const Arrays alone = gradients_on({}, {}, 0);
+    for (const MeshShape& mesh : std::vector<MeshShape>{{.experts = 2}, {.experts = 2, .tensors = 2}}) {
+      if (world.size() % mesh.ranks() != 0) continue;
+      for (const double capacity : {0.0, 0.25})
+        expect_each_close(gradients_on(world, mesh, capacity), alone, kF32Error);
     }
   });
 }

@@ -73,6 +73,25 @@ DEVICE f32 fast_exp(f32 x) {
   const f32 t = x * 1.44269502f, r = fmaf(t, 1.90465421e-9f, fmaf(t, -0.693147182f, x));
   return fast_exp2(t) * fmaxf(1 + r, 0.5f);
 }
+// With a correctly rounded reciprocal, one correction gives the correctly rounded quotient, unless a step
+// overflows or underflows (Brisebarre, Muller and Raina, 2004). Subtracting 1 exempts a zero from `least`.
+template <int kCount> DEVICE void divide_all(f32 (&x)[kCount], f32 divisor) {
+  u32 least = ~0u;
+  f32 largest = 0;
+  UNROLL for (int i = 0; i < kCount; ++i) {
+    least = min(least, 2 * __float_as_uint(x[i]) - 1);
+    largest = fmaxf(largest, fabsf(x[i]));
+  }
+  if (divisor >= 0x1p-24f && divisor <= 0x1p24f && least >= 2 * __float_as_uint(0x1p-96f) && largest <= 0x1p96f) {
+    const f32 inverse = 1 / divisor;
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      const f32 q = __fmul_rn(x[i], inverse);
+      x[i] = fmaf(-fmaf(divisor, q, -x[i]), inverse, q);
+    }
+  } else {
+    UNROLL for (int i = 0; i < kCount; ++i) x[i] /= divisor;
+  }
+}
 )cuda";
 
 constexpr const char* kFp8Instructions = R"cuda(

@@ -143,6 +143,13 @@ Registers emit_elementwise(Emitter& e, const ir::Op& op, const Layout& layout) {
   }
   std::vector<std::string> operands;
   for (size_t i = 0; i < op.operands.size(); ++i) operands.push_back(e.operand(op, i, layout)["i"]);
+  constexpr int kWorthAReciprocal = 8;
+  if (op.kind == OpKind::div && to == f32 && layout.register_count() >= kWorthAReciprocal &&
+      !e.operand(op, 1, layout).is_array) {
+    Registers quotients = e.define(to, layout.register_count(), operands[0]);
+    e.out.line("divide_all(", quotients.name, ", ", operands[1], ");");
+    return quotients;
+  }
   return e.define(to, layout.register_count(),
                   elementwise(op.kind, e.type(op.operands.back()).dtype, to, operands));
 }
