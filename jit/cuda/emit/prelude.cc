@@ -69,7 +69,6 @@ FAST(rsqrt, rsqrt) FAST(reciprocal, rcp) FAST(exp2, ex2)
 // e^x = 2^t * e^r, where r is the little that rounding t left over. For an infinite t it is a NaN, which
 // fmaxf drops.
 DEVICE f32 fast_exp(f32 x) {
-  asm("max.NaN.f32 %0, %0, 0fC3000000;" : "+f"(x));  // -128
   const f32 t = x * 1.44269502f, r = fmaf(t, 1.90465421e-9f, fmaf(t, -0.693147182f, x));
   return fast_exp2(t) * fmaxf(1 + r, 0.5f);
 }
