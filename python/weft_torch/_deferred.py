@@ -27,6 +27,11 @@ _READS_NO_ELEMENT = {
 Kind = TypeVar("Kind", bound="Deferred")
 
 
+def _is_in_compiler() -> bool:
+    """PyTorch 2.11 builds its guards outside `is_compiling`."""
+    return torch.compiler.is_compiling() or torch._guards.CompileContext.try_get() is not None
+
+
 class Deferred(Tensor):
     """Has a shape, a dtype and a device. For any other use, `compute` gives the tensor that it stands for."""
 
@@ -52,7 +57,7 @@ class Deferred(Tensor):
         cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         # The compiler's guards see the stand-in's own strides. Other code may use them with `data_ptr`.
-        if function in _READS_NO_ELEMENT or (function is Tensor.stride and torch.compiler.is_compiling()):
+        if function in _READS_NO_ELEMENT or (function is Tensor.stride and _is_in_compiler()):
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **(kwargs or {}))
         args, kwargs = tree_map_only(Deferred, Deferred.value, (args, kwargs or {}))

@@ -105,7 +105,7 @@ def _apply(name: str, *operands: Any) -> Term:
     for operand in operands:
         if isinstance(operand, Term):
             name += " " + operand.text
-        elif isinstance(operand, int | float):
+        elif isinstance(operand, (int, float)):
             name += f" {float(operand)}"
         else:
             raise TypeError("an activation can use only its inputs and numbers")

@@ -55,7 +55,7 @@ def run_experts(
     """`experts` on weights as a module stores them. Quantized ones always have Weft's own layout."""
     (gate_up, down), (bias, down_bias) = projections, biases
     if interleaved and bias is not None:
-        bias = bias.unflatten(1, (-1, 2)).mT.flatten(1)
+        bias = torch.unflatten(bias, 1, (-1, 2)).mT.flatten(1)
     if isinstance(gate_up, Tensor) and isinstance(down, Tensor):
         out = torch.ops.weft.experts(*routed, gate_up, down, bias, formula, transposed, interleaved, fp8)[0]
     elif isinstance(gate_up, Tensor) or isinstance(down, Tensor) or gate_up.scheme != down.scheme:
@@ -63,7 +63,7 @@ def run_experts(
     elif fp8:
         raise ValueError("experts: fp8 needs float weights")
     else:
-        operands = (*gate_up.operands(), *down.operands(), down.scheme)
+        operands = (*gate_up._operands(), *down._operands(), down.scheme)
         out = torch.ops.weft.quantized_experts(*routed, *operands, bias, formula)[0]
     if down_bias is None:
         return out

@@ -160,7 +160,8 @@ def attention_forward(
     packed = [states.transpose(1, 2).flatten(0, 1) for states in (query, key, value)]
     scale = size**-0.5 if scaling is None else scaling
     out = torch.ops.weft.attention(*packed, sinks, cu_seqlens, length, scale, window)[0]
-    return out.unflatten(0, (rows, length)), None
+    # Under a default device, PyTorch 2.11 cannot compile the method of this name.
+    return torch.unflatten(out, 0, (rows, length)), None
 
 
 AttentionInterface.register("weft", attention_forward)

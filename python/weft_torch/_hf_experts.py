@@ -51,7 +51,7 @@ def _from_parts(module: Any, hidden: Tensor, ids: Tensor, weights: Tensor) -> Te
     if module.has_post_expert_norm:
         rows = module._apply_post_expert_norm(rows, experts)
     rows = rows.masked_fill(skipped[:, None], 0)[choices.argsort()]
-    return (rows.unflatten(0, ids.shape) * weights[..., None]).sum(1)
+    return (torch.unflatten(rows, 0, ids.shape) * weights[..., None]).sum(1)
 
 
 def experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class QuantizedWeights(torch.nn.Module):
         self.register_buffer("scale_bits", scales.view(_BITS_OF[scales.dtype]))
         self.register_buffer("zeros", zeros)
 
-    def operands(self) -> tuple[list[Tensor], list[int]]:
+    def _operands(self) -> tuple[list[Tensor], list[int]]:
         """The tensors and the sizes that `torch.ops.weft.quantized_experts` takes."""
         tensors = [self.codes, self.scale_bits.view(self.scale_dtype)]
         return tensors if self.zeros is None else [*tensors, self.zeros], [*self.shape, self.block]
@@ -52,7 +52,7 @@ class QuantizedWeights(torch.nn.Module):
     def dequantize(self) -> Tensor:
         """The values that the kernels multiply by, in f32."""
         _check_device(self.codes)
-        return _NATIVE["dequantize"](*self.operands(), self.scheme)
+        return _NATIVE["dequantize"](*self._operands(), self.scheme)
 
     def extra_repr(self) -> str:
         return f"{self.scheme}, shape={self.shape}, block={self.block}"

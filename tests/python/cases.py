@@ -65,7 +65,7 @@ def experts(shapes: Shapes, fp8: bool = False, **options: Any) -> Case:
 
     def call(function: Callable[..., Tensor], **more: Any) -> Callable[..., Tensor]:
         def run(x: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, *biases: Tensor) -> Tensor:
-            named = dict(zip(["gate_up_bias", "down_bias"], biases, strict=False))
+            named = dict(zip(["gate_up_bias", "down_bias"][: len(biases)], biases, strict=True))
             return function(x, ids, weights, gate_up, down, **named, **options, **more)
 
         return run
