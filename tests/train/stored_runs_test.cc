@@ -3,7 +3,7 @@
 #include <array>
 #include <filesystem>
 
-#include "weft/tests/train/program.h"
+#include "weft/tests/train/runs.h"
 #include "weft/train/data/reader.h"
 
 namespace weft::test {
@@ -27,6 +27,18 @@ TEST_F(StoredRuns, OfVersionOneGoOnAsTheyDid) {
     succeed(outcome);
     EXPECT_THAT(outcome.notes, testing::HasSubstr("Resuming after step 2"));
     EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(2e-4), unbroken)) << name;
+  }
+}
+
+// The run with adapters has dropout, whose masks depend on the mesh.
+TEST_F(StoredRuns, OfVersionOneGoOnWithExpertParallelism) {
+  for (const char* experts : {"2", "4"}) {
+    out_ = folder_ / experts;
+    std::filesystem::copy(test_data("stopped-v1/decoder"), out_, std::filesystem::copy_options::recursive);
+    const std::vector<double> unbroken = logged("loss");
+    succeed_on(4, {"train", "--resume", "--out", out_, "--model", out_ / "config.json", "--data", corpus_,
+                   "--ep", experts});
+    EXPECT_THAT(logged("loss"), testing::Pointwise(testing::DoubleNear(2e-4), unbroken)) << experts;
   }
 }
 
