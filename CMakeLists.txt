@@ -7,6 +7,7 @@ option(WEFT_INSTALL "Add the rules for cmake --install and CPack" ${PROJECT_IS_T
 option(WEFT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(WEFT_BUILD_PYTHON "Build the extension for PyTorch, which needs Python and nanobind" OFF)
 option(WEFT_BUILD_FUZZER "Build weft_fuzz, which needs Clang and the tests" OFF)
+option(WEFT_CHECK_INTERFACES "Compare Weft's declarations with the headers of CUDA, NCCL and Open MPI" OFF)
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(WEFT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 

@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 set(WEFT_TEST_FILES "." CACHE STRING "Build only the *_test.cc files whose paths match this regular expression")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 set(tests ${sources})
-list(FILTER sources EXCLUDE REGEX "_test\\.cc$|^fuzz/main\\.cc$|^mocks/|^package/")
+list(FILTER sources EXCLUDE REGEX "_test\\.cc$|^fuzz/main\\.cc$|^interfaces/|^mocks/|^package/")
 list(FILTER tests INCLUDE REGEX "_test\\.cc$")
 list(FILTER tests INCLUDE REGEX "${WEFT_TEST_FILES}")
 add_executable(weft_tests ${sources} ${tests})
@@ -18,6 +18,9 @@ target_include_directories(weft_tests SYSTEM PRIVATE ${WEFT_DLPACK_INCLUDE})
 target_link_libraries(weft_tests PRIVATE weft::train GTest::gmock_main absl::strings absl::str_format Threads::Threads)
 
 add_subdirectory(mocks)
+if(WEFT_CHECK_INTERFACES)
+  add_subdirectory(interfaces)
+endif()
 
 if(WEFT_SANITIZE)
   # The tests that need only weft::jit.

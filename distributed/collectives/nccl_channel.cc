@@ -14,7 +14,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "weft/jit/cuda/runtime/driver.h"
+#include "weft/distributed/collectives/nccl_api.h"
 #include "weft/jit/runtime/environment.h"
 
 namespace weft::distributed {
@@ -27,55 +27,13 @@ using Clock = std::chrono::steady_clock;
 
 constexpr const char* kMostBlocks = "NCCL_MAX_CTAS";
 
-/// The part of nccl.h that is used, declared here so that the build does not need it.
-struct Nccl {
-  using Comm = struct CommTag*;
-  struct Id {
-    std::array<char, 128> bytes;
-  };
-  static constexpr int kBytes = 1;
-  static constexpr int kSum = 0;
-  static constexpr int kMaximum = 2;
-
-  template <class Function>
-  static Function* find(const char* symbol) {
-    return cuda::nccl_library().find<Function>(symbol);
-  }
-  template <class... Parameters>
-  struct Entry {
-    Entry(const char* symbol) : call(find<int(Parameters...)>(symbol)) {}  // NOLINT(*-explicit-*)
-    void operator()(Parameters... arguments) const { check(call(arguments...)); }
-    int (*call)(Parameters...);
-  };
-
-  static void check(int result) {
-    if (result == 0) return;
-    throw CollectiveError(absl::StrCat("NCCL reports ", find<const char*(int)>("ncclGetErrorString")(result),
-                                       ": ", find<const char*(Comm)>("ncclGetLastError")(nullptr)));
-  }
-
-  Entry<Id*> unique_id = "ncclGetUniqueId";
-  Entry<Comm*, int, Id, int> init_rank = "ncclCommInitRank";
-  Entry<Comm> destroy = "ncclCommDestroy";
-  Entry<Comm, int*> async_error = "ncclCommGetAsyncError";
-  Entry<> group_start = "ncclGroupStart";
-  Entry<> group_end = "ncclGroupEnd";
-  // After the buffers come a count of elements and their type.
-  Entry<const void*, void*, size_t, int, int, Comm, StreamHandle> all_reduce = "ncclAllReduce";
-  Entry<const void*, void*, size_t, int, int, Comm, StreamHandle> reduce_scatter = "ncclReduceScatter";
-  Entry<const void*, void*, size_t, int, Comm, StreamHandle> all_gather = "ncclAllGather";
-  Entry<const void*, size_t, int, int, Comm, StreamHandle> send = "ncclSend";
-  Entry<void*, size_t, int, int, Comm, StreamHandle> receive = "ncclRecv";
-};
-
 /// Also makes the stream's context this thread's current one.
 StreamHandle enter(const Stream& stream) { return static_cast<StreamHandle>(stream.native_handle()); }
 
 /// A call into NCCL, from when the host makes it until the GPU has done it.
 struct Operation {
   explicit Operation(std::string what) : what(std::move(what)) {
-    constexpr unsigned kNoTiming = 2;
-    driver().create_event(&done, kNoTiming);
+    driver().create_event(&done, cuda::kUntimed);
   }
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;

@@ -1,107 +1,20 @@
 #include "weft/distributed/launch/mpi_transport.h"
 
 #include <absl/strings/str_cat.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
-#include <filesystem>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "weft/distributed/error.h"
-#include "weft/jit/runtime/environment.h"
+#include "weft/distributed/launch/mpi_api.h"
 
 namespace weft::distributed {
 namespace {
-
-using jit::environment;
-
-/// Open MPI 5's mpirun says where its own library is, and cannot serve the library of version 4.
-std::string library_file() {
-  if (std::string chosen = environment("WEFT_MPI_LIBRARY"); !chosen.empty()) return chosen;
-  const std::filesystem::path file = std::filesystem::path(environment("OMPI_LIBDIR_LOC")) / "libmpi.so.40";
-  std::error_code ignored;
-  return std::filesystem::exists(file, ignored) ? file : file.filename();
-}
-
-void* find(const char* symbol) {
-  static void* const library = [] {
-    // Open MPI's plug-ins look for its symbols among the global ones.
-    void* opened = dlopen(library_file().c_str(), RTLD_NOW | RTLD_GLOBAL);
-    if (opened == nullptr) {
-      throw DeviceError(
-          absl::StrCat("they need Open MPI 4 or 5: ", dlerror(), " (WEFT_MPI_LIBRARY can name the file)"));
-    }
-    return opened;
-  }();
-  // A program that links MPI itself has its own copies of the predefined objects.
-  void* address = dlsym(RTLD_DEFAULT, symbol);
-  if (address == nullptr) address = dlsym(library, symbol);
-  if (address == nullptr)
-    throw DeviceError(absl::StrCat("the MPI library lacks ", symbol, ", so it is not Open MPI"));
-  return address;
-}
-
-/// The part of Open MPI's mpi.h that is used, declared here so that the build does not need it.
-struct Mpi {
-  using Handle = void*;
-  struct Status {
-    int source;
-    int tag;
-    int error;
-    int cancelled;
-    size_t bytes;
-  };
-  static constexpr int kAnyTag = -1;
-  static constexpr int kTruncated = 15;
-  static constexpr int kThreadsSerialized = 2;
-
-  /// MPI is started with MPI_THREAD_SERIALIZED, and NCCL's watchdog aborts from a thread of its own.
-  static inline std::recursive_timed_mutex mutex;
-
-  static void check(int result) {
-    if (result == 0) return;
-    std::array<char, 256> text{};
-    int length = 0;
-    Entry<int, char*, int*>("MPI_Error_string").unchecked(result, text.data(), &length);
-    throw CollectiveError(absl::StrCat("MPI reports ", text.data()));
-  }
-
-  template <class... Parameters>
-  struct Entry {
-    Entry(const char* symbol)  // NOLINT(*-explicit-*)
-        : function(reinterpret_cast<int (*)(Parameters...)>(find(symbol))) {}
-    void operator()(Parameters... arguments) const { check(unchecked(arguments...)); }
-    int unchecked(Parameters... arguments) const {
-      const std::scoped_lock lock(mutex);
-      return function(arguments...);
-    }
-    int (*function)(Parameters...);
-  };
-
-  Handle world = find("ompi_mpi_comm_world");
-  Handle byte = find("ompi_mpi_byte");
-  Handle errors_return = find("ompi_mpi_errors_return");
-
-  Entry<int*> initialized = "MPI_Initialized";
-  Entry<int*> finalized = "MPI_Finalized";
-  Entry<int*, char***, int, int*> init = "MPI_Init_thread";
-  Entry<> finalize = "MPI_Finalize";
-  Entry<Handle, int> abort = "MPI_Abort";
-  Entry<Handle, Handle*> duplicate = "MPI_Comm_dup";
-  Entry<Handle, Handle> set_error_handler = "MPI_Comm_set_errhandler";
-  Entry<Handle, int*> rank = "MPI_Comm_rank";
-  Entry<Handle, int*> size = "MPI_Comm_size";
-  // The bytes, their count and type, the peer, the tag, the communicator and the new request.
-  Entry<const void*, int, Handle, int, int, Handle, Handle*> send = "MPI_Isend";
-  Entry<void*, int, Handle, int, int, Handle, Handle*> receive = "MPI_Irecv";
-  Entry<Handle*, int*, Status*> test = "MPI_Test";
-  Entry<const Status*, Handle, int*> count = "MPI_Get_count";
-};
 
 const Mpi& mpi() {
   static const Mpi instance;
@@ -203,7 +116,7 @@ MpiSession::MpiSession(const Launcher& launcher, std::function<void(const std::s
   mpi().size(mpi().world, &size_);
   if (launcher.ranks && launcher.ranks != size_) {
     throw DeviceError(launcher.cannot_join(
-        absl::StrCat(library_file(), " sees ", size_,
+        absl::StrCat(Mpi::library_file(), " sees ", size_,
                      ", so it does not belong to this launcher (WEFT_MPI_LIBRARY can name another file)")));
   }
 }

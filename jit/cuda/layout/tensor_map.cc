@@ -40,7 +40,6 @@ TensorMapPlan TensorMapPlan::for_access(const ir::Kernel& kernel, const ir::Op& 
 }
 
 void TensorMapPlan::encode(const Argument& view, TensorMap& map) const {
-  constexpr int kPromoteTo256Bytes = 3;
   std::array<uint64_t, 5> sizes{};
   std::array<uint64_t, 5> strides{};
   std::array<uint32_t, 5> box{};

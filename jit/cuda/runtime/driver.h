@@ -51,6 +51,12 @@ constexpr int kProgrammaticStreamSerialization = 6;
 constexpr int kMemoryType = 2;
 constexpr unsigned kHostMemory = 1;
 
+// Flags of an event, a stream, a capture and a tensor map.
+constexpr unsigned kUntimed = 2;
+constexpr unsigned kNonBlocking = 1;
+constexpr int kRelaxedCapture = 2;
+constexpr int kPromoteTo256Bytes = 3;
+
 constexpr uintptr_t kPerThreadStream = 2;
 
 /// Throws a BackendError that names the call, unless `result` is success.

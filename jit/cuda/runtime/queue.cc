@@ -16,8 +16,6 @@ namespace {
 constexpr size_t kMaxBacklog = 16384;
 constexpr size_t kMaxDeferredUpload = size_t{1} << 20;
 
-constexpr unsigned kUntimed = 2;
-
 OwnedEvent record(StreamHandle stream, unsigned flags = 0) {
   Event event = nullptr;
   driver().create_event(&event, flags);
@@ -46,7 +44,6 @@ bool is_ready(const std::shared_future<void>& future) {
 }
 
 CudaQueue::CudaQueue(Context context) : context_(context) {
-  constexpr unsigned kNonBlocking = 1;
   driver().set_context(context_);
   driver().create_stream(&stream_, kNonBlocking);
 }
@@ -57,12 +54,11 @@ StreamHandle CudaQueue::enter() const {
 }
 
 Runtime::Launches CudaQueue::capture(const Runtime::Launches& launches) {
-  // Other threads go on loading kernels and allocating memory.
-  constexpr int kRelaxedCapture = 2;
   constexpr int kFirstWithProgrammaticEdges = 12030;
   overlaps_launches_ = driver_version() >= kFirstWithProgrammaticEdges;
   GraphHandle graph = nullptr;
   const absl::Cleanup destroy = [&] { static_cast<void>(driver().destroy_graph.unchecked(graph)); };
+  // Other threads go on loading kernels and allocating memory.
   driver().begin_capture(enter(), kRelaxedCapture);
   try {
     launches(*this);
