@@ -9,7 +9,7 @@
 
 namespace weft::jit {
 
-/// Weft's own version, as in "0.1.0".
+/// Weft's own version, as in "0.2.0".
 std::string release();
 
 /// A 128-bit hash in hexadecimal, the same in every process.

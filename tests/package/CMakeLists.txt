@@ -14,9 +14,13 @@ endif()
 add_executable(first_program ../../docs/samples/first_program.cc)
 target_link_libraries(first_program PRIVATE weft::jit)
 
-add_executable(released_0.1 released/0.1.cc)
-target_link_libraries(released_0.1 PRIVATE
-  weft::train weft::distributed weft::optim weft::nn weft::ops weft::jit weft::dsl)
+file(GLOB programs released/*.cc)
+foreach(program IN LISTS programs)
+  cmake_path(GET program STEM LAST_ONLY release)
+  add_executable(released_${release} ${program})
+  target_link_libraries(released_${release} PRIVATE
+    weft::train weft::distributed weft::optim weft::nn weft::ops weft::jit weft::dsl)
+endforeach()
 
 add_executable(sharded_training ../../examples/sharded_training.cc)
 target_link_libraries(sharded_training PRIVATE weft::distributed)
