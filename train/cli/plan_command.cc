@@ -116,7 +116,7 @@ void run(const PlanArguments& arguments, const Console& console) {
       .has_reference = train.data.pairs()};
   if (const int64_t rows = std::max<int64_t>(workload.batch, arguments.ranks);
       rows * workload.seq > kMostTokens) {
-    throw ValueError(absl::StrCat("a step of ", rows, " rows of ", workload.seq,
+    throw ValueError(absl::StrCat("a step of ", rows, " sequences of ", workload.seq,
                                   " tokens is too large to plan: the most is ", kMostTokens, " tokens"));
   }
   const size_t memory = arguments.gibibytes
@@ -150,8 +150,8 @@ void run(const PlanArguments& arguments, const Console& console) {
                            to_string(workload.dtype), static_cast<double>(dry_run.trained_parameters()) / 1e6)
         << absl::StrFormat("Mesh   %s, on %s with %s\n", to_string(workload.mesh), device.name,
                            readable(memory))
-        << absl::StrFormat("Step   %d rows of %d tokens: up to %d for a rank, %d at once%s\n", workload.batch,
-                           workload.seq, dry_run.rows_of_a_rank(), micro_batch,
+        << absl::StrFormat("Step   %d sequences of %d tokens: up to %d for a rank, %d at once%s\n",
+                           workload.batch, workload.seq, dry_run.rows_of_a_rank(), micro_batch,
                            reshard ? "" : "; gathered weights are kept");
   }
   const std::array<Row, 5> held{{{"weights", "weights", need.weights},

@@ -42,7 +42,8 @@ void describe_run(const Setup& setup, int64_t rows, int64_t batch, int64_t micro
   const nn::ModelConfig& config = *setup.source().config;
   const nn::Placement& placement = setup.placement();
   notes << absl::StrFormat(
-      "Training %s%.1fM parameters in %s on %s (%s): %d row%s of up to %d tokens, %d a step, %d at once\n",
+      "Training %s%.1fM parameters in %s on %s (%s): %d sequence%s of up to %d tokens, %d a step, %d at "
+      "once\n",
       config.adaptation.lora ? "adapters on " : "", config.parameter_count() / 1e6,
       to_string(placement.dtype), placement.device.info().id, placement.device.info().name, rows,
       rows == 1 ? "" : "s", setup.seq(), batch, micro_batch);

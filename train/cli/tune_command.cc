@@ -110,8 +110,9 @@ void run(const TuneArguments& arguments, const Console& console) {
   const LoadedModel loaded = setup.load();
   const ops::Peak peak = ops::measure_peak(placement.device, placement.dtype);
   console.notes << absl::StrFormat(
-      "Tuning for %d rows of %d tokens on %s, which peaks at %.3g TFLOP/s and %.0f GB/s\n", rows, setup.seq(),
-      placement.device.info().name, peak.operations_per_second / 1e12, peak.bytes_per_second / 1e9);
+      "Tuning for %d sequences of %d tokens on %s, which peaks at %.3g TFLOP/s and %.0f GB/s\n", rows,
+      setup.seq(), placement.device.info().name, peak.operations_per_second / 1e12,
+      peak.bytes_per_second / 1e9);
 
   int tuned = 0;
   const tune::Scope scope({tune::Mode::explore, arguments.budget_seconds, [&](const tune::Report& report) {
