@@ -25,6 +25,7 @@ Row = dict[str, Any]
 # Each is weft_bench's gpu_NAME, and these commands of the peers.
 WORKS = {
     "train": ["train", "train_hf"],
+    "adapters": ["adapters"],
     "generate": ["generate"],
     "moe": ["moe"],
     "grouped": ["grouped"],
@@ -53,6 +54,7 @@ COMPARISONS = [
     Comparison("Training step of moe-1.3b · transformers", "train", "transformers"),
     Comparison("Training step of moe-1.3b · torch.compile", "train", "torch-compile"),
     Comparison("Its peak memory · torch.compile", "train", "torch-compile", "peak_gib"),
+    Comparison("LoRA step of three models · transformers with PEFT", "adapters", "peft"),
     Comparison("Generation, 1 and 64 texts · transformers", "generate", "transformers"),
     Comparison("MoE layer, both passes · torch.compile", "moe", "torch-compile"),
     Comparison("Grouped GEMMs · torch._grouped_mm", "grouped", "torch"),
@@ -66,7 +68,7 @@ COMPARISONS = [
     Comparison("Gated delta rule · flash-linear-attention", "delta_rule", "fla"),
     Comparison("Muon's Newton-Schulz steps · cuBLAS", "newton_schulz", "torch"),
     Comparison("Clipping and AdamW · PyTorch's fused kernels", "adamw", "torch-fused"),
-    Comparison("17 kernels in both languages · Triton", "language", "triton"),
+    Comparison("18 kernels in both languages · Triton", "language", "triton"),
     Comparison("Launch of a kernel · Triton", "launch", "triton", "us"),
 ]
 
@@ -75,7 +77,9 @@ def output_of(command: list[str], failures: list[str]) -> str:
     """What the command prints, with no tuning results and no compiled code at its start."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"WEFT_CACHE_DIR": cache, "WEFT_TUNE": "off"}
-        ended = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False)
+        ended = subprocess.run(
+            command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=False
+        )
     if ended.returncode != 0:
         failures.append(f"{' '.join(command)} ended with status {ended.returncode}")
     return ended.stdout
@@ -108,7 +112,7 @@ def measure(bench: Path, works: list[str], failures: list[str]) -> dict[str, Any
     for work in works:
         print(f"Timing {work}", file=sys.stderr)
         ours = output_of(
-            [str(bench), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"], failures
+            [str(bench.resolve()), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"], failures
         )
         for result in json.loads(ours or "{}").get("benchmarks", []):
             if result.get("error_occurred"):

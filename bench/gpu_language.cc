@@ -127,6 +127,49 @@ void batched_dot(In a, In b, Out c, Tiling t) {
     c.store({i, 0, 0}, dot(a.load({i, 0, 0}, stack), b.load({i, 0, 0}, stack)));
 }
 
+/// The gated delta rule in one kernel, for [heads,T,128] and gates [heads,T,2] (log decay and β). Each chunk
+/// of 64 tokens solves its triangular system by blocks in TF32. The tiling's size is that of a block of
+/// values.
+void delta_rule(In q, In k, In v, In gates, Out out, Tiling t) {
+  const auto tf32_dot = [](const Tile& a, const Tile& b, const Operand& acc) {
+    return dot(a, b, acc, Precision::tf32);
+  };
+  for (auto [head, channel] : tiles(v.size(0), 1, v.size(2), t.size).warps(t.warps)) {
+    const Tile i = iota(64).column();
+    const Tile j = iota(64);
+    Tile state = zeros({128, t.size});
+    for (Scalar first : range(0, v.size(1), 64).pipelined(2)) {
+      const Tile queries = q[head].load({first, 0}, {64, 128});
+      const Tile keys = k[head].load({first, 0}, {64, 128});
+      const Tile values = v[head].load({first, channel}, {64, t.size});
+      const Tile log_decay = cumsum(gates[head].load({first, 0}, {64, 1}), 0);
+      const Tile beta = gates[head].load({first, 1}, {64, 1});
+      const Tile decays = where(i >= j, exp(log_decay - log_decay.transposed()), 0);
+      const Tile system = where(i > j, dot(keys, keys.transposed()) * decays * -beta, 0);
+      Tile inverse = where(i == j, 1, where((i ^ j) == 1, system, 0));
+      for (int block = 2; block < 64; block *= 2) {
+        const Tile between = where(((i ^ j) & -block) == block, system, 0);
+        inverse = tf32_dot(tf32_dot(inverse, between, 0.0F), inverse, inverse);
+      }
+      const Tile before = state.to(f16);
+      const Tile updates = tf32_dot(inverse, beta * (values - dot(keys, before) * exp(log_decay)), 0.0F);
+      const Tile scores = (dot(queries, keys.transposed()) * decays).to(f16);
+      out[head].store({first, channel}, dot(scores, updates.to(f16), dot(queries, before) * exp(log_decay)));
+      const Tile last = log_decay.slice(0, 63, 1);
+      state = dot(keys.transposed(), (updates * exp(last - log_decay)).to(f16), state * exp(last));
+    }
+  }
+}
+
+/// Keys of about unit length, and gates in their ranges.
+void prepare_delta_inputs(InOut k, InOut gates) {
+  for (auto [head, first] : tiles(k.size(0), 1, k.size(1), 64)) {
+    k[head].store({first, 0}, k[head].load({first, 0}, {64, 128}) * 0.08);
+    const Tile shares = sigmoid(gates[head].load({first, 0}, {64, 2}));
+    gates[head].store({first, 0}, where(iota(2) == 0, shares * -0.1, shares));
+  }
+}
+
 // examples/ explains these three.
 void split_k(In a, In b, InOut parts, InOut arrivals, Out c, Tiling t) {
   for (auto [row, column, split] : grid(arrivals.size(0), arrivals.size(1), t.size).warps(t.warps)) {
@@ -281,6 +324,20 @@ std::vector<Workload> gemm_workloads() {
              return c;
            },
            {{1, 1}, {2, 2}, {4, 4}}},
+          {"delta_rule",
+           [](int64_t scale, Device on) {
+             const Shape shape{2 * scale, 1024, 128};
+             Tensors in{random_tensor(shape, f16, on), random_tensor(shape, f16, on),
+                        random_tensor(shape, f16, on), random_tensor({2 * scale, 1024, 2}, f32, on)};
+             launch(prepare_delta_inputs, in[1], in[3]);
+             return in;
+           },
+           [](const Tensors& in, Tiling t) {
+             Tensor out = Tensor::empty(in[2].shape(), f16, in[2].device());
+             launch(delta_rule, in[0], in[1], in[2], in[3], out, t);
+             return out;
+           },
+           {{64, 4}, {128, 4}, {128, 8}}},
           {"split_k",
            [](int64_t scale, Device on) {
              return Tensors{random_tensor({256, 1024 * scale}, f16, on),

@@ -1,6 +1,7 @@
-// A whole training step of moe-1.3b, and of its variants.
+// Whole training steps: moe-1.3b and its variants, and adapters on the published shapes in bench/models.
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -21,11 +22,15 @@ double seconds_since(Clock::time_point start) {
 }
 
 struct Variant {
+  std::string model = "moe-1.3b";
+  std::optional<train::Recipe> recipe;
+  nn::Adaptation adaptation;
   /// Fields of the model's config, with their values in JSON, in an order that keeps it valid.
   std::vector<std::pair<std::string, std::string>> fields;
   bool muon = false;
   bool fp8 = false;
   bool graph = false;
+  bool recompute = false;
 };
 
 /// As `weft train --optimizer muon` has it.
@@ -45,10 +50,13 @@ void training_step(benchmark::State& state, const Variant& variant) {
   if (!device) return;
   device->release_cached_memory();
   device->reset_peak_memory();
-  train::ModelSource source = train::ModelSource::open("moe-1.3b");
+  train::ModelSource source = train::ModelSource::open(variant.model);
   for (const auto& [name, value] : variant.fields) source.set_field(name, value);
+  source.recipe = variant.recipe.value_or(source.recipe);
+  source.adapt(variant.adaptation);
   const auto model = source.load({*device, bf16});
-  train::TrainerOptions options{.fp8 = variant.fp8, .graph_seq = variant.graph ? source.recipe.seq : 0};
+  train::TrainerOptions options{
+      .recompute = variant.recompute, .fp8 = variant.fp8, .graph_seq = variant.graph ? source.recipe.seq : 0};
   if (variant.muon) options.rule = muon_rule(*model);
   train::Trainer trainer(*model, options);
   const auto random_batch = [&](int seed) {
@@ -76,10 +84,30 @@ BENCHMARK_CAPTURE(training_step, plain, {})->Name("gpu_train/moe-1.3b")->Apply(t
 BENCHMARK_CAPTURE(training_step, graph, {.graph = true})->Name("gpu_train/graph")->Apply(timed_once);
 BENCHMARK_CAPTURE(training_step, fp8, {.fp8 = true})->Name("gpu_train/fp8")->Apply(timed_once);
 BENCHMARK_CAPTURE(training_step, muon, {.muon = true})->Name("gpu_train/muon")->Apply(timed_once);
-BENCHMARK_CAPTURE(training_step, wide_heads,
-                  {{{"head_dim", "256"}, {"num_key_value_heads", "2"}, {"num_attention_heads", "4"}}})
+BENCHMARK_CAPTURE(training_step, adapters, {.adaptation = {.lora = nn::LoraOptions()}})
+    ->Name("gpu_train/adapters")
+    ->Apply(timed_once);
+BENCHMARK_CAPTURE(
+    training_step, wide_heads,
+    {.fields = {{"head_dim", "256"}, {"num_key_value_heads", "2"}, {"num_attention_heads", "4"}}})
     ->Name("gpu_train/wide_heads")
     ->Apply(timed_once);
+
+[[maybe_unused]] const bool kAdaptersRegistered = [] {
+  const auto add = [](const std::string& model, const std::string& form, const nn::Adaptation& adaptation) {
+    const Variant variant{.model = "bench/models/" + model + ".json",
+                          .recipe = {{.batch = 1, .seq = 4096}},
+                          .adaptation = adaptation,
+                          .recompute = true};
+    benchmark::RegisterBenchmark(("gpu_adapters/" + model + "/" + form).c_str(), training_step, variant)
+        ->Apply(timed_once);
+  };
+  add("qwen3-30b-half", "experts", {.lora = nn::LoraOptions()});
+  add("qwen3-30b-half", "nf4", {.experts = nn::Quantization(), .lora = nn::LoraOptions()});
+  for (const char* model : {"gpt-oss-20b", "qwen3.5-35b-half"})
+    add(model, "attention", {.lora = nn::LoraOptions(), .targets = {"attention"}});
+  return true;
+}();
 
 }  // namespace
 }  // namespace weft::bench

@@ -79,6 +79,12 @@ def batched_dot(a: Tensor, b: Tensor, size: int, warps: int) -> Tensor:
     return c
 
 
+def delta_rule(q: Tensor, k: Tensor, v: Tensor, gates: Tensor, size: int, warps: int) -> Tensor:
+    out = torch.empty_like(v)
+    kernels.delta_rule[(128 // size, len(v))](q, k, v, gates, out, size, num_warps=warps)
+    return out
+
+
 def split_k(a: Tensor, b: Tensor, size: int, warps: int) -> Tensor:
     c, parts = a.new_empty(256, 256), a.new_empty(size, 256, 256, dtype=torch.float32)
     arrivals = a.new_zeros(16, dtype=torch.int32)
@@ -105,6 +111,15 @@ def paged_decode(q: Tensor, k: Tensor, v: Tensor, table: Tensor, size: int, warp
 def plain_returns(rewards: Tensor) -> Tensor:
     steps = torch.arange(1024, device=DEVICE)
     return rewards @ (0.99 ** (steps[:, None] - steps)).tril()
+
+
+def plain_delta_rule(*inputs: Tensor) -> Tensor:
+    state, answers = torch.zeros(len(inputs[0]), 128, 128, device=DEVICE), []
+    for q, k, v, gates in zip(*(x.float().unsqueeze(2).unbind(1) for x in inputs), strict=True):
+        state = state * gates[..., :1].exp()
+        state = state + k.mT @ (gates[..., 1:] * (v - k @ state))
+        answers.append(q @ state)
+    return torch.cat(answers, 1)
 
 
 def plain_fp8(x: Tensor, x_scales: Tensor, w: Tensor, w_scales: Tensor) -> Tensor:
@@ -179,6 +194,10 @@ def workloads(scale: int) -> Iterator[Workload]:
     yield Workload("slots", [integers(scale << 14, end=256)], slots, count, [(128, 4), (512, 4), (1024, 8)])
     stacks = [values(512 * scale, 32, 32) for _ in range(2)]
     yield Workload("batched_dot", stacks, batched_dot, torch.bmm, [(1, 1), (2, 2), (4, 4)])
+    q, k, v = (values(2 * scale, 1024, 128) for _ in range(3))
+    gates = values(2 * scale, 1024, 2, dtype=torch.float32).sigmoid() * torch.tensor([-0.1, 1], device=DEVICE)
+    tilings = [(64, 4), (128, 4), (128, 8)]
+    yield Workload("delta_rule", [q, 0.08 * k, v, gates], delta_rule, plain_delta_rule, tilings)
     deep = [values(256, 1024 * scale), values(1024 * scale, 256)]
     yield Workload("split_k", deep, split_k, torch.mm, [(8, 4), (16, 4), (32, 4)])
     quantized = [

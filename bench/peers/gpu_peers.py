@@ -2,8 +2,8 @@
 """Times PyTorch, Triton and transformers on the GPU workloads of weft_bench.
 
 Prints one JSON object a measurement. Needs a Hopper GPU, PyTorch and Triton, transformers for train_hf and
-generate, DeepGEMM for the FP8 commands, flash-linear-attention for delta_rule, and weft_torch for those that
-start with weft_.
+generate, PEFT too for adapters, DeepGEMM for the FP8 commands, flash-linear-attention for delta_rule, and
+weft_torch for those that start with weft_.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 
+import gpu_adapters
 import gpu_fp8
 import gpu_hybrid
 import gpu_kernels
@@ -42,6 +43,7 @@ COMMANDS: dict[str, Callable[[], Iterator[Row]]] = {
     "launch": gpu_kernels.launch,
     "train": gpu_training.train,
     "train_hf": gpu_training.train_hf,
+    "adapters": gpu_adapters.adapters,
     "generate": gpu_training.generate,
     "weft_moe": gpu_weft_torch.moe,
     "weft_train_hf": gpu_weft_torch.train,

@@ -82,7 +82,7 @@ class CompiledDecoder(torch.nn.Module):
 
 class MasterAdamW:
     def __init__(self, model: torch.nn.Module) -> None:
-        self.parameters = list(model.parameters())
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.masters = [parameter.detach().float() for parameter in self.parameters]
         self.gradients = [torch.empty_like(master) for master in self.masters]
         for master, gradient in zip(self.masters, self.gradients, strict=True):
@@ -98,14 +98,18 @@ class MasterAdamW:
 
 
 def time_steps(
-    peer: str, model: torch.nn.Module, loss_of: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+    peer: str,
+    model: torch.nn.Module,
+    loss_of: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    batch: int = MOE_1_3B.attention.batch,
+    length: int = MOE_1_3B.attention.length,
+    vocabulary: int = MOE_1_3B.vocabulary,
 ) -> Row:
-    batch, length = MOE_1_3B.attention.batch, MOE_1_3B.attention.length
     optimizer = MasterAdamW(model)
     torch.cuda.reset_peak_memory_stats()
 
     def seconds_of_a_step() -> float:
-        text = torch.randint(MOE_1_3B.vocabulary, (batch, length + 1), device=DEVICE)
+        text = torch.randint(vocabulary, (batch, length + 1), device=DEVICE)
         torch.cuda.synchronize()
         start = time.perf_counter()
         optimizer.step(loss_of(text[:, :-1], text[:, 1:]))
@@ -159,6 +163,8 @@ def transformers_model(experts: str = "grouped_mm", attn: str = "sdpa") -> torch
 
 def generate() -> Iterator[Row]:
     """256 tokens drawn after each prompt of 16."""
+    # cuDNN would plan again for every length, which is slower.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model: Any = transformers_model().eval()
     for texts in (1, 64):
         prompts = torch.randint(MOE_1_3B.vocabulary, (texts, 16), device=DEVICE)
@@ -170,6 +176,7 @@ def generate() -> Iterator[Row]:
         seconds = time.perf_counter() - start
         row: Row = {"work": "generate", "shape": str(texts), "peer": "transformers"}
         yield row | {"ms": 1e3 * seconds, "tokens_per_s": round(256 * texts / seconds)}
+    torch.backends.cuda.enable_cudnn_sdp(True)
 
 
 def train_hf() -> Iterator[Row]:

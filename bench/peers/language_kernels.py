@@ -109,6 +109,36 @@ def small_products(a: tl.tensor, b: tl.tensor, c: tl.tensor, SIZE: tl.constexpr)
 
 
 @triton.jit
+def delta_rule(
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, gates: tl.tensor, out: tl.tensor, SIZE: tl.constexpr
+) -> None:
+    """Each head has 1024 tokens."""
+    i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    channels = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    state = tl.zeros((128, SIZE), tl.float32)
+    for first in tl.range(0, 1024, 64, num_stages=2):
+        tokens = tl.program_id(1) * 1024 + first + i
+        queries = tl.load(q + tokens * 128 + tl.arange(0, 128))
+        keys = tl.load(k + tokens * 128 + tl.arange(0, 128))
+        values = tl.load(v + tokens * 128 + channels)
+        log_decay = tl.cumsum(tl.load(gates + tokens * 2), 0)
+        beta = tl.load(gates + tokens * 2 + 1)
+        decays = tl.where(i >= j, tl.exp(log_decay - log_decay.T), 0)
+        system = tl.where(i > j, tl.dot(keys, keys.T) * decays * -beta, 0)
+        inverse = tl.where(i == j, 1, tl.where((i ^ j) == 1, system, 0))
+        for level in tl.static_range(1, 6):
+            between = tl.where((i ^ j) >> level == 1, system, 0)
+            inverse = tl.dot(tl.dot(inverse, between), inverse, inverse)
+        before = state.to(tl.float16)
+        updates = tl.dot(inverse, beta * (values - tl.dot(keys, before) * tl.exp(log_decay)))
+        scores = (tl.dot(queries, keys.T) * decays).to(tl.float16)
+        answers = tl.dot(scores, updates.to(tl.float16), tl.dot(queries, before) * tl.exp(log_decay))
+        tl.store(out + tokens * 128 + channels, answers)
+        last = tl.sum(tl.where(i == 63, log_decay, 0))
+        state = tl.dot(keys.T, (updates * tl.exp(last - log_decay)).to(tl.float16), state * tl.exp(last))
+
+
+@triton.jit
 def split_k(
     a: tl.tensor,
     b: tl.tensor,
