@@ -117,13 +117,15 @@ def delta_rule(
     channels = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
     state = tl.zeros((128, SIZE), tl.float32)
     for first in tl.range(0, 1024, 64, num_stages=2):
-        tokens = tl.program_id(1) * 1024 + first + i
+        line = tl.program_id(1) * 1024 + first + tl.arange(0, 64)
+        tokens = line[:, None]
         queries = tl.load(q + tokens * 128 + tl.arange(0, 128))
         keys = tl.load(k + tokens * 128 + tl.arange(0, 128))
         values = tl.load(v + tokens * 128 + channels)
-        log_decay = tl.cumsum(tl.load(gates + tokens * 2), 0)
+        sums = tl.cumsum(tl.load(gates + line * 2), 0)
+        log_decay = sums[:, None]
         beta = tl.load(gates + tokens * 2 + 1)
-        decays = tl.where(i >= j, tl.exp(log_decay - log_decay.T), 0)
+        decays = tl.where(i >= j, tl.exp(log_decay - sums[None, :]), 0)
         system = tl.where(i > j, tl.dot(keys, keys.T) * decays * -beta, 0)
         inverse = tl.where(i == j, 1, tl.where((i ^ j) == 1, system, 0))
         for level in tl.static_range(1, 6):

@@ -114,15 +114,20 @@ TEST_P(EveryBackend, DotOfF32KeepsEveryBit) {
 }
 
 TEST_P(EveryBackend, DotInTf32KeepsElevenBits) {
-  probe(device(), 4, [&](Probe& p) {
-    const Array a = whole_numbers({64, 32}, -2047, 2047, 1);
-    const Array b = small(32, 16, 2);
-    p.expect(dot(p.input(a), p.input(b), 0, Precision::tf32), product(a, b));
-    const bool rounds = is_gpu(GetParam());
-    const Tile identity = (iota(16).column() == iota(16)).to(f32);
-    p.expect(dot(p.input(Array::filled({16, 16}, 4099)), identity, 0, Precision::tf32),
-             Array::filled({16, 16}, rounds ? 4100 : 4099));
-  });
+  // On Hopper, 64 rows go to wgmma, whose tiles in shared memory differ with the depth.
+  for (const auto& [rows, depth, warps] : {std::tuple{16, 32, 4}, {64, 16, 4}, {64, 64, 8}, {128, 32, 4}}) {
+    probe(device(), warps, [&, m = rows, k = depth](Probe& p) {
+      const auto tf32_dot = [](const Tile& a, const Tile& b) { return dot(a, b, 0, Precision::tf32); };
+      const Array a = whole_numbers({m, k}, -2047, 2047, 1);
+      const Array b = small(k, 32, 2);
+      const auto identity = [](int64_t size) { return (iota(size).column() == iota(size)).to(f32); };
+      p.expect(tf32_dot(tf32_dot(p.input(a), identity(k)), p.input(b)), product(a, b));
+      const Array odd = Array::filled({m, 16}, 4099);
+      const Array rounded = Array::filled({m, 16}, is_gpu(GetParam()) ? 4100 : 4099);
+      p.expect(tf32_dot(p.input(odd), identity(16)), rounded);
+      p.expect(tf32_dot(identity(m), p.input(odd)), rounded);
+    });
+  }
 }
 
 TEST_P(EveryBackend, DotTakesComputedOperandsAndFeedsAnything) {

@@ -11,10 +11,22 @@ namespace {
 
 constexpr int kMaxWgmmaColumns = 256;
 
-/// TF32 in the form of the halves' instruction. Its own takes 8 terms, with t and t + 4 in lane t. Both
-/// operands put terms 2t and 2t + 1 there instead, which only reorders the sum.
+/// A TF32 instruction takes 8 terms, with t and t + 4 in lane t. Both operands put terms 2t and 2t + 1 there
+/// instead, which only reorders the sum. So an accumulator is a left operand as it stands.
+SharedTile with_tf32_term_order(SharedTile right, int64_t columns) {
+  const auto terms = right.offsets.begin() + log2_of(columns);
+  std::rotate(terms, terms + 2, terms + 3);
+  return right;
+}
+
+/// `mma_f32` has the form of the halves' instruction.
 constexpr const char* kTf32Functions = R"(struct Tf32Pair { u32 even, odd; };
-DEVICE u32 to_tf32(f32 x) { u32 word; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x)); return word; }
+#if __CUDA_ARCH__ >= 900
+#define TO_TF32 "cvt.rn.tf32.f32"  // This is one instruction, and the other form is three.
+#else
+#define TO_TF32 "cvt.rna.tf32.f32"
+#endif
+DEVICE u32 to_tf32(f32 x) { u32 word; asm(TO_TF32 " %0, %1;" : "=r"(word) : "f"(x)); return word; }
 DEVICE Tf32Pair pack(f32 even, f32 odd) { return {to_tf32(even), to_tf32(odd)}; }
 DEVICE void mma_tf32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
@@ -29,6 +41,7 @@ DEVICE void mma_f32(f32* upper, f32* lower, Tf32Pair a0, Tf32Pair a1, Tf32Pair a
 
 /// PTX's name for an operand's type.
 std::string ptx_type(DType dtype) {
+  if (dtype == f32) return "tf32";
   return is_integer(dtype) ? StrCat("s", ir::info(dtype).bits) : to_string(dtype);
 }
 
@@ -46,6 +59,7 @@ class Dot {
         depth_(e.type(op.operands[0]).shape[1]) {}
 
   Registers emit() {
+    if (dtype_ == f32 && instruction_.unit != MatrixUnit::fma) e_.block.functions["tf32"] = kTf32Functions;
     place_operands();
     if (instruction_.unit == MatrixUnit::wgmma) return emit_wgmma();
     Registers acc = e_.define(f32, layout_.register_count(), e_.operand(op_, 2, layout_)["i"]);
@@ -69,7 +83,14 @@ class Dot {
       places_[i] = {plus("scratch", StrCat(scratch_bytes_)),
                     arrange(e_.type(op_.operands[i]).shape, size_of(dtype_))};
       scratch_bytes_ += static_cast<int>(round_up(places_[i]->tile.bytes(), kSharedAlignment));
-      emit_transfer(e_, Direction::write, dtype_, e_.operand(op_, i, layout_), *layout, *places_[i]);
+      Registers elements = e_.operand(op_, i, layout_);
+      SharedPlace place = *places_[i];
+      if (instruction_.rounds) {
+        elements =
+            e_.define(f32, layout->register_count(), StrCat("__uint_as_float(to_tf32(", elements["i"], "))"));
+        place.tile = with_tf32_term_order(place.tile, columns_);
+      }
+      emit_transfer(e_, Direction::write, dtype_, elements, *layout, place);
     }
     if (scratch_bytes_ == 0) return;
     e_.need_scratch(scratch_bytes_);
@@ -90,10 +111,12 @@ class Dot {
     return left_operand_layout(rows_, depth_, e_.warps, instruction_.run);
   }
 
+  [[nodiscard]] int terms_in_word() const { return 4 / instruction_.operand_bytes; }
+
   /// The first registers of the left operand's four words, for 16 rows and one instruction's terms.
   [[nodiscard]] std::array<int, 4> left_fragment(int64_t row, int64_t k) const {
     const Layout layout = left_layout();
-    const int half = instruction_.depth / 2;
+    const int half = instruction_.rounds ? 1 : instruction_.depth / 2;
     const auto at = [&](int64_t down, int64_t across) {
       return layout.register_of((row + down) * depth_ + k + across);
     };
@@ -130,15 +153,15 @@ class Dot {
   Registers left_words() {
     const Registers elements = e_.operand(op_, 0, layout_);
     std::vector<std::string> parts;
-    for (int j = 0; j < instruction_.run; ++j)
-      parts.push_back(elements[StrCat("(", instruction_.run, " * i + ", j, ")")]);
-    std::string word = StrCat("pack(", absl::StrJoin(parts, ", "), ")");
+    for (int j = 0; j < terms_in_word(); ++j)
+      parts.push_back(elements[StrCat("(", terms_in_word(), " * i + ", j, ")")]);
+    std::string word = StrCat(instruction_.rounds ? "to_tf32(" : "pack(", absl::StrJoin(parts, ", "), ")");
     if (e_.steady_products.contains(op_.result())) {
       // Grids have one dimension.
       e_.out.line("opaque_zero += blockIdx.z;");
       word += " ^ opaque_zero";
     }
-    Registers words = e_.define(u32, left_layout().register_count() / instruction_.run, word);
+    Registers words = e_.define(u32, left_layout().register_count() / terms_in_word(), word);
     e_.out.line("pin(", words.name, ");");
     return words;
   }
@@ -146,7 +169,8 @@ class Dot {
   /// Defines the function for a wgmma of `columns`, and gives its name.
   std::string wgmma_function(int columns) {
     const bool from_registers = !places_[0];
-    const std::array types{ptx_type(sum_type_), ptx_type(dtype_), ptx_type(e_.type(op_.operands[1]).dtype)};
+    const std::array types{std::string(sum_type_ == f32 ? "f32" : "s32"), ptx_type(dtype_),
+                           ptx_type(e_.type(op_.operands[1]).dtype)};
     // The lower eight rows of the accumulator lie this many registers on.
     const int lower = layout_.register_of(8 * columns_);
     std::string name =
@@ -197,7 +221,7 @@ class Dot {
     e_.out.line("begin_products();");
     for (int64_t k = 0; k < depth_; k += instruction_.depth) {
       for (const int64_t row : blocks(0, 16)) {
-        const auto word = [&](std::string* text, int first) { *text += words[first / instruction_.run]; };
+        const auto word = [&](std::string* text, int first) { *text += words[first / terms_in_word()]; };
         const std::string a = places_[0] ? advanced(left, 0, row * depth_ + k)
                                          : absl::StrJoin(left_fragment(row, k), ", ", word);
         for (const int64_t column : blocks(1, width)) {
@@ -223,7 +247,6 @@ class Dot {
   }
 
   void emit_mma(const Registers& acc) {
-    if (dtype_ == f32) e_.block.functions["mma_f32"] = kTf32Functions;
     const Layout left = left_layout();
     const Layout right = right_operand_layout(rows_, depth_, columns_, e_.warps);
     const Registers a = places_[0] ? e_.declare(dtype_, left.register_count()) : e_.operand(op_, 0, layout_);

@@ -7,11 +7,12 @@ namespace {
 
 // clang-format off
 constexpr auto kTensorCores = std::to_array<MatrixInstruction>({
-    // unit             bytes depth rows columns warps run transposes feature
-    {MatrixUnit::wgmma, 1,    32,   64,  16,     4,    4,  false,     &Features::wgmma},
-    {MatrixUnit::wgmma, 2,    16,   64,  16,     4,    2,  true,      &Features::wgmma},
-    {MatrixUnit::mma,   2,    16,   16,  16,     1,    2,  true,      nullptr},
-    {MatrixUnit::mma,   4,    16,   16,  16,     1,    2,  true,      nullptr},  // TF32, as a pair of k8.
+    // unit             bytes depth rows columns warps run transposes rounds feature
+    {MatrixUnit::wgmma, 1,    32,   64,  16,     4,    4,  false,     false, &Features::wgmma},
+    {MatrixUnit::wgmma, 2,    16,   64,  16,     4,    2,  true,      false, &Features::wgmma},
+    {MatrixUnit::wgmma, 4,    8,    64,  16,     4,    2,  false,     true,  &Features::wgmma},  // TF32
+    {MatrixUnit::mma,   2,    16,   16,  16,     1,    2,  true,      false, nullptr},
+    {MatrixUnit::mma,   4,    16,   16,  16,     1,    2,  true,      false, nullptr},  // TF32, as a pair of k8.
 });
 // clang-format on
 constexpr MatrixInstruction kFma{.unit = MatrixUnit::fma, .depth = 1, .transposes = true};

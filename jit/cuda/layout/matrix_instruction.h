@@ -23,12 +23,14 @@ struct MatrixInstruction {
   int run;
   /// Whether an operand in shared memory may be contiguous along M or N. If not, it has to be K-major.
   bool transposes;
+  /// Whether operands pass through registers, to be rounded. The instruction itself would truncate them.
+  bool rounds;
   /// Null if every target has it.
   bool Features::* feature;
 
   /// Whether operand 0 or 1 can be read from shared memory that is contiguous along its `axis`.
   [[nodiscard]] bool reads_in_place(size_t operand, int axis) const {
-    return transposes || axis == (operand == 0 ? 1 : 0);
+    return !rounds && (transposes || axis == (operand == 0 ? 1 : 0));
   }
 };
 
