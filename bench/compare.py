@@ -127,6 +127,15 @@ def measure(bench: Path, works: list[str], failures: list[str]) -> dict[str, Any
     return {"version": FORMAT_VERSION, "machine": peers[0], "rows": rows + peers[1:]}
 
 
+def with_earlier_rows(results: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Keeps what the file has of other works, if it is from the same kind of machine."""
+    earlier = json.loads(path.read_bytes()) if path.exists() else {}
+    if any(earlier.get(field) != results[field] for field in ("version", "machine")):
+        return results
+    measured = {row["work"] for row in results["rows"]}
+    return results | {"rows": [row for row in earlier["rows"] if row["work"] not in measured] + results["rows"]}
+
+
 def ratios(rows: list[Row], comparison: Comparison) -> Iterator[float]:
     """The peer's cost over Weft's, for each shape that both have."""
 
@@ -182,12 +191,13 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=ROOT / "docs/speed.json")
     parser.add_argument("--chart", type=Path, default=ROOT / "docs/speed.svg")
     parser.add_argument("--bench", type=Path, default=ROOT / "build/bin/weft_bench", help="the program")
-    parser.add_argument("--only", nargs="+", choices=list(WORKS), default=list(WORKS))
+    parser.add_argument("--only", nargs="+", choices=list(WORKS), default=list(WORKS), help="the works to time again")
     arguments = parser.parse_args()
     failures: list[str] = []
     try:
         if arguments.step != "draw":
             results = measure(arguments.bench, arguments.only, failures)
+            results = with_earlier_rows(results, arguments.results)
             arguments.results.write_text(json.dumps(results, indent=1) + "\n")
         if arguments.step != "measure":
             draw(json.loads(arguments.results.read_bytes()), arguments.chart)
