@@ -1,6 +1,7 @@
 // RMSNorm, and a language model's head with its loss.
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/blocks.h"
+#include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/ops/loss/cross_entropy.h"
 #include "weft/ops/norm/rms_norm.h"
@@ -9,14 +10,21 @@
 namespace weft::python {
 namespace {
 
+/// [..., width] as a matrix.
+Tensor as_rows(const Tensor& x) {
+  if (x.rank() == 0 || x.rank() == 2) return x;
+  return ops::contiguous(x).reshape({element_count({x.shape().begin(), x.shape().end() - 1}), x.size(-1)});
+}
+
 Tensor rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
-  return ops::rms_norm(x, weight, epsilon).out;
+  return ops::rms_norm(as_rows(x), weight, epsilon).out.reshape(x.shape());
 }
 
 std::array<Tensor, 2> rms_norm_backward(const Tensor& dout, const Tensor& x, const Tensor& weight,
                                         float epsilon, const Wanted& wanted) {
   const Tensor dweight = gradient_of(weight, wanted.at(1));
-  return {if_wanted(ops::rms_norm_backward(dout, x, weight, epsilon, {dweight}), wanted.at(0)), dweight};
+  const Tensor dx = ops::rms_norm_backward(as_rows(dout), as_rows(x), weight, epsilon, {dweight});
+  return {if_wanted(dx.reshape(x.shape()), wanted.at(0)), dweight};
 }
 
 /// The summed loss, and those of its gradients that `prepares` names. They come from the same pass, so that

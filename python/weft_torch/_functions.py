@@ -167,13 +167,9 @@ def gated_delta_rule(
     return torch.ops.weft.gated_delta_rule(q, k, v, log_decay, beta, cu_seqlens, scale, normalize_qk)
 
 
-def _as_rows(x: Tensor) -> Tensor:
-    return x.unsqueeze(0).flatten(0, -2)
-
-
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """weight · x / √(mean(x²) + eps) over the last dimension, computed in f32 and rounded to x's dtype."""
-    return torch.ops.weft.rms_norm(_as_rows(x), weight, eps).view(x.shape)
+    return torch.ops.weft.rms_norm(x, weight, eps)
 
 
 def linear_cross_entropy(
@@ -199,7 +195,8 @@ def linear_cross_entropy(
             f"linear_cross_entropy: labels has shape {list(labels.shape)}, needs {list(hidden.shape[:-1])}"
         )
     prepares = [torch.is_grad_enabled() and tensor.requires_grad for tensor in (hidden, weight)]
+    rows = hidden.unsqueeze(0).flatten(0, -2)
     total = torch.ops.weft.linear_cross_entropy(
-        _as_rows(hidden), weight, labels.flatten(), ignore_index, label_smoothing, soft_cap or 0.0, prepares
+        rows, weight, labels.flatten(), ignore_index, label_smoothing, soft_cap or 0.0, prepares
     )[0]
     return total if reduction == "sum" else total / (labels != ignore_index).sum()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from . import _native
@@ -12,7 +13,8 @@ from . import _native
 class Registered:
     """An operator in `torch.ops`.
 
-    It goes through `torch.library.Library`, whose calls cost the host far less than those of `custom_op`.
+    It goes through `torch.library.Library`, with an autograd kernel of its own. Calls through `custom_op` or
+    `register_autograd` cost the host far more, and the host bounds an eager training step.
     """
 
     def __init__(
@@ -53,34 +55,42 @@ class Registered:
         `backward` takes that result's gradient, the results at `keeps`, all arguments, and a list of which of
         `names` want a gradient. It returns a gradient or None for each of them.
         """
-        places = self.places(names)
+        op, places = self.op, self.places(names)
 
-        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        def below_autograd(*inputs: Any) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return op(*inputs)
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = below_autograd(*inputs)
             results = output if isinstance(output, tuple) else (output,)
-            ctx.mark_non_differentiable(*(result for result in results[1:] if result is not None))
+            ctx.mark_non_differentiable(*[result for result in results[1:] if result is not None])
             # Otherwise autograd would fill a gradient of each further result with zeros.
             ctx.set_materialize_grads(False)
-            values = [*(results[kept] for kept in keeps), *inputs]
-            ctx.tensor_places = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
-            ctx.others = [None if isinstance(value, torch.Tensor) else value for value in values]
-            ctx.save_for_backward(*(values[i] for i in ctx.tensor_places))
+            values = [*[results[kept] for kept in keeps], *inputs]
+            ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in values])
+            ctx.others = [None if isinstance(value, Tensor) else value for value in values]
+            return output
 
         @once_differentiable
-        def gradients(ctx: Any, dout: torch.Tensor | None, *_: None) -> tuple[Any, ...]:
-            # A list of tensors needs a list of gradients.
-            found: list[Any] = [
-                [None] * len(need) if isinstance(need, list) else None for need in ctx.needs_input_grad
-            ]
+        def gradients(ctx: Any, dout: Tensor | None, *_: None) -> tuple[Any, ...]:
+            needs = ctx.needs_input_grad
+            found = [None] * len(needs)
             if dout is not None:
-                values = list(ctx.others)
-                for place, tensor in zip(ctx.tensor_places, ctx.saved_tensors, strict=True):
-                    values[place] = tensor
-                given = backward(dout, *values, [ctx.needs_input_grad[place] for place in places])
+                pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+                values = [other if tensor is None else tensor for tensor, other in pairs]
+                given = backward(dout, *values, [needs[place] for place in places])
                 for place, gradient in zip(places, given if len(places) > 1 else [given], strict=True):
                     found[place] = gradient
             return tuple(found)
 
-        torch.library.register_autograd(self.op, gradients, setup_context=setup_context, lib=self.library)
+        members = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
+        function: Any = type(f"{self.library.ns}::{self.name}", (torch.autograd.Function,), members)
+
+        def kernel(*inputs: Any) -> Any:
+            return function.apply(*inputs) if torch.is_grad_enabled() else below_autograd(*inputs)
+
+        self.library.impl(self.name, kernel, "Autograd")
 
     def refuse_gradient(self) -> None:
         """Otherwise PyTorch would only warn, and go on without the gradient."""

@@ -32,6 +32,14 @@ def swiglu(gate: Any, up: Any) -> Any:
     return functional.silu(gate) * up
 
 
+def in_e4m3(x: Tensor, rows: int) -> Tensor:
+    """Rounds as block-scaled FP8 does, in blocks of `rows` × 128. The gradient passes straight through."""
+    blocks = x.detach().float().unflatten(-1, (-1, 128)).unflatten(-3, (-1, rows))
+    scales = blocks.abs().amax((-3, -1), keepdim=True) / 448
+    rounded = (blocks / scales).to(torch.float8_e4m3fn).float() * scales
+    return x + (rounded.view(x.shape) - x.detach())
+
+
 def plain_experts(
     x: Tensor,
     ids: Tensor,
@@ -41,10 +49,15 @@ def plain_experts(
     gate_up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activation: Callable[..., Tensor] = swiglu,
+    fp8: bool = False,
 ) -> Tensor:
     """Runs every expert on every token."""
-    rows = x @ gate_up.mT + (0 if gate_up_bias is None else gate_up_bias[:, None])
-    rows = activation(*rows.split(down.shape[2], dim=2)) @ down.mT
+
+    def project(rows: Tensor, matrices: Tensor) -> Tensor:
+        return in_e4m3(rows, 1) @ in_e4m3(matrices, 128).mT if fp8 else rows @ matrices.mT
+
+    rows = project(x, gate_up) + (0 if gate_up_bias is None else gate_up_bias[:, None])
+    rows = project(activation(*rows.split(down.shape[2], dim=2)), down)
     rows = rows + (0 if down_bias is None else down_bias[:, None])
     shares = ((ids == torch.arange(len(down))[:, None, None]) * weights).sum(2)
     return (shares[..., None] * rows).sum(0)
@@ -60,17 +73,17 @@ GATED: Shapes = [(EXPERTS, 2 * INNER, HIDDEN), (EXPERTS, HIDDEN, INNER)]
 BIASES: Shapes = [(EXPERTS, 2 * INNER), (EXPERTS, HIDDEN)]
 
 
-def experts(shapes: Shapes, fp8: bool = False, **options: Any) -> Case:
+def experts(shapes: Shapes, **options: Any) -> Case:
     ids = choices()
 
-    def call(function: Callable[..., Tensor], **more: Any) -> Callable[..., Tensor]:
+    def call(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def run(x: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, *biases: Tensor) -> Tensor:
             named = dict(zip(["gate_up_bias", "down_bias"][: len(biases)], biases, strict=True))
-            return function(x, ids, weights, gate_up, down, **named, **options, **more)
+            return function(x, ids, weights, gate_up, down, **named, **options)
 
         return run
 
-    return Case(call(weft_torch.experts, fp8=fp8), call(plain_experts), ROUTED + shapes)
+    return Case(call(weft_torch.experts), call(plain_experts), ROUTED + shapes)
 
 
 def quantized_experts(scheme: Any) -> Case:

@@ -145,7 +145,7 @@ def assert_same_gradients(got: dict[str, Tensor], expected: dict[str, Tensor], s
 def assert_matches(model: Any, eager: Any, inputs: dict[str, Tensor]) -> set[str]:
     """Returns the operators of Weft that `model` has run."""
     loss, expected = loss_of(model, inputs), loss_of(eager, inputs)
-    share = tolerance(loss.device, torch.float32)
+    share = tolerance(torch.float32)
     assert_close(loss, expected, share, name="the loss")
     assert_same_gradients(gradients_of(model, loss), gradients_of(eager, expected), share)
     return weft_operators_behind(loss)

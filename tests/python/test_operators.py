@@ -32,7 +32,7 @@ def assert_matches_reference(
     got = both_passes(function or case.weft, inputs)
     exact = [tensor.detach().double().requires_grad_(tensor.requires_grad) for tensor in inputs]
     for place, pair in enumerate(zip(got, both_passes(case.reference, exact), strict=True)):
-        assert_close(*pair, share or tolerance(inputs[0].device, inputs[0].dtype), name=f"result {place}")
+        assert_close(*pair, share or tolerance(inputs[0].dtype), name=f"result {place}")
 
 
 def assert_same_bits(got: list[Tensor], expected: list[Tensor]) -> None:
@@ -60,7 +60,8 @@ def test_fp8_is_near_the_reference_and_is_not_bf16(device: str) -> None:
         case = cases.experts(cases.GATED, fp8=fp8)
         inputs = case.inputs(torch.bfloat16)
         results.append(case.weft(*inputs))
-    # e4m3 rounds each of two operands by up to 2⁻⁴.
+    # The reference rounds the forward pass's operands, but not the gradients, which lose up to 2⁻⁴ twice.
+    assert_close(results[1], case.reference(*(tensor.double() for tensor in inputs)))
     assert_matches_reference(case, inputs, share=2**-3)
     assert not torch.equal(*results)
 
@@ -142,7 +143,7 @@ def test_autocast(name: str, device: str) -> None:
     under_autocast = torch.autocast(device, torch.bfloat16)(case.weft)
     stays_f32 = name in ("route", "rms_norm", "linear_cross_entropy")
     assert under_autocast(*inputs).dtype == (torch.float32 if stays_f32 else torch.bfloat16)
-    assert_matches_reference(case, inputs, under_autocast, tolerance(inputs[0].device, torch.bfloat16))
+    assert_matches_reference(case, inputs, under_autocast, tolerance(torch.bfloat16))
 
 
 @each_operator

@@ -63,7 +63,7 @@ def test_autocast(device: str) -> None:
     model, eager = pair(num_experts=2)
     loss, expected = losses_under_autocast(model, eager, device)
     assert weft_operators_behind(loss) == ALL_FUSED
-    assert_close(loss, expected, tolerance(loss.device, torch.bfloat16))
+    assert_close(loss, expected, tolerance(torch.bfloat16))
     assert gradients_of(model, loss).keys() == gradients_of(eager, expected).keys()
 
 
@@ -71,7 +71,7 @@ def test_autocast(device: str) -> None:
 def test_gradients_under_autocast(device: str) -> None:
     model, eager = pair(num_experts=2)
     loss, expected = losses_under_autocast(model, eager, device)
-    share = tolerance(loss.device, torch.bfloat16)
+    share = tolerance(torch.bfloat16)
     assert_same_gradients(gradients_of(model, loss), gradients_of(eager, expected), share)
 
 
