@@ -83,21 +83,31 @@ void expect_agreement(const nn::Path& folder, const Communicator& world, Device 
   }
 }
 
-TEST(Ranks, EachFamilyAgreesWithTransformersOnEachMesh) {
-  in_each_world([](const Communicator& world, Device device) {
+void expect_agreement_on_each_mesh(const std::vector<std::string>& families) {
+  const std::vector<MeshShape> meshes{
+      {}, {.replicas = 2}, {.tensors = 2}, {.experts = 2}, {.experts = 4}, {.experts = 2, .tensors = 2}};
+  in_each_world([&](const Communicator& world, Device device) {
     if (world.size() == 1) return;
-    for (const char* family : {"qwen3_moe", "olmoe", "mixtral", "granitemoe", "glm4_moe", "deepseek_v3",
-                               "gpt_oss", "qwen3_next", "qwen3_5_moe_text"}) {
-      for (const MeshShape& mesh : std::vector<MeshShape>{{},
-                                                          {.replicas = 2},
-                                                          {.tensors = 2},
-                                                          {.experts = 2},
-                                                          {.experts = 4},
-                                                          {.experts = 2, .tensors = 2}}) {
+    for (const std::string& family : families) {
+      for (const MeshShape& mesh : meshes) {
         if (world.size() % mesh.ranks() == 0) expect_agreement(test_data(family), world, device, mesh);
       }
     }
   });
+}
+
+TEST(Ranks, Qwen3AgreesWithTransformersOnEachMesh) { expect_agreement_on_each_mesh({"qwen3_moe"}); }
+
+TEST(Ranks, LatentAttentionAndSinksAgreeWithTransformersOnEachMesh) {
+  expect_agreement_on_each_mesh({"deepseek_v3", "gpt_oss"});
+}
+
+TEST(Ranks, TheDeltaRuleAgreesWithTransformersOnEachMesh) {
+  expect_agreement_on_each_mesh({"qwen3_next", "qwen3_5_moe_text"});
+}
+
+TEST(Ranks, OtherFamiliesAgreeWithTransformersOnEachMesh) {
+  expect_agreement_on_each_mesh({"olmoe", "mixtral", "granitemoe", "glm4_moe"});
 }
 
 // A router of zeros sends every token to the first experts, and a batch of one sequence leaves ranks idle.
