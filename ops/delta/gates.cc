@@ -6,7 +6,7 @@
 #include "weft/ops/check.h"
 #include "weft/ops/delta/bands.h"
 #include "weft/ops/elementwise/sum.h"
-#include "weft/ops/softplus.h"
+#include "weft/ops/kernel_math.h"
 
 namespace weft::ops {
 namespace {

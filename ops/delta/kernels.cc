@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "weft/dsl/functions.h"
+#include "weft/ops/kernel_math.h"
 
 namespace weft::ops {
 namespace {
@@ -37,9 +38,9 @@ struct Chunk {
 };
 
 /// A column with the factor that normalizes each row, from its sum of squares, or a column of ones.
-Tile inverse_norms(const Tile& squares, bool normalize) {
+Tile inverse_norms(const Tile& squares, bool normalize, DType inputs) {
   constexpr float kEpsilon = 1e-6F;
-  return normalize ? rsqrt(squares + kEpsilon) : full(squares.shape(), 1);
+  return normalize ? rsqrt_for(inputs, squares + kEpsilon) : full(squares.shape(), 1);
 }
 
 Tile last_of(const Tile& line) { return line.slice(0, line.extent(0) - 1, 1); }
@@ -147,9 +148,9 @@ void prepare_chunks(In q, In k, In log_decay, In beta, In chunks, Scalar scale, 
     const auto log2_decay = Log2Decay::cumulative(chunk.of(log_decay, head).load({0}, {c.chunk}), k.dtype());
     // Tensor cores find the sums of squares sooner than a reduction would.
     const Tile query_scale =
-        scale * inverse_norms(diagonal_of(dot(queries, queries.transposed())), normalize);
+        scale * inverse_norms(diagonal_of(dot(queries, queries.transposed())), normalize, q.dtype());
     const Tile key_pairs = dot(keys, keys.transposed());
-    const Tile key_scale = inverse_norms(diagonal_of(key_pairs), normalize);
+    const Tile key_scale = inverse_norms(diagonal_of(key_pairs), normalize, k.dtype());
 
     when(head == 0, [&] { numbers.slice(chunk.tokens).store_at({0}, chunk.number); });
     const auto store = [own = factors[number][head], &c](ChunkFactor which, const Tile& values) {
@@ -375,7 +376,7 @@ void delta_rule_step(In q, In k, In v, In log_decay, In beta, In slots, In posit
     when((slots.at({token - 1}, -1) != slot) & (slots.at({token + 1}, -1) != slot), [&] {
       const auto unit_row = [&](const In& view) {
         const Tile row = view[token].load({head / group, 0}, {1, c.key_width});
-        return row * inverse_norms(sum(row * row, 1), normalize);
+        return row * inverse_norms(sum(row * row, 1), normalize, view.dtype());
       };
       const Tile key = unit_row(k);
       const Tile value = v[token][head].load({channel}, {kChannels}).column();

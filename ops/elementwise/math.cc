@@ -3,6 +3,7 @@
 #include "weft/dsl/error.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/blocks.h"
+#include "weft/ops/kernel_math.h"
 
 namespace weft::ops {
 namespace {
@@ -14,18 +15,13 @@ struct ValueAndSlope {
   Tile slope;
 };
 
-/// log(1 + x) for x in [0, 1]. The series serves where 1 + x would lose x's digits.
-Tile log_one_plus(const Tile& x) {
-  return where(x < 0.01F, x * (1 - x * (0.5F - x * (1.0F / 3 - x * 0.25F))), log(1 + x));
-}
-
 /// A kernel keeps only the half that it uses.
 ValueAndSlope evaluate_unary(UnaryFunction function, const Tile& x) {
   switch (function) {
     case UnaryFunction::exp: return {exp(x), exp(x)};
     case UnaryFunction::log: return {log(x), 1 / x};
     case UnaryFunction::sigmoid: return {sigmoid(x), sigmoid(x) * sigmoid(-x)};
-    case UnaryFunction::log_sigmoid: return {minimum(x, 0.0F) - log_one_plus(exp(-abs(x))), sigmoid(-x)};
+    case UnaryFunction::log_sigmoid: return {-softplus(-x), sigmoid(-x)};
     case UnaryFunction::is_positive: return {where(x > 0, 1.0F, 0.0F), zeros(x.shape())};
   }
   throw InternalError("an unknown unary function");

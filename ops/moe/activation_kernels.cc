@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/elementwise/blocks.h"
@@ -52,6 +53,32 @@ Tile main_loop(const Scalar& depth, const TileLoader& operands, const TileLoader
   return acc;
 }
 
+/// One FP8 block of each row, which an epilogue computes a slice at a time.
+class Fp8Slices {
+ public:
+  /// Rounding to `narrow` halves the registers that wait for the block's scale.
+  void add(const Tile& slice, DType narrow) {
+    const Tile own = max(abs(slice), 1);
+    largest_ = largest_ ? maximum(*largest_, own) : own;
+    slices_.push_back(slice.to(narrow));
+  }
+
+  /// Quantizes the slices, stores them from row m and column n, and starts the next block.
+  void store(const Out& codes, const Out& scales, const Scalar& m, const Scalar& n) {
+    const Tile largest = std::exchange(largest_, std::nullopt).value();
+    for (int64_t j = 0; const Tile& slice : std::exchange(slices_, {})) {
+      const Fp8Tile quantized = quantize_fp8(slice, largest);
+      if (j == 0) scales.store({m, n / kFp8Block}, quantized.scale);
+      codes.store({m, n + j}, quantized.codes);
+      j += slice.extent(1);
+    }
+  }
+
+ private:
+  Tiles slices_;
+  std::optional<Tile> largest_;
+};
+
 /// h [R,P,I] = x[tokens] · gate_upᵀ, for gate_up [E,P,I,H] and terms whose factors are [E,parts,I,r]. A tile
 /// holds the same columns of all P parts, so its epilogue has whole inputs of the activation. With
 /// `activation_scales` it quantizes the activations, and then needs whole blocks of them.
@@ -89,37 +116,37 @@ void experts_up(In x, std::optional<In> x_scales, In tokens, In gate_up, std::op
         activations.slice(rows).store({m, n + j}, activation(inputs));
         continue;
       }
-      // Rounding first halves the registers that wait for the block's scale.
-      const Tile values = activation(inputs).to(h.dtype());
-      const Fp8Tile block = quantize_fp8(values, max(abs(values), 1));
-      activations.slice(rows).store({m, n + j}, block.codes);
-      activation_scales->slice(rows).store({m, (n + j) / kFp8Block}, block.scale);
+      Fp8Slices block;
+      block.add(activation(inputs), h.dtype());
+      block.store(activations.slice(rows), activation_scales->slice(rows), m, n + j);
     }
   }
 }
 
 /// Stores one tile of dh [R,P,I] and of the weighted activations. Gives the terms of the routing weights'
-/// gradient to `add_to_drouting`, as soon as they are known.
-void backward_epilogue(const Activation& activation, const Tiles& inputs, const Tile& dactivations,
-                       const Tile& weight, const Indices& origin, const Out& dh,
-                       const std::optional<Out>& weighted,
-                       const std::function<void(const Tile&)>& add_to_drouting) {
+/// gradient to `add_to_drouting`, as soon as they are known, and returns the tile's P parts of dh.
+Tiles backward_epilogue(const Activation& activation, const Tiles& inputs, const Tile& dactivations,
+                        const Tile& weight, const Indices& origin, const Out& dh,
+                        const std::optional<Out>& weighted,
+                        const std::function<void(const Tile&)>& add_to_drouting) {
   const Tile activations = activation(inputs);
   add_to_drouting(dactivations * activations);
-  const Tiles gradients = vjp(activation, weight * dactivations, inputs);
+  Tiles gradients = vjp(activation, weight * dactivations, inputs);
   // Rounding all results before the first store halves the registers that wait.
   const Tile product = (weight * activations).to(dh.dtype());
   Tiles rounded;
   for (const Tile& gradient : gradients) rounded.push_back(gradient.to(dh.dtype()));
   if (weighted) weighted->store(origin, product);
   for (size_t part = 0; part < rounded.size(); ++part) dh.select(1, part).store(origin, rounded[part]);
+  return gradients;
 }
 
 /// Each column tile gives its own part of the routing weights' gradient. `down` is [E,H,I], and its scales
-/// are those of its transpose.
+/// are those of its transpose. With `dh_codes` [R,P,I] it also quantizes dh, and then needs whole blocks.
 void experts_down_backward(In dout, std::optional<In> dout_scales, In tokens, In choices, In routing, In down,
                            std::optional<In> weight_scales, const std::vector<TermIn>& terms, In h, In list,
-                           Out dh, Out weighted, Out drouting_parts, const Activation& activation,
+                           Out dh, std::optional<Out> dh_codes, std::optional<Out> dh_scales,
+                           std::optional<Out> weighted, Out drouting_parts, const Activation& activation,
                            const GemmConfig& c) {
   const int64_t width = std::min(c.slice, c.n);
   for (const GroupTile tile : group_tiles(list, h.size(2), c.n, c)) {
@@ -138,13 +165,22 @@ void experts_down_backward(In dout, std::optional<In> dout_scales, In tokens, In
     add_terms(acc, terms, c, expert, rows.begin + m, n);
     const Tile weight = routing.at({choice}).column();
     Tile dweight = zeros({c.m, 1});
+    std::vector<Fp8Slices> blocks(activation.inputs());
     for (int64_t j = 0; j < c.n; j += width) {
       const Indices origin{m, n + j};
       Tiles inputs;
       for (int part = 0; part < activation.inputs(); ++part)
         inputs.push_back(h.slice(rows).select(1, part).load(origin, {c.m, width}));
-      backward_epilogue(activation, inputs, acc.slice(1, j, width), weight, origin, dh.slice(rows),
-                        weighted.slice(rows), [&](const Tile& products) { dweight += sum(products, 1); });
+      const Tiles parts =
+          backward_epilogue(activation, inputs, acc.slice(1, j, width), weight, origin, dh.slice(rows),
+                            weighted ? std::optional(weighted->slice(rows)) : std::nullopt,
+                            [&](const Tile& products) { dweight += sum(products, 1); });
+      for (size_t part = 0; dh_codes && dh_scales && part < parts.size(); ++part) {
+        blocks[part].add(parts[part], dh.dtype());
+        if ((j + width) % kFp8Block != 0) continue;
+        blocks[part].store(dh_codes->slice(rows).select(1, part), dh_scales->slice(rows).select(1, part), m,
+                           n + (j + width - kFp8Block));
+      }
     }
     drouting_parts[n / c.n].store_at({choice}, dweight.reshape({c.m}));
   }
@@ -246,27 +282,39 @@ void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& 
          row_tile(dactivations.device(), std::min<int64_t>(dactivations.size(1), 256), /*per_thread=*/8));
 }
 
-void gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
-                                  const Tensor& preactivations, const RowWeights& routing,
-                                  const Activation& activation, const ActivationGradients& out) {
+Fp8Rows gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
+                                     const Tensor& preactivations, const RowWeights& routing,
+                                     const Activation& activation, const ActivationGradients& out) {
   const int64_t rows = dout.count();
   const int64_t inner = down.codes.size(2);
   const Fp8Weights transposed = dout.scales.defined() ? in_fp8(down.transposed()) : down.transposed();
   const Tensor weights = transposed.codes.transposed();
+  std::vector<GemmConfig> configs = dout.configs(GemmKind::activation_backward, weights.dtype(), inner);
+  tune::Tensors results{out.preactivations, out.weighted, out.routing};
+  const auto splits_blocks = [](const GemmConfig& c) { return c.n < kFp8Block; };
+  Fp8Rows quantized;
+  if (dout.scales.defined() && inner % kFp8Block == 0 && !splits_blocks(configs.front())) {
+    std::erase_if(configs, splits_blocks);
+    const int64_t parts = activation.inputs();
+    quantized = Fp8Rows::empty(rows, parts * inner, weights.device());
+    results.push_back(quantized.codes.reshape({rows, parts, inner}));
+    results.push_back(quantized.scales.reshape({rows, parts, inner / kFp8Block}));
+  }
+  results.resize(5);
   tune::run({"experts_down_backward",
              weights.shape(),
              {rows},
              {dout.matrix, weights, preactivations},
-             {out.preactivations, out.weighted, out.routing},
+             results,
              product_operations(rows, inner, weights.size(1))},
-            dout.configs(GemmKind::activation_backward, weights.dtype(), inner),
-            [&](const GemmConfig& c, const tune::Tensors& to) {
+            configs, [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = routing.empty_gradient(ceil_div(inner, c.n));
               launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,
                      routing.weights, weights, transposed.scales, terms, preactivations, dout.tiles(c), to[0],
-                     to[1], parts, activation, c);
+                     to[3], to[4], to[1], parts, activation, c);
               sum_leading(parts, {to[2]});
             });
+  return quantized;
 }
 
 }  // namespace weft::ops

@@ -54,6 +54,8 @@ struct ActivationGradients {
   /// [R,I]: the activations times their routing weights, for the gradients of the down projection.
   Tensor weighted;
   Tensor routing;  ///< f32, like RowWeights::weights.
+  /// `preactivations` as [R,P·I] in FP8, or absent.
+  Fp8Rows quantized;
 };
 
 /// From `dactivations` [R,I], the gradient before the routing weights, and P `preactivations` [R,I].
@@ -62,10 +64,11 @@ void activation_backward(const Tensor& dactivations, const std::vector<Tensor>& 
                          const RowWeights& routing, const Activation& activation,
                          const ActivationGradients& out);
 
-/// The same from dout·down, for gathered rows, `down` [E,H,I] and `preactivations` [R,P,I]. Nothing is
-/// absent. If `dout` is FP8, so is the GEMM.
-void gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
-                                  const Tensor& preactivations, const RowWeights& routing,
-                                  const Activation& activation, const ActivationGradients& out);
+/// The same from dout·down, for gathered rows, `down` [E,H,I] and `preactivations` [R,P,I]. Only
+/// `out.weighted` may be absent. If `dout` is FP8, so is the GEMM, and if its tiles allow, the result is the
+/// pre-activations' gradient [R,P·I] in FP8.
+Fp8Rows gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& down, const LowRankTerms& terms,
+                                     const Tensor& preactivations, const RowWeights& routing,
+                                     const Activation& activation, const ActivationGradients& out);
 
 }  // namespace weft::ops

@@ -121,13 +121,13 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   const bool wants_weights = !to.weights.empty() && to.weights.front().wanted();
 
   ActivationGradients gradients{allocate(shape, dout.matrix.dtype())};
-  if (fused || wants_weights || !to.adapters.empty())
+  if (wants_weights || !to.adapters.empty())
     gradients.weighted = allocate({shape[0], shape[2]}, dout.matrix.dtype());
   if (routed) gradients.routing = routing.empty_gradient(1).select(0, 0);
   if (fused) {
-    gemm_and_activation_backward(experts.fp8 ? in_fp8(dout) : dout, direct.value(), lora.terms(),
-                                 saved.preactivations.front().reshape(shape), routing, experts.activation,
-                                 gradients);
+    gradients.quantized = gemm_and_activation_backward(
+        experts.fp8 ? in_fp8(dout) : dout, direct.value(), lora.terms(),
+        saved.preactivations.front().reshape(shape), routing, experts.activation, gradients);
   } else {
     const Tensor dactivations =
         expert_gemm(Pass::backward, dout, down, lora.terms(), experts, dout.matrix.dtype());
@@ -143,9 +143,11 @@ ActivationGradients down_backward(const Experts& experts, const GemmRows& dout, 
   return gradients;
 }
 
-/// The rows' gradient, if it is wanted, from `dh` [R,P·I]. Writes those of `gate_up` and its adapters.
-Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows& x,
+/// The rows' gradient, if it is wanted. Writes those of `gate_up` and its adapters.
+Tensor gate_up_backward(const Experts& experts, const ActivationGradients& from, const GemmRows& x,
                         const SavedByExperts& saved, const ExpertsDestinations& to) {
+  const Shape& shape = from.preactivations.shape();
+  const Tensor dh = from.preactivations.reshape({shape[0], shape[1] * shape[2]});
   const std::vector<ExpertMatrix>& weights = experts.gate_up.weights;
   const auto part = [&](int64_t i) { return column_part(dh, i, std::ssize(weights)); };
   const LoraBackward lora({dh, x.groups}, experts.gate_up.adapters);
@@ -159,8 +161,11 @@ Tensor gate_up_backward(const Experts& experts, const Tensor& dh, const GemmRows
   }
   if (!to.wants_input) return {};
 
-  Tensor drows =
-      expert_gemm(Pass::backward, {part(0), x.groups}, weights[0], lora.terms(), experts, dh.dtype());
+  const auto& [codes, scales] = from.quantized;
+  const GemmRows first = codes.defined() && direct_weights(experts.gate_up, experts)
+                             ? GemmRows{codes, x.groups, {}, scales}
+                             : GemmRows{part(0), x.groups};
+  Tensor drows = expert_gemm(Pass::backward, first, weights[0], lora.terms(), experts, dh.dtype());
   if (weights.size() > 1) {
     add_into(expert_gemm(Pass::backward, {part(1), x.groups}, weights[1], {}, experts, dh.dtype()),
              {drows, /*accumulate=*/true});
@@ -238,9 +243,7 @@ FusedExpertsGradients run_expert_rows_backward(const Experts& experts, const Gem
                                                const GemmRows& x, const RowWeights& routing,
                                                const SavedByExperts& saved, const ExpertsDestinations& to) {
   const ActivationGradients gradients = down_backward(experts, dout, routing, saved, to);
-  const Tensor& dh = gradients.preactivations;
-  return {gate_up_backward(experts, dh.reshape({dh.size(0), dh.size(1) * dh.size(2)}), x, saved, to),
-          gradients.routing};
+  return {gate_up_backward(experts, gradients, x, saved, to), gradients.routing};
 }
 
 ExpertsResult run_experts(const Experts& experts, const Tensor& x, const DispatchPlan& plan,

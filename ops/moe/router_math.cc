@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "weft/dsl/error.h"
-#include "weft/ops/softplus.h"
+#include "weft/ops/kernel_math.h"
 
 namespace weft::ops {
 

@@ -4,6 +4,7 @@
 
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
+#include "weft/ops/kernel_math.h"
 #include "weft/ops/tuned_rows.h"
 
 namespace weft::ops {
@@ -13,12 +14,6 @@ using namespace dsl;
 
 /// The mean of each row, whose padding is zero.
 Tile row_mean(const Tile& x, const Scalar& width) { return sum(x, 1) * reciprocal(width.to(f32)); }
-
-/// An error here scales a whole row, so for f32 it is not a GPU's approximate `rsqrt`.
-Tile inverse_rms_of(const Tile& rows, const In& x, const Scalar& epsilon) {
-  const Tile mean_square = row_mean(rows * rows, x.size(1)) + epsilon;
-  return is_half(x.dtype()) ? rsqrt(mean_square) : 1 / sqrt(mean_square);
-}
 
 void rms_norm_kernel(const In& x, const std::optional<In>& residual, const In& weight,
                      const std::optional<Out>& new_residual, const Out& out, const Scalar& epsilon,
@@ -30,7 +25,7 @@ void rms_norm_kernel(const In& x, const std::optional<In>& residual, const In& w
       value = (value + residual->load({row, 0}, tile.shape())).to(x.dtype());
       new_residual->store({row, 0}, value);
     }
-    const Tile inverse_rms = inverse_rms_of(value, x, epsilon);
+    const Tile inverse_rms = rsqrt_for(x.dtype(), row_mean(value * value, x.size(1)) + epsilon);
     out.store({row, 0}, value * inverse_rms * weight.load({0}, {tile.columns}));
   }
 }
@@ -47,7 +42,7 @@ void rms_norm_backward_kernel(const In& dout, const In& x, const In& weight,
       const Tile dy = dout.load({row, 0}, tile.shape());
       const Tile incoming = dresidual ? dresidual->load({row, 0}, tile.shape()) : Tile(0.0F);
       const Tile dnormed = dy * gain;
-      const Tile inverse_rms = inverse_rms_of(value, x, epsilon);
+      const Tile inverse_rms = rsqrt_for(x.dtype(), row_mean(value * value, x.size(1)) + epsilon);
       const Tile along = row_mean(dnormed * value, x.size(1)) * inverse_rms;
       const Tile normed = value * inverse_rms;
       dx.store({row, 0}, incoming + (dnormed - normed * along) * inverse_rms);

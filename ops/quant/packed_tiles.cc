@@ -71,12 +71,6 @@ PackedArgument::PackedArgument(const PackedWeights& weights)
       copy(weights.codes, views_.codes);
     }
     views_.codes = as_words(views_.codes, {weights.experts(), weights.outputs(), weights.inputs() / 8});
-    // A GPU copies no less than a word asynchronously, and a tile has only a few bytes of each row.
-    const Tensor& scales = weights.scales;
-    const int64_t of_an_expert = scales.size(1) * scales.size(2);
-    if (scales.device().is_cuda() && scales.is_contiguous() && starts_at_a_word(scales) &&
-        of_an_expert % 4 == 0)
-      views_.scales = as_words(scales, {weights.experts(), of_an_expert / 4});
   }
   if (weights.scheme != Scheme::nf4) return;
   if (has_tiles_) {
@@ -114,20 +108,12 @@ Tile PackedIn::book_tile(const Origin& origin, int64_t rows, int64_t columns) co
   const auto& [expert, n, k] = origin;
   const int64_t blocks = ceil_div(columns, key_.block);
   const Tile words = codes_[expert].load({n, k / 8}, {rows, columns / 8});
-  const Tile stored = scales_.dtype() == i32 ? scales_in_words(origin, rows, blocks)
-                                             : scales_[expert].load({n, k / key_.block}, {rows, blocks});
+  const Tile stored = scales_[expert].load({n, k / key_.block}, {rows, blocks});
   const Tile scales = key_.scheme == Scheme::mxfp4 ? power_of_two(stored) : stored;
   // A look-up wraps around its table, so the higher codes need no mask.
-  const Tile values = lookup(book_, spread(words, key_.scheme)).reshape({rows, blocks, columns / blocks});
-  return (values * scales.reshape({rows, blocks, 1})).reshape({rows, columns});
-}
-
-Tile PackedIn::scales_in_words(const Origin& origin, int64_t rows, int64_t blocks) const {
-  const auto& [expert, n, k] = origin;
-  const Scalar in_a_row = jit::Call::scalar(key_.inputs) / key_.block;
-  const Tile block = k / key_.block + iota(blocks);
-  const Tile place = where(block < in_a_row, (n + iota(rows).column()) * in_a_row + block, -1);
-  return scales_[expert].at({place >> 2}) >> 8 * (place & 3).to(i32) & 0xFF;
+  const Tile values = lookup(book_, spread(words, key_.scheme));
+  return (values.reshape({rows, blocks, columns / blocks}) * scales.reshape({rows, blocks, 1}))
+      .reshape({rows, columns});
 }
 
 Tile PackedIn::fp8_tile(const Origin& origin, int64_t rows, int64_t columns) const {

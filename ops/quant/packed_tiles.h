@@ -83,7 +83,6 @@ class PackedIn {
  private:
   using Origin = std::array<dsl::Scalar, 3>;
   [[nodiscard]] dsl::Tile book_tile(const Origin& origin, int64_t rows, int64_t columns) const;
-  [[nodiscard]] dsl::Tile scales_in_words(const Origin& origin, int64_t rows, int64_t blocks) const;
   [[nodiscard]] dsl::Tile fp8_tile(const Origin& origin, int64_t rows, int64_t columns) const;
   [[nodiscard]] dsl::Tile nf4_elements(const Origin& origin, int64_t rows, int64_t columns) const;
   [[nodiscard]] dsl::Tile awq_tile(const Origin& origin, int64_t rows, int64_t columns) const;
