@@ -10,8 +10,8 @@
 
 #include "weft/distributed/losses.h"
 #include "weft/distributed/parallel/static_step.h"
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/functions/fp8_scope.h"
 #include "weft/ops/check.h"
 #include "weft/train/step_graph.h"
 
@@ -108,7 +108,7 @@ PendingStep Trainer::compute_gradients(const Batch& batch, int64_t steps_done) {
 }
 
 std::optional<PendingStep> Trainer::accumulate(const Batch& batch, int64_t rows_at_once, int64_t steps_done) {
-  const nn::Fp8Scope precision(options_.fp8);
+  const nn::PassScope precision(options_.fp8 ? nn::Gemms::fp8 : nn::Gemms::floats);
   model_.clear_gradients();
   model_.keep_gathered(!options_.reshard);
   const absl::Cleanup free_the_weights = [&] { model_.keep_gathered(false); };

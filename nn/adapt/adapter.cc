@@ -85,7 +85,7 @@ void Adapter::members(const Visitor& visit) {
 }
 
 float Adapter::start_dropout() const {
-  if (options_.dropout == 0 || !(Tape::recording() || current_pass() == Pass::first)) return 0;
+  if (options_.dropout == 0 || !(Tape::recording() || pass_is(Pass::first))) return 0;
   // Recorded before the steps that draw the mask again, so it runs after them.
   if (Tape::recording()) Tape::record([seed = noise.value()] { ops::advance_seed(seed); });
   return static_cast<float>(options_.dropout);

@@ -24,7 +24,7 @@ namespace weft::nn {
 namespace {
 
 /// Of the float weights that are in memory at once, unless one expert has more.
-constexpr int64_t kStretchElements = int64_t{1} << 26;
+constexpr int64_t kChunkElements = int64_t{1} << 26;
 
 const std::map<std::string, Tensor ops::PackedWeights::*> kParts{{"codes", &ops::PackedWeights::codes},
                                                                  {"scales", &ops::PackedWeights::scales},
@@ -55,23 +55,23 @@ class Quantizer {
     const int64_t each = origin.whole[1] * origin.whole[2];
     // NF4's blocks may run across experts.
     const bool are_apart = scheme != ops::Scheme::nf4 || each % block == 0;
-    const int64_t step = are_apart ? std::max<int64_t>(kStretchElements / each, 1) : all.experts();
+    const int64_t step = are_apart ? std::max<int64_t>(kChunkElements / each, 1) : all.experts();
     const bool is_new = observed_.insert(origin.module).second;
     for (int64_t first = 0; first < all.experts(); first += step) {
       const int64_t end = std::min(first + step, all.experts());
       const Tensor whole = Tensor::empty({end - first, origin.whole[1], origin.whole[2]}, f32, device);
       floats_(origin.weight, whole, first * each);
       const Tensor values = whole.slice(1, origin.first_row, origin.first_row + origin.rows);
-      ops::PackedWeights stretch;
+      ops::PackedWeights chunk;
       try {
-        stretch = ops::encode(values, scheme, block);
+        chunk = ops::encode(values, scheme, block);
       } catch (const ValueError& error) {
         throw ValueError(absl::StrCat("cannot quantize ", origin.module, ": ", error.what()));
       }
-      if (observe_ && is_new) observe_(origin.module, values, stretch);
-      if (end - first == all.experts()) return stretch;
+      if (observe_ && is_new) observe_(origin.module, values, chunk);
+      if (end - first == all.experts()) return chunk;
       for (const auto& [name, part] : kParts) {
-        if ((all.*part).defined()) ops::copy(stretch.*part, (all.*part).slice(0, first, end));
+        if ((all.*part).defined()) ops::copy(chunk.*part, (all.*part).slice(0, first, end));
       }
     }
     return all;
@@ -85,11 +85,6 @@ class Quantizer {
   std::string held_;
   ops::PackedWeights packed_;
 };
-
-WeightSource stored_weights(const ModelConfig& stored, const Path& folder, uint64_t seed) {
-  return folder.empty() ? random_weights(stored.weights(), seed)
-                        : checkpoint_weights(stored, stored.weights(), folder);
-}
 
 std::string describe(const Quantization& quantization) {
   return absl::StrCat(scheme_name(quantization.scheme), " in blocks of ", quantization.block);
@@ -139,8 +134,11 @@ WeightSource model_weights(const ModelConfig& config, const Path& folder, uint64
   const Adaptation present = folder.empty()
                                  ? Adaptation()
                                  : adaptation_to_read(Json::read(folder / "config.json"), config.adaptation);
-  return adapted_weights(config, present, stored_weights(*readapted(config, present), folder, seed), seed,
-                         observe);
+  const std::shared_ptr<const ModelConfig> stored = readapted(config, present);
+  return adapted_weights(config, present,
+                         folder.empty() ? random_weights(stored->weights(), seed)
+                                        : checkpoint_weights(*stored, stored->weights(), folder),
+                         seed, observe);
 }
 
 WeightSource adapted_weights(const ModelConfig& config, const Adaptation& present, WeightSource base,
@@ -155,9 +153,7 @@ WeightSource adapted_weights(const ModelConfig& config, const Adaptation& presen
   if (!present.lora) {
     const auto fresh = std::make_shared<WeightSource>(random_weights(config.weights(), seed));
     for (const Origin& origin : wanted.adapters)
-      added[origin.module] = [fresh](const std::string& name, const Tensor& out, int64_t offset) {
-        (*fresh)(name, out, offset);
-      };
+      added[origin.module] = [fresh](auto&&... read) { (*fresh)(read...); };
   }
   if (converts_experts && config.adaptation.experts) {
     const auto quantizer = std::make_shared<Quantizer>(*config.adaptation.experts, base, observe);

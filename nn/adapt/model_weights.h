@@ -8,7 +8,7 @@
 
 namespace weft::nn {
 
-/// Told of each stretch of experts as it is quantized: the projection's name, its f32 values, and the result.
+/// Told of each chunk of experts as it is quantized: the projection's name, its f32 values, and the result.
 using QuantizationObserver =
     std::function<void(const std::string& name, const Tensor& values, const ops::PackedWeights& packed)>;
 

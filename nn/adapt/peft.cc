@@ -99,7 +99,7 @@ class PeftFolder {
       first += lora_.rank;
     }
     if (parts.size() > 1) joined_[target.substr(target.rfind('.') + 1)] = std::ssize(parts);
-    const Spelling rows{{module, b.shape(), {.shape = b.shape(), .runs = arrangement.runs}}};
+    const Spelling rows{{module, b.shape(), {{1, shape[1], rank * shape[0]}, arrangement.parts}}};
     tensors_.push_back({peft_tensor(module, 'A'), a.reshape({-1, shape[2]})});
     tensors_.push_back({peft_tensor(module, 'B'), arranged(rows, b.reshape({-1})).reshape({shape[1], -1})});
   }

@@ -11,8 +11,8 @@
 namespace weft::nn {
 namespace {
 
-Tensor rotated(const Tensor& x, int64_t heads, const ops::Rotation& rotation, Turn turn) {
-  const auto rotate = turn == Turn::forth ? ops::rotate_pairs : ops::rotate_pairs_back;
+Tensor rotated(const Tensor& x, int64_t heads, const ops::Rotation& rotation, RopeDirection direction) {
+  const auto rotate = direction == RopeDirection::forward ? ops::rotate_pairs : ops::rotate_pairs_back;
   return side_by_side(rotate(by_head(x, heads), rotation));
 }
 
@@ -54,12 +54,14 @@ Variable hide_tokens(const Variable& x, const Tensor& valid) {
       out, [valid, dx = x.gradient()](const Tensor& dout) { dx.add(ops::hide_tokens(dout, valid)); });
 }
 
-Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rotation, Turn turn) {
+Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rotation,
+                      RopeDirection direction) {
   if (!rotation.table.defined()) return x;
-  const Tensor out = rotated(x.value(), heads, rotation, turn);
+  const Tensor out = rotated(x.value(), heads, rotation, direction);
   if (!Tape::tracks(x)) return Variable(out);
-  return Tape::record(out, [heads, rotation, turn, dx = x.gradient()](const Tensor& dout) {
-    dx.add(rotated(dout, heads, rotation, turn == Turn::forth ? Turn::back : Turn::forth));
+  return Tape::record(out, [heads, rotation, direction, dx = x.gradient()](const Tensor& dout) {
+    dx.add(rotated(dout, heads, rotation,
+                   direction == RopeDirection::forward ? RopeDirection::inverse : RopeDirection::forward));
   });
 }
 

@@ -16,9 +16,10 @@ Tensor stacked(const Tensor& upper, const Tensor& lower);
 /// Zeros where `valid` is false. It may be absent.
 Variable hide_tokens(const Variable& x, const Tensor& valid);
 
-enum class Turn : uint8_t { forth, back };
+enum class RopeDirection : uint8_t { forward, inverse };
 
-Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rotation, Turn turn);
+Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rotation,
+                      RopeDirection direction);
 
 /// Normalizes each head, with no weight, and rotates it.
 Variable normalize_queries(const Variable& x, int64_t heads, float epsilon, const ops::Rotation& rotation);

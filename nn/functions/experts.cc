@@ -1,8 +1,8 @@
 #include "weft/nn/functions/experts.h"
 
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
-#include "weft/nn/functions/fp8_scope.h"
 #include "weft/nn/math.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/sum.h"
@@ -77,7 +77,7 @@ Variable experts(const Variable& x, const ops::DispatchPlan& plan, const Variabl
   const ops::Experts layer{.gate_up = {gate_up.weights, gate_up.adapters.values()},
                            .down = {down.weights, down.adapters.values()},
                            .activation = activation,
-                           .fp8 = Fp8Scope::is_enabled(),
+                           .fp8 = pass_is(Gemms::fp8),
                            .gate_up_bias = gate_up_bias.value()};
   ops::Check check("experts");
   check_experts(check, layer, x.value(), plan, routing.value());

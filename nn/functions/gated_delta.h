@@ -47,7 +47,7 @@ Variable gated_delta(const GatedDeltaInputs& in, const ops::PackedLayout& layout
 class GatedDeltaCache {
  public:
   GatedDeltaCache() = default;
-  /// The two go on apart.
+  /// The copy has memory of its own.
   GatedDeltaCache(const GatedDeltaCache& other);
   GatedDeltaCache& operator=(const GatedDeltaCache&) = delete;
 

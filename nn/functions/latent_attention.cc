@@ -62,9 +62,9 @@ Variable latent_attention(const Variable& q, const Variable& keys_values, const 
     dq.add(side_by_side(ops::rotate_pairs_back(din.q, rotation)));
     ops::copy(channels_before(din.k, heads.plain_size), channels_before(dexpanded, heads.plain_size));
     dkeys_values.add(side_by_side(dexpanded));
-    const Tensor dturned = Tensor::empty({dout.size(0), heads.rotated_size}, dout.dtype(), dout.device());
-    ops::sum_leading(channels_from(din.k, heads.plain_size).transposed(0, 1), {dturned});
-    dshared.add(side_by_side(ops::rotate_pairs_back(by_head(dturned, 1), rotation)));
+    const Tensor drotated = Tensor::empty({dout.size(0), heads.rotated_size}, dout.dtype(), dout.device());
+    ops::sum_leading(channels_from(din.k, heads.plain_size).transposed(0, 1), {drotated});
+    dshared.add(side_by_side(ops::rotate_pairs_back(by_head(drotated, 1), rotation)));
   });
 }
 
@@ -72,10 +72,10 @@ Tensor absorbed_attention(const Tensor& q, const Tensor& expansion, const Latent
                           const ops::Rotation& rotation, const std::function<Tensor(const Tensor&)>& attend) {
   const int64_t rows = heads.plain_size + heads.value_size;
   const Tensor of_head = expansion.reshape({heads.count, rows, expansion.size(1)});
-  const Tensor turned = ops::rotate_pairs(by_head(q, heads.count), rotation);
+  const Tensor rotated = ops::rotate_pairs(by_head(q, heads.count), rotation);
   const Tensor absorbed =
-      multiply_heads(channels_before(turned, heads.plain_size), of_head.slice(1, 0, heads.plain_size));
-  const Tensor latents = attend(join_channels(absorbed, channels_from(turned, heads.plain_size)));
+      multiply_heads(channels_before(rotated, heads.plain_size), of_head.slice(1, 0, heads.plain_size));
+  const Tensor latents = attend(join_channels(absorbed, channels_from(rotated, heads.plain_size)));
   return side_by_side(
       ops::contiguous(multiply_heads(latents, of_head.slice(1, heads.plain_size, rows).transposed())));
 }

@@ -23,8 +23,8 @@ struct LatentHeads {
   [[nodiscard]] int64_t key_size() const { return plain_size + rotated_size; }
 };
 
-/// [T,heads·V], for q [T,heads·(N+R)], `keys_values` [T,heads·(N+V)] and `shared_key` [T,R]. The rotation
-/// turns adjacent pairs of channels.
+/// [T,heads·V], for q [T,heads·(N+R)], `keys_values` [T,heads·(N+V)] and `shared_key` [T,R]. RoPE
+/// acts on adjacent pairs of channels.
 Variable latent_attention(const Variable& q, const Variable& keys_values, const Variable& shared_key,
                           const LatentHeads& heads, const ops::Rotation& rotation,
                           const ops::PackedLayout& layout);

@@ -1,6 +1,6 @@
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions.h"
-#include "weft/nn/functions/fp8_scope.h"
 #include "weft/nn/functions/lora.h"
 #include "weft/ops/fp8/gemm.h"
 #include "weft/ops/matmul/matmul.h"
@@ -56,7 +56,7 @@ Variable linear_in_f32(const Variable& x, const Variable& weight) {
 }
 
 Variable adapted_linear(const Variable& x, const Variable& weight, const Loras& adapters) {
-  return linear_with(x, weight, {.adapters = adapters, .fp8 = Fp8Scope::is_enabled()});
+  return linear_with(x, weight, {.adapters = adapters, .fp8 = pass_is(Gemms::fp8)});
 }
 
 }  // namespace weft::nn

@@ -24,7 +24,7 @@ class Loras {
   std::vector<Gradient> gradients_;
 };
 
-/// x · weightᵀ, with the adapters' updates. It follows the thread's Fp8Scope.
+/// x · weightᵀ, with the adapters' updates. It follows the thread's `Gemms`.
 Variable adapted_linear(const Variable& x, const Variable& weight, const Loras& adapters);
 
 }  // namespace weft::nn

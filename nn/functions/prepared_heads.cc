@@ -36,34 +36,36 @@ HeadViews split_heads(const Tensor& fused, const FusedHeads& heads) {
           features.has_output_gate ? queries.slice(2, size, 2 * size) : Tensor()};
 }
 
-/// What happens to the heads [T,heads,d] of q or of k before they meet. One kernel does it, unless only
-/// some channels turn.
+/// What happens to the heads [T,heads,d] of q or of k before they meet. One kernel does it, unless RoPE
+/// is partial.
 struct Preparation {
   [[nodiscard]] Tensor forward(const Tensor& x) const {
-    if (turns_all(x))
+    if (rotates_all(x))
       return has_norm() ? ops::norm_rope(x, norm.value(), epsilon, rotation) : ops::rope(x, rotation);
     Tensor out =
         has_norm() ? ops::rms_norm(rows(x), norm.value(), epsilon).out.reshape(x.shape()) : empty_like(x);
     if (!has_norm()) ops::copy(x, out);
-    ops::copy(ops::rope(turning(out), rotation), turning(out));
+    ops::copy(ops::rope(rotary_part(out), rotation), rotary_part(out));
     return out;
   }
 
   void backward(const Tensor& dout, const Tensor& x, const Tensor& dx) const {
     const ops::Destination dnorm = norm.gradient().destination();
-    if (turns_all(x)) {
+    if (rotates_all(x)) {
       return has_norm() ? ops::norm_rope_backward(dout, x, norm.value(), epsilon, rotation, dx, dnorm)
                         : ops::rope_backward(dout, rotation, dx);
     }
     ops::copy(dout, dx);
-    ops::rope_backward(turning(dout), rotation, turning(dx));
+    ops::rope_backward(rotary_part(dout), rotation, rotary_part(dx));
     if (!has_norm()) return;
     ops::copy(ops::rms_norm_backward(rows(dx), rows(x), norm.value(), epsilon, dnorm).reshape(x.shape()), dx);
   }
 
   [[nodiscard]] bool has_norm() const { return norm.value().defined(); }
-  [[nodiscard]] bool turns_all(const Tensor& x) const { return 2 * rotation.table.size(-1) >= x.size(2); }
-  [[nodiscard]] Tensor turning(const Tensor& x) const { return x.slice(2, 0, 2 * rotation.table.size(-1)); }
+  [[nodiscard]] bool rotates_all(const Tensor& x) const { return 2 * rotation.table.size(-1) >= x.size(2); }
+  [[nodiscard]] Tensor rotary_part(const Tensor& x) const {
+    return x.slice(2, 0, 2 * rotation.table.size(-1));
+  }
   static Tensor rows(const Tensor& x) {
     return ops::contiguous(x).reshape({x.size(0) * x.size(1), x.size(2)});
   }

@@ -13,7 +13,7 @@ ops::RouterLossGradient take_statistics(const Tensor& logits, const Tensor& ids,
   const auto& [rows, balance, z, loads] = statistics;
   ops::RouterLossGradient losses{.boundaries = rows, .balance_scale = balance.scale, .z_scale = z.scale};
   // A recomputed layer needs the same gradients, and has been counted already.
-  const bool counts = current_pass() != Pass::second;
+  const bool counts = !pass_is(Pass::second);
   if (balance.scale.defined() || (counts && balance.total.defined())) {
     const ops::Balance result = ops::balance_loss(logits, ids, rows, score);
     if (counts) ops::add_into(result.loss_sum, {balance.total, /*accumulate=*/true});

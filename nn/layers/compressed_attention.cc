@@ -76,7 +76,7 @@ IndexerVariables Indexer::forward(const Tensor& x, const Tensor& latent,
   if (!context.wants_indexer_loss) pause.emplace();
   const ops::Rotation rotation = rotation_of(x, context.indexer_rope_table, context);
   return {rotate_heads(queries.forward(Variable(latent)), head_weights.weight.value().size(0), rotation,
-                       Turn::forth),
+                       RopeDirection::forward),
           compressor.forward(Variable(x), context, rotation.table), head_weights.forward(Variable(x))};
 }
 
@@ -144,8 +144,8 @@ Variable CompressedAttention::forward(const Variable& x, LayerContext& layer_con
   if (indexer && context.wants_indexer_loss)
     layer_context.indexer_loss = indexer_loss(index, attention.target);
 
-  // The values were rotated, being the keys. Turning back leaves only their distance from the query.
-  const Variable heads = rotate_heads(attention.out, shape_.heads, rotation, Turn::back);
+  // The values were rotated, being the keys. The inverse rotation leaves only their distance from the query.
+  const Variable heads = rotate_heads(attention.out, shape_.heads, rotation, RopeDirection::inverse);
   return output.forward(grouped_linear(heads, groups, shape_.output_groups));
 }
 

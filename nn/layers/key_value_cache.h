@@ -9,7 +9,7 @@ namespace weft::nn {
 class KeyValueCache {
  public:
   KeyValueCache() = default;
-  /// The two go on apart.
+  /// The copy has memory of its own.
   KeyValueCache(const KeyValueCache& other);
   KeyValueCache& operator=(const KeyValueCache&) = delete;
 

@@ -78,9 +78,10 @@ Variable LatentSelfAttention::forward(const Variable& x, LayerContext& context) 
                                                                     ? context.input.layout.positions()
                                                                     : context.places.positions};
   if (cache != nullptr) {
-    const Variable key = rotate_heads(join_columns({latent, shared_key}), 1, rotation, Turn::forth);
+    const Variable key =
+        rotate_heads(join_columns({latent, shared_key}), 1, rotation, RopeDirection::forward);
     const ops::KvCache all = cache->latents.append(by_head(key.value(), 1), shape_.kv_rank, context);
-    // A first stretch of many tokens takes less arithmetic with expanded keys.
+    // A prefill of many tokens takes less arithmetic with expanded keys.
     if (context.cached_tokens > 0) {
       if (!cache->expansion.defined()) cache->expansion = merged_expansion();
       const auto attend = [&](const Tensor& queries) {

@@ -14,8 +14,8 @@ void Linear::members(const Visitor& visit) {
 }
 
 Variable Linear::forward(const Variable& x, const Region::Hook& reduce) const {
-  const Variable product = reduce(adapted_linear(x, weight, for_pass(adapters, weight.value().size(0))));
-  return bias.value().defined() ? add_bias(product, bias) : product;
+  const Variable projected = reduce(adapted_linear(x, weight, for_pass(adapters, weight.value().size(0))));
+  return bias.value().defined() ? add_bias(projected, bias) : projected;
 }
 
 }  // namespace weft::nn

@@ -21,7 +21,7 @@ struct Linear : Module {
 
   Parameter weight;  ///< [outputs,inputs]
   Parameter bias;    ///< [outputs], or absent.
-  /// Their updates are part of the product.
+  /// Their updates are part of the matmul.
   std::vector<Adapter> adapters;
 };
 

@@ -48,7 +48,7 @@ class Sublayer : public Module {
   [[nodiscard]] virtual bool generates_batches() const { return false; }
 
  protected:
-  /// The generation cache, which starts empty, or null outside generation. Its copies go on apart.
+  /// The generation cache, which starts empty, or null outside generation. Its copies share no memory.
   template <class Cache>
   static Cache* cache_in(const LayerContext& context) {
     if (context.cache != nullptr && !context.cache->has_value()) context.cache->emplace<Cache>();

@@ -12,7 +12,7 @@ namespace weft::nn {
 /// they keep the order.
 Tensor arranged(const Spelling& spelling, const Tensor& elements);
 
-/// Where the checkpoint has the parameter's `index` of the interleaved dimension.
+/// Where the checkpoint has the parameter's `index` of dimension 1.
 int64_t interleaved_index(const Arrangement& arrangement, int64_t index);
 
 /// Fills the vector `out` with a checkpoint tensor's elements from `offset` on.

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <string_view>
@@ -38,7 +39,6 @@ Spelling spell_parts(const std::string& pattern, Shape shape, const std::vector<
   return pieces;
 }
 
-/// The tensors that `pattern` names, before any transform.
 Spelling spell_tensors(const std::string& pattern, const Shape& shape, const std::vector<RowPart>& parts) {
   if (pattern.find('#') == std::string::npos) return spell_parts(pattern, shape, parts);
   const Spelling of_one = spell_parts(pattern, Shape(shape.begin() + 1, shape.end()), parts);
@@ -48,59 +48,6 @@ Spelling spell_tensors(const std::string& pattern, const Shape& shape, const std
       pieces.push_back({absl::StrReplaceAll(piece.name, {{"#", absl::StrCat(expert)}}), piece.shape});
   }
   return pieces;
-}
-
-struct Transform {
-  std::string verb;
-  std::vector<int> arguments;
-};
-
-/// Takes them out of `pattern`.
-std::vector<Transform> extract_transforms(std::string& pattern) {
-  std::vector<Transform> transforms;
-  for (size_t bar = pattern.find('|'); bar != std::string::npos; bar = pattern.find('|')) {
-    const size_t length = std::min(pattern.find_first_of("|.", bar + 1), pattern.size()) - bar;
-    const std::vector<std::string> words =
-        absl::StrSplit(pattern.substr(bar + 1, length - 1), absl::ByAnyChar("(, )"), absl::SkipEmpty());
-    Transform& transform = transforms.emplace_back(Transform{words.at(0), {}});
-    for (size_t i = 1; i < words.size(); ++i) transform.arguments.push_back(std::stoi(words[i]));
-    pattern.erase(bar, length);
-  }
-  return transforms;
-}
-
-/// Each part's rows in one turn, or nothing if the parts do not fill `size` in equal turns.
-std::vector<int64_t> runs_of(const std::vector<RowPart>& parts, int64_t size, int64_t turns) {
-  std::vector<int64_t> runs;
-  for (const RowPart& part : parts) {
-    if (turns < 1 || part.rows % turns != 0) return {};
-    runs.push_back(part.rows / turns);
-    size -= part.rows;
-  }
-  return size == 0 ? runs : std::vector<int64_t>();
-}
-
-/// Returns whether the transform fits the piece, and follows those that it has had.
-bool apply_transform(const Transform& transform, const std::vector<RowPart>& parts, Piece& piece) {
-  const auto& [verb, arguments] = transform;
-  Arrangement& arrangement = piece.arrangement;
-  Shape& shape = piece.shape;
-  const int dimension = arguments.empty() ? -1 : arguments[0];
-  if (verb == "unsqueeze") {
-    if (dimension < 0 || dimension > std::ssize(shape)) return false;
-    shape.insert(shape.begin() + dimension, 1);
-    return true;
-  }
-  if (arrangement.transposed || shape != arrangement.shape) return false;
-  if (verb == "transpose" && shape.size() >= 2) {
-    std::swap(shape[shape.size() - 2], shape.back());
-    arrangement.transposed = true;
-    return true;
-  }
-  if (verb != "interleave" || parts.empty() || dimension < 0 || dimension >= std::ssize(shape)) return false;
-  arrangement.dimension = dimension;
-  arrangement.runs = runs_of(parts, shape[dimension], arguments.size() > 1 ? arguments[1] : parts[0].rows);
-  return !arrangement.runs.empty();
 }
 
 }  // namespace
@@ -140,20 +87,16 @@ CheckpointNames CheckpointNames::with(Steps changes) const {
 
 Spelling CheckpointNames::spell(const std::string& name, const Shape& shape,
                                 const std::vector<RowPart>& parts) const {
-  std::string pattern = translate(steps, name);
-  const std::vector<Transform> transforms = extract_transforms(pattern);
-  Spelling pieces = spell_tensors(pattern, shape, parts);
-  if (transforms.empty()) return pieces;
-  for (Piece& piece : pieces) {
-    piece.arrangement.shape = piece.shape;
-    for (const Transform& transform : transforms) {
-      if (!apply_transform(transform, parts, piece)) {
-        throw InternalError(absl::StrCat("the transform '", transform.verb, "' of ", piece.name,
-                                         " does not fit ", name, " of shape ", to_string(shape)));
-      }
-    }
-  }
-  return pieces;
+  const std::string translation = translate(steps, name);
+  absl::string_view pattern = translation;
+  const bool transposes = absl::ConsumeSuffix(&pattern, "|transpose");
+  const bool interleaves = absl::ConsumeSuffix(&pattern, "|interleave");
+  if (!transposes && !interleaves) return spell_tensors(translation, shape, parts);
+  if ((transposes && shape.size() != 3) || (interleaves && (shape.size() < 2 || parts.empty())))
+    throw InternalError(absl::StrCat(translation, " does not fit ", name, " of shape ", to_string(shape)));
+  Piece piece{std::string(pattern), shape, {shape, interleaves ? std::ssize(parts) : 1, transposes}};
+  if (transposes) std::swap(piece.shape[1], piece.shape[2]);
+  return {piece};
 }
 
 }  // namespace weft::nn

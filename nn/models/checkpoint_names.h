@@ -17,17 +17,10 @@ namespace weft::nn {
 /// In a translation, "{q,k,v}" means one tensor for each of the parameter's `RowPart`s, and "#" one for each
 /// expert, with its number. Reading concatenates those tensors, and saving cuts them apart again.
 ///
-/// A translation may also have transforms, which say how a checkpoint's tensor is made from the parameter.
-/// Reading undoes them. They apply in the order of this list, and count dimensions from 0:
-///
-///     |interleave(d)     Along dimension d the `RowPart`s alternate, one row of each at a time.
-///     |interleave(d,g)   The same in g turns: each turn has a g-th of every part.
-///     |transpose         The last two dimensions change places.
-///     |unsqueeze(d)      The tensor has one more dimension, of size 1, at d. This may be repeated.
-///
-/// So "experts.gate_up_proj|interleave(1)|transpose" holds [E,2I,H] as [E,H,2I], with gate and up
-/// alternating, and "conv1d.weight|unsqueeze(1)" holds [C,K] as [C,1,K]. In a module's translation they stand
-/// before the dot, as in "qkv_proj|interleave(0,8).". With "#" or braces they apply to each of the tensors.
+/// The translation of a stack [E,N,...] may end in transforms, which say how the checkpoint's one tensor is
+/// made from the parameter. Reading undoes them. With "|interleave" the rows of the equal `RowPart`s
+/// alternate, and with "|transpose" each matrix is then transposed. So
+/// "experts.gate_up_proj|interleave|transpose" holds [E,2I,H] as [E,H,2I], with gate and up alternating.
 struct CheckpointNames {
   using Steps = std::map<std::string, std::string, std::greater<>>;
 

@@ -17,16 +17,21 @@
 namespace weft::nn {
 namespace {
 
+std::vector<Json> layer_items(const Json& field, const DecoderConfig& config) {
+  std::vector<Json> items = field.items();
+  if (std::ssize(items) != config.layers)
+    field.refuse(absl::StrCat("needs one entry for each of the ", config.layers, " layers"));
+  return items;
+}
+
 /// Only some families go by this list, so in the others it must not say anything else than they do.
 void check_layer_types(const Json& field, const DecoderConfig& config) {
   for (size_t layer = 0; field.present() && layer < config.each_layer.size(); ++layer) {
     const auto* attention = std::get_if<AttentionShape>(&config.each_layer[layer].mixer);
     if (attention == nullptr) continue;
-    const std::vector<Json> types = field.items();
-    if (std::ssize(types) != config.layers)
-      field.refuse(absl::StrCat("needs one entry for each of the ", config.layers, " layers"));
     const std::string type = attention->options.window == 0 ? "full_attention" : "sliding_attention";
-    if (types[layer].string() != type) types[layer].refuse("but the other fields make this layer " + type);
+    const Json listed = layer_items(field, config)[layer];
+    if (listed.string() != type) listed.refuse("but the other fields make this layer " + type);
   }
 }
 
@@ -152,13 +157,11 @@ std::vector<std::string> read_layer_list(const Json& field, const DecoderConfig&
                                          const std::vector<std::string>& known) {
   if (!field.present()) return {};
   std::vector<std::string> words;
-  for (const Json& item : field.items()) {
+  for (const Json& item : layer_items(field, config)) {
     words.push_back(item.string());
     if (std::ranges::count(known, words.back()) == 0)
       item.refuse("needs to be " + absl::StrJoin(known, " or "));
   }
-  if (std::ssize(words) != config.layers)
-    field.refuse(absl::StrCat("needs one entry for each of the ", config.layers, " layers"));
   return words;
 }
 
@@ -173,8 +176,9 @@ AttentionShape read_attention(const Json& json, const DecoderConfig& config, con
           .rope = read_rotation(json, config, config.head_size, defaults)};
 }
 
-AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config) {
-  AttentionShape attention = read_attention(json, config);
+AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config,
+                                     const RopeDefaults& defaults) {
+  AttentionShape attention = read_attention(json, config, defaults);
   attention.has_qkv_bias = attention.has_output_bias = json["attention_bias"].flag_or(false);
   return attention;
 }

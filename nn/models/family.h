@@ -62,7 +62,8 @@ std::vector<std::string> read_layer_list(const Json& field, const DecoderConfig&
 AttentionShape read_attention(const Json& json, const DecoderConfig& config,
                               const RopeDefaults& defaults = {});
 /// The same with `attention_bias` on all four projections.
-AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config);
+AttentionShape read_biased_attention(const Json& json, const DecoderConfig& config,
+                                     const RopeDefaults& defaults = {});
 /// A layer's window under `use_sliding_window`, or 0. `layer_types` says whether it has one, or else
 /// `usually_slides`.
 int64_t read_qwen_window(const Json& json, int64_t layer, bool usually_slides);

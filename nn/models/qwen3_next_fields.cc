@@ -33,8 +33,7 @@ GatedDeltaShape read_gated_delta_net(const Json& given, const DecoderConfig& con
 /// Qwen3.5's multimodal RoPE gives a token of text one position on all three axes, so it is the usual RoPE.
 AttentionShape read_gated_attention(const Json& json, const DecoderConfig& config) {
   require_default(json["attn_output_gate"], "true");
-  AttentionShape attention = read_attention(json, config, {.share = 0.25});
-  attention.has_qkv_bias = attention.has_output_bias = json["attention_bias"].flag_or(false);
+  AttentionShape attention = read_biased_attention(json, config, {.share = 0.25});
   attention.norm = QkNorm::each_head;
   attention.norm_weight = NormWeight::zero_centered;
   attention.features.has_output_gate = true;

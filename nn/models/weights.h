@@ -18,14 +18,13 @@ namespace weft::nn {
 
 /// How a checkpoint reorders elements of a parameter. Saving first interleaves them, and then transposes.
 struct Arrangement {
-  [[nodiscard]] bool keeps_order() const { return runs.empty() && !transposed; }
+  [[nodiscard]] bool keeps_order() const { return parts == 1 && !transposed; }
 
   /// The shape of those elements in the parameter.
   Shape shape;
-  /// The parameter has its parts one after another along `dimension`. In the checkpoint they take turns, part
-  /// i with runs[i] indices at a time. With no runs, nothing is interleaved.
-  int dimension = 0;
-  std::vector<int64_t> runs;
+  /// The parameter has this many equal parts one after another along dimension 1. In the checkpoint their
+  /// rows alternate.
+  int64_t parts = 1;
   /// Whether the last two dimensions change places.
   bool transposed = false;
 };

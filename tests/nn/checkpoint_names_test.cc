@@ -56,17 +56,14 @@ void expect_saved_and_read(const TransformCase& c) {
 
 TEST(CheckpointNames, TransformsAreAppliedInSavingAndUndoneInReadingAnyRange) {
   const std::vector<nn::RowPart> halves{{"gate", 2}, {"up", 2}};
-  for (const TransformCase& c : std::vector<TransformCase>{
-           {"t|interleave(1)|transpose",
-            {2, 4, 2},
-            halves,
-            {2, 2, 4},
-            {0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15}},
-           {"t|interleave(1)", {2, 4}, halves, {2, 4}, {0, 2, 1, 3, 4, 6, 5, 7}},
-           {"t|interleave(0,2).weight", {6, 1}, {{"q", 4}, {"k", 2}}, {6, 1}, {0, 1, 4, 2, 3, 5}},
-           {"t|transpose", {2, 3}, {}, {3, 2}, {0, 3, 1, 4, 2, 5}},
-           {"t.#|transpose", {2, 2, 3}, {}, {3, 2}, {6, 9, 7, 10, 8, 11}},
-           {"t|unsqueeze(1)", {2, 3}, {}, {2, 1, 3}, {0, 1, 2, 3, 4, 5}}})
+  for (const TransformCase& c :
+       std::vector<TransformCase>{{"t|interleave|transpose",
+                                   {2, 4, 2},
+                                   halves,
+                                   {2, 2, 4},
+                                   {0, 4, 2, 6, 1, 5, 3, 7, 8, 12, 10, 14, 9, 13, 11, 15}},
+                                  {"t|interleave", {2, 4}, halves, {2, 4}, {0, 2, 1, 3, 4, 6, 5, 7}},
+                                  {"t|transpose", {1, 2, 3}, {}, {1, 3, 2}, {0, 3, 1, 4, 2, 5}}})
     expect_saved_and_read(c);
 }
 
@@ -81,11 +78,10 @@ TEST(CheckpointNames, OnlyTheExpertsThatARangeTouchesAreRead) {
 }
 
 TEST(CheckpointNames, ATransformThatDoesNotFitIsNamed) {
-  for (const char* translation :
-       {"t|interleave(0)", "t|transpose|interleave(1)", "t|interleave(1,3)", "t|flip"}) {
+  for (const char* translation : {"t|interleave", "t|transpose"}) {
     const nn::CheckpointNames names{{{"w", translation}}};
-    const auto spell = [&] { static_cast<void>(names.spell("w", {2, 4}, {{"gate", 2}, {"up", 2}})); };
-    EXPECT_THAT(message_of<InternalError>(spell), HasSubstr("of t does not fit w")) << translation;
+    const auto spell = [&] { static_cast<void>(names.spell("w", {2, 4}, {})); };
+    EXPECT_THAT(message_of<InternalError>(spell), HasSubstr(translation + std::string(" does not fit w")));
   }
 }
 

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <optional>
 
+#include "weft/nn/autograd/pass.h"
 #include "weft/nn/autograd/tape.h"
-#include "weft/nn/functions/fp8_scope.h"
 #include "weft/nn/functions/lora.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"
@@ -470,7 +470,7 @@ TEST_P(EveryBackend, Fp8ProjectionsDifferFromFloatsByTheirRounding) {
   if (device().is_cuda() && !is_gpu(GetParam())) GTEST_SKIP() << "the experts' test compiles the same kernel";
   const Tensor dy = randn({300, 264}, Seed{3}, device(), bf16);
   const auto results = [&](bool fp8) {
-    const nn::Fp8Scope precision(fp8);
+    const nn::PassScope precision(fp8 ? nn::Gemms::fp8 : nn::Gemms::floats);
     const nn::Variable x = nn::Variable::tracked(randn({300, 200}, Seed{2}, device(), bf16));
     const nn::Variable weight = nn::Variable::tracked(random_matrices(0, 264, 200, 1, device(), bf16));
     nn::Tape tape;

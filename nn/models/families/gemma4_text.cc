@@ -42,7 +42,7 @@ GemmaHeads find_gemma_heads(const Json& json, const DecoderConfig& config, int64
   return heads;
 }
 
-/// Proportional RoPE has the frequencies of a whole head, but turns only the fastest pairs.
+/// Proportional RoPE has the frequencies of a whole head, but rotates only the fastest pairs.
 RopeConfig read_gemma_rope(const Json& section, const DecoderConfig& config, int64_t head_size) {
   const double theta = read_theta(section["rope_theta"]);
   const Json share = section["partial_rotary_factor"];
@@ -54,8 +54,8 @@ RopeConfig read_gemma_rope(const Json& section, const DecoderConfig& config, int
   if (read_positive(share, 1) > 1) share.refuse("needs to be at most 1");
   RopeConfig rope = read_rope(with_defaults(section, R"({"factor": 1})").with("rope_type", R"("linear")"),
                               head_size, theta, config.max_positions);
-  const auto turning = static_cast<int64_t>(read_positive(share, 1) * static_cast<double>(head_size) / 2);
-  std::fill(rope.frequencies.begin() + turning, rope.frequencies.end(), 0);
+  const auto rotated = static_cast<int64_t>(read_positive(share, 1) * static_cast<double>(head_size) / 2);
+  std::fill(rope.frequencies.begin() + rotated, rope.frequencies.end(), 0);
   return rope;
 }
 

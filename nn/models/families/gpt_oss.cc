@@ -14,8 +14,7 @@ Json with_usual_yarn(const Json& json) {
 }
 
 void read_gpt_oss(const Json& json, DecoderConfig& config) {
-  AttentionShape attention = read_attention(with_usual_yarn(json), config, {.theta = 150000});
-  attention.has_qkv_bias = attention.has_output_bias = json["attention_bias"].flag_or(false);
+  AttentionShape attention = read_biased_attention(with_usual_yarn(json), config, {.theta = 150000});
   attention.has_sinks = true;
   MixtureShape mixture = read_mixture(json, "num_experts", "intermediate_size", config);
   // Its softmax over the chosen logits is the softmax over all, renormalized.
@@ -33,8 +32,8 @@ void read_gpt_oss(const Json& json, DecoderConfig& config) {
   config.names = {
       CheckpointNames::modules().with({{"router", "router.weight"},
                                        {"router_bias", "router.bias"},
-                                       {"experts.gate_up", "experts.gate_up_proj|interleave(1)|transpose"},
-                                       {"experts.gate_up_bias", "experts.gate_up_proj_bias|interleave(1)"},
+                                       {"experts.gate_up", "experts.gate_up_proj|interleave|transpose"},
+                                       {"experts.gate_up_bias", "experts.gate_up_proj_bias|interleave"},
                                        {"experts.down", "experts.down_proj|transpose"},
                                        {"down_bias", "experts.down_proj_bias"}})};
 }
