@@ -4,8 +4,8 @@
 #include "weft/bench/agreement.h"
 #include "weft/bench/gpu_timing.h"
 #include "weft/ops/delta/delta_rule.h"
+#include "weft/ops/elementwise/activate.h"
 #include "weft/ops/elementwise/copy.h"
-#include "weft/ops/elementwise/math.h"
 
 namespace weft::bench {
 namespace {
@@ -27,12 +27,12 @@ void time_delta_rule(benchmark::State& state, bool has_backward) {
   const auto heads = [&](int64_t count) {
     return random_tensor({layout.tokens(), count, state.range(4)}, bf16, *device);
   };
-  const auto gate = [&](ops::UnaryFunction function, DType dtype) {
-    return ops::unary(function, random_tensor({layout.tokens(), state.range(1)}, dtype, *device));
+  const auto gate = [&](const ops::Activation& function, DType dtype) {
+    return ops::activate(function, {random_tensor({layout.tokens(), state.range(1)}, dtype, *device)});
   };
   const ops::DeltaRuleInputs in{heads(state.range(2)), heads(state.range(2)), heads(state.range(1)),
-                                gate(ops::UnaryFunction::log_sigmoid, f32),
-                                gate(ops::UnaryFunction::sigmoid, bf16)};
+                                gate([](const dsl::Tile& x) { return log(sigmoid(x)); }, f32),
+                                gate([](const dsl::Tile& x) { return sigmoid(x); }, bf16)};
   const auto room = [](const Tensor& like) {
     return Tensor::empty(like.shape(), like.dtype(), like.device());
   };

@@ -10,7 +10,7 @@
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/math.h"
 #include "weft/ops/check.h"
-#include "weft/ops/elementwise/math.h"
+#include "weft/ops/elementwise/activate.h"
 
 namespace weft::train {
 namespace {
@@ -46,7 +46,8 @@ LossTerms preference_loss(const Variable& log_probs, const Tensor& reference, co
   const std::vector<Variable> rewards = nn::split_columns(in_pairs(nn::scale(log_ratios, beta)), {1, 1});
   const Variable margins = nn::subtract(rewards[0], rewards[1]);
   return {.losses = nn::scale(nn::log_sigmoid(margins), -1),
-          .metrics = {{"reward_accuracy", ops::unary(ops::UnaryFunction::is_positive, margins.value())},
+          .metrics = {{"reward_accuracy",
+                       ops::activate([](const dsl::Tile& x) { return (x > 0).to(f32); }, {margins.value()})},
                       {"reward_margin", margins.value()},
                       {"chosen_reward", rewards[0].value()},
                       {"rejected_reward", rewards[1].value()}}};

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "weft/nn/autograd/tape.h"
-#include "weft/ops/moe/activation_kernels.h"
+#include "weft/ops/elementwise/activate.h"
 
 namespace weft::nn {
 namespace {

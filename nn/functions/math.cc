@@ -6,20 +6,25 @@
 #include <array>
 
 #include "weft/dsl/error.h"
+#include "weft/dsl/functions.h"
 #include "weft/nn/autograd/tape.h"
+#include "weft/nn/functions/activations.h"
 #include "weft/ops/check.h"
-#include "weft/ops/elementwise/math.h"
+#include "weft/ops/elementwise/activate.h"
+#include "weft/ops/elementwise/segments.h"
 
 namespace weft::nn {
 namespace {
 
-Variable unary(const char* name, ops::UnaryFunction function, const Variable& x) {
+using dsl::Tile;
+
+Variable unary(const char* name, const Variable& x, const ops::Activation& function) {
   ops::Check(name).floats("x", x.value(), x.value().shape());
-  const Tensor out = ops::unary(function, x.value());
-  if (!Tape::tracks(x)) return Variable(out);
-  return Tape::record(out, [function, x](const Tensor& dout) {
-    x.gradient().add(ops::unary_backward(function, dout, x.value()));
-  });
+  return activate(function, x);
+}
+
+Tensor product(const Tensor& a, const Tensor& b) {
+  return ops::activate([](const Tile& left, const Tile& right) { return left * right; }, {a, b});
 }
 
 }  // namespace
@@ -33,18 +38,32 @@ Variable add(const Variable& x, float constant) {
 Variable subtract(const Variable& a, const Variable& b) { return add(a, scale(b, -1)); }
 
 Variable multiply(const Variable& a, const Variable& b) {
-  const Tensor out = ops::multiply(a.value(), b.value());
+  ops::Check check("multiply");
+  check.floats("a", a.value(), a.value().shape());
+  check.floats("b", b.value(), a.value().shape());
+  const Tensor out = product(a.value(), b.value());
   if (!Tape::tracks(a, b)) return Variable(out);
   return Tape::record(out, [a, b](const Tensor& dout) {
-    if (a.gradient().wanted()) a.gradient().add(ops::multiply(dout, b.value()));
-    if (b.gradient().wanted()) b.gradient().add(ops::multiply(dout, a.value()));
+    if (a.gradient().wanted()) a.gradient().add(product(dout, b.value()));
+    if (b.gradient().wanted()) b.gradient().add(product(dout, a.value()));
   });
 }
 
-Variable exp(const Variable& x) { return unary("exp", ops::UnaryFunction::exp, x); }
-Variable log(const Variable& x) { return unary("log", ops::UnaryFunction::log, x); }
-Variable sigmoid(const Variable& x) { return unary("sigmoid", ops::UnaryFunction::sigmoid, x); }
-Variable log_sigmoid(const Variable& x) { return unary("log_sigmoid", ops::UnaryFunction::log_sigmoid, x); }
+Variable exp(const Variable& x) {
+  return unary("exp", x, [](const Tile& t) { return dsl::exp(t); });
+}
+Variable log(const Variable& x) {
+  return unary("log", x, [](const Tile& t) { return dsl::log(t); });
+}
+Variable sigmoid(const Variable& x) {
+  return unary("sigmoid", x, [](const Tile& t) { return dsl::sigmoid(t); });
+}
+
+Variable log_sigmoid(const Variable& x) {
+  // With `minimum` and `abs`, the slope at 0 would not be one half.
+  return unary("log_sigmoid", x,
+               [](const Tile& t) { return where(t < 0, t, 0) - log1p(dsl::exp(where(t < 0, t, -t))); });
+}
 
 Variable segment_sum(const Variable& x, const std::vector<int64_t>& boundaries) {
   ops::Check check("segment_sum");

@@ -4,10 +4,10 @@
 
 #include "weft/nn/functions/heads.h"
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/activate.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/hybrid/rotation.h"
-#include "weft/ops/moe/activation_kernels.h"
 #include "weft/ops/moe/activations.h"
 #include "weft/ops/norm/rms_norm.h"
 

@@ -5,10 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/ops/elementwise/arithmetic.h"
-#include "weft/ops/elementwise/copy.h"
-#include "weft/ops/elementwise/fill.h"
-#include "weft/ops/elementwise/math.h"
+#include "weft/ops/elementwise/activate.h"
 
 namespace weft::nn {
 namespace {
@@ -55,10 +52,8 @@ void draw_log_rates(const Tensor& out, int64_t offset, uint64_t seed) {
   constexpr float kLowest = 0.01F;
   constexpr float kHalfRange = (16 - kLowest) / 2;
   const Tensor centred = Tensor::empty(out.shape(), f32, out.device());
-  const Tensor middle = Tensor::empty(out.shape(), f32, out.device());
   uniformly_distributed(kHalfRange)(centred, offset, seed);
-  ops::fill(middle, kLowest + kHalfRange);
-  ops::copy(ops::unary(ops::UnaryFunction::log, ops::add(middle, centred)), out);
+  ops::activate_into([](const dsl::Tile& x) { return dsl::log(x + (kLowest + kHalfRange)); }, {centred}, out);
 }
 
 }  // namespace

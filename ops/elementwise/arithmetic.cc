@@ -1,6 +1,7 @@
 #include "weft/ops/elementwise/arithmetic.h"
 
 #include "weft/ops/check.h"
+#include "weft/ops/elementwise/activate.h"
 #include "weft/ops/elementwise/blocks.h"
 #include "weft/ops/streaming.h"
 
@@ -8,10 +9,6 @@ namespace weft::ops {
 namespace {
 
 using namespace dsl;
-
-void add_kernel(const Out& out, const In& a, const In& b, const Shape& tile) {
-  for (const Indices at : element_tiles(out, tile)) out.store(at, a.load(at, tile) + b.load(at, tile));
-}
 
 void add_into_kernel(const InOut& out, const In& x, bool accumulate, const Shape& tile) {
   for (const Indices at : element_tiles(out, tile)) deposit(out, at, x.load(at, tile), accumulate);
@@ -31,11 +28,7 @@ Tensor add(const Tensor& a, const Tensor& b) {
   Check check("add");
   check.floats("a", a, a.shape());
   check.floats("b", b, a.shape());
-  Tensor out = Tensor::empty(a.shape(), a.dtype(), a.device());
-  for (const auto& [views, tile] : element_blocks({out, a, b})) {
-    launch(add_kernel, views[0], views[1], views[2], tile);
-  }
-  return out;
+  return activate([](const Tile& left, const Tile& right) { return left + right; }, {a, b});
 }
 
 void add_into(const Tensor& x, const Destination& out) {

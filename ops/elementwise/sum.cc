@@ -42,14 +42,14 @@ void sum_rows(const Tensor& partials, const Tensor& out, bool accumulate) {
   const Device device = partials.device();
   const int64_t width = partials.size(1);
   const RowTile tile = sum_tile(device, width);
-  const int64_t turns = ceil_div(partials.size(0), tile.rows);
+  const int64_t steps = ceil_div(partials.size(0), tile.rows);
   // A long sum that would fall to one instance is taken in two rounds.
-  constexpr int64_t kMostTurns = 4;
-  if (width > tile.columns || turns <= kMostTurns) {
-    return launch(sum_rows_kernel, partials, out, accumulate, tile, device.is_cuda() && turns > 1);
+  constexpr int64_t kMostSteps = 4;
+  if (width > tile.columns || steps <= kMostSteps) {
+    return launch(sum_rows_kernel, partials, out, accumulate, tile, device.is_cuda() && steps > 1);
   }
   const Tensor shares =
-      Tensor::empty({std::min(share_count(device, turns), kMostTurns * tile.rows), width}, f32, device);
+      Tensor::empty({std::min(share_count(device, steps), kMostSteps * tile.rows), width}, f32, device);
   launch(sum_rows_kernel, partials, shares, /*accumulate=*/false, tile, device.is_cuda());
   sum_rows(shares, out, accumulate);
 }

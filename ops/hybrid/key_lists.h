@@ -55,7 +55,7 @@ constexpr int64_t kMaxKeyWidth = 512;
 /// Checks float `q` [queries,heads,d], and the `table` of its keys.
 void check_queries_and_keys(Check& check, const Tensor& q, const Tensor& table, const KeyChoice& choice);
 
-/// A token's heads share its keys, so they are the rows of the products.
+/// A token's heads share its keys, so they are the rows of the matmuls.
 struct ListConfig {
   int64_t heads = 0;
   /// The keys that an instance takes at each step.

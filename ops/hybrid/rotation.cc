@@ -20,27 +20,29 @@ using namespace dsl;
 
 struct HeadsTile {
   Shape shape;
-  /// The tile's first channel: -1 if d is odd, so that the pairs that turn are the tile's own pairs.
+  /// The tile's first channel: -1 if d is odd, so that the rotated pairs are the tile's own pairs.
   int64_t channel = 0;
-  /// The tile's pairs that come before those that turn.
-  int64_t still = 0;
+  /// The tile's pairs that come before the rotated ones.
+  int64_t unrotated = 0;
 
   bool operator==(const HeadsTile&) const = default;
 };
 
-Tile turned(const Tile& x, const std::optional<In>& table, const In& positions, const Scalar& token,
-            bool back, const HeadsTile& tile) {
+Tile rotate_tile(const Tile& x, const std::optional<In>& table, const In& positions, const Scalar& token,
+                 bool inverse, const HeadsTile& tile) {
   if (!table) return x;
   const int64_t tokens = tile.shape[0];
   const int64_t pairs = tile.shape[2] / 2;
   const Tile position = positions.load({token}, {tokens});
   const auto load = [&](int which) {
-    return table->select(1, which).load({position, -tile.still}, {tokens, pairs}).reshape({tokens, 1, pairs});
+    return table->select(1, which)
+        .load({position, -tile.unrotated}, {tokens, pairs})
+        .reshape({tokens, 1, pairs});
   };
   const Tile known = ((position >= 0) & (position < table->size(0))).reshape({tokens, 1, 1});
-  const Tile cosine =
-      where(known, where(iota(pairs) < tile.still, 1.0F, load(0)), std::numeric_limits<float>::quiet_NaN());
-  const Tile sine = back ? -load(1) : load(1);
+  const Tile cosine = where(known, where(iota(pairs) < tile.unrotated, 1.0F, load(0)),
+                            std::numeric_limits<float>::quiet_NaN());
+  const Tile sine = inverse ? -load(1) : load(1);
   const auto [a, b] = split(x);
   return join(a * cosine - b * sine, a * sine + b * cosine);
 }
@@ -52,10 +54,10 @@ Tile load_gain(const std::optional<In>& weight, const HeadsTile& tile) {
 }
 
 void rotate_pairs_kernel(const In& x, const std::optional<In>& table, const In& positions, const Out& out,
-                         bool back, const HeadsTile& tile) {
+                         bool inverse, const HeadsTile& tile) {
   for (const auto [token, head] : tiles(x.size(0), tile.shape[0], x.size(1), tile.shape[1])) {
     const Indices origin{token, head, tile.channel};
-    out.store(origin, turned(x.load(origin, tile.shape), table, positions, token, back, tile));
+    out.store(origin, rotate_tile(x.load(origin, tile.shape), table, positions, token, inverse, tile));
   }
 }
 
@@ -65,7 +67,7 @@ void norm_rotate_kernel(const In& x, const std::optional<In>& weight, const std:
     const Indices origin{token, head, tile.channel};
     const Tile value = x.load(origin, tile.shape);
     const Tile rotated =
-        turned(value * load_gain(weight, tile), table, positions, token, /*back=*/false, tile);
+        rotate_tile(value * load_gain(weight, tile), table, positions, token, /*inverse=*/false, tile);
     out.store(origin, rotated * rsqrt(head_mean(value * value, x) + epsilon));
   }
 }
@@ -80,7 +82,8 @@ void norm_rotate_backward_kernel(const In& dout, const In& x, const std::optiona
     Share{instance[0], shares, x.size(0), tile.shape[0]}.for_each(false, [&](const Scalar& token) {
       const Indices origin{token, instance[1] * tile.shape[1], tile.channel};
       const Tile value = x.load(origin, tile.shape);
-      const Tile dy = turned(dout.load(origin, tile.shape), table, positions, token, /*back=*/true, tile);
+      const Tile dy =
+          rotate_tile(dout.load(origin, tile.shape), table, positions, token, /*inverse=*/true, tile);
       const Tile inverse_rms = rsqrt(head_mean(value * value, x) + epsilon);
       const Tile normed = value * inverse_rms;
       dx.store(origin, (dy * gain - normed * head_mean(dy * gain * normed, x)) * inverse_rms);
@@ -98,7 +101,7 @@ HeadsTile heads_tile(const Tensor& x, const Rotation& rotation, int64_t per_thre
   const int64_t heads = std::gcd(rows.rows, x.size(1));
   return {.shape = {rows.rows / heads, heads, rows.columns},
           .channel = x.size(2) - width,
-          .still = width / 2 - (rotation.table.defined() ? rotation.table.size(2) : 0)};
+          .unrotated = width / 2 - (rotation.table.defined() ? rotation.table.size(2) : 0)};
 }
 
 void check_rotation(Check& check, const Tensor& x, const Rotation& rotation) {
@@ -107,7 +110,7 @@ void check_rotation(Check& check, const Tensor& x, const Rotation& rotation) {
   if (!rotation.table.defined()) return;
   check.tensor("table", rotation.table, {Check::kAny, 2, Check::kAny}, f32);
   if (2 * rotation.table.size(2) > x.size(2)) {
-    throw ShapeError(check.message(absl::StrCat("the table turns ", 2 * rotation.table.size(2),
+    throw ShapeError(check.message(absl::StrCat("the table rotates ", 2 * rotation.table.size(2),
                                                 " channels, and a head has only ", x.size(2))));
   }
 }
@@ -117,11 +120,11 @@ void check_norm(Check& check, const Tensor& x, const HeadNorm& norm) {
   check.positive("epsilon", norm.epsilon);
 }
 
-Tensor rotate(Check check, const Tensor& x, const Rotation& rotation, bool back) {
+Tensor rotate(Check check, const Tensor& x, const Rotation& rotation, bool inverse) {
   check_rotation(check, x, rotation);
   if (!rotation.table.defined()) return x;
   Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
-  launch(rotate_pairs_kernel, x, rotation.table, rotation.positions, out, back,
+  launch(rotate_pairs_kernel, x, rotation.table, rotation.positions, out, inverse,
          heads_tile(x, rotation, /*per_thread=*/32));
   return out;
 }
@@ -129,11 +132,11 @@ Tensor rotate(Check check, const Tensor& x, const Rotation& rotation, bool back)
 }  // namespace
 
 Tensor rotate_pairs(const Tensor& x, const Rotation& rotation) {
-  return rotate(Check("rotate_pairs"), x, rotation, /*back=*/false);
+  return rotate(Check("rotate_pairs"), x, rotation, /*inverse=*/false);
 }
 
 Tensor rotate_pairs_back(const Tensor& x, const Rotation& rotation) {
-  return rotate(Check("rotate_pairs_back"), x, rotation, /*back=*/true);
+  return rotate(Check("rotate_pairs_back"), x, rotation, /*inverse=*/true);
 }
 
 void norm_rotate(const Tensor& x, const HeadNorm& norm, const Rotation& rotation, const Tensor& out) {
@@ -156,8 +159,8 @@ Tensor norm_rotate_backward(const Tensor& dout, const Tensor& x, const HeadNorm&
 
   const HeadsTile tile = heads_tile(x, rotation, /*per_thread=*/16);
   const int64_t groups = x.size(1) / tile.shape[1];
-  const int64_t turns = ceil_div(x.size(0), tile.shape[0]);
-  const int64_t shares = dweight.wanted() ? share_count(x.device(), turns) : turns;
+  const int64_t steps = ceil_div(x.size(0), tile.shape[0]);
+  const int64_t shares = dweight.wanted() ? share_count(x.device(), steps) : steps;
   const Tensor partials =
       dweight.wanted() ? Tensor::empty({shares, groups, width}, f32, x.device()) : Tensor();
   Tensor dx = Tensor::empty(x.shape(), x.dtype(), x.device());

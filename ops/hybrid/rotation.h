@@ -8,7 +8,7 @@
 
 namespace weft::ops {
 
-// A rotation's table [positions,2,p] turns the last 2p channels. With an absent table nothing turns.
+// A rotation's table [positions,2,p] rotates the last 2p channels. With an absent table nothing is rotated.
 
 Tensor rotate_pairs(const Tensor& x, const Rotation& rotation);
 /// By the opposite angles. Each of the two is the other's backward.

@@ -34,7 +34,7 @@ enum class GemmKind : uint8_t {
   activation_backward,  ///< Grouped, with an epilogue that reads and writes several tiles.
 };
 
-/// The sizes of one product, or of a typical group's.
+/// The sizes of one GEMM, or of a typical group's.
 struct GemmProblem {
   GemmKind kind;
   DType dtype;

@@ -1,4 +1,4 @@
-// Pieces that the product kernels share.
+// Pieces that the GEMM kernels share.
 #pragma once
 
 #include <optional>

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "weft/jit/tune/tuner.h"
-#include "weft/ops/elementwise/blocks.h"
+#include "weft/ops/elementwise/activate.h"
 #include "weft/ops/elementwise/sum.h"
 #include "weft/ops/fp8/gemm.h"
 #include "weft/ops/matmul/tiling.h"
@@ -15,31 +15,6 @@ namespace weft::ops {
 namespace {
 
 using namespace dsl;
-
-Tensor second_input(const std::vector<Tensor>& inputs) { return inputs.size() > 1 ? inputs[1] : Tensor(); }
-
-Tiles load_inputs(const In& first, const std::optional<In>& second, const Indices& origin,
-                  const Shape& shape) {
-  Tiles inputs{first.load(origin, shape)};
-  if (second) inputs.push_back(second->load(origin, shape));
-  return inputs;
-}
-
-void activate_kernel(Out out, In first, std::optional<In> second, const Activation& activation,
-                     const Shape& tile) {
-  for (const Indices at : element_tiles(out, tile))
-    out.store(at, activation(load_inputs(first, second, at, tile)));
-}
-
-void activate_backward_kernel(In dout, In first, std::optional<In> second, std::optional<Out> dfirst,
-                              std::optional<Out> dsecond, const Activation& activation, const Shape& tile) {
-  for (const Indices at : element_tiles(dout, tile)) {
-    const Tile incoming = dout.load(at, tile);
-    const Tiles gradients = vjp(activation, incoming, load_inputs(first, second, at, tile));
-    if (dfirst) dfirst->store(at, gradients.front());
-    if (dsecond) dsecond->store(at, gradients.back());
-  }
-}
 
 /// The main loop of a GEMM. Its operands are FP8 if `scales` is given, and otherwise floats.
 Tile main_loop(const Scalar& depth, const TileLoader& operands, const TileLoader& scales,
@@ -205,25 +180,6 @@ void activation_backward_kernel(In dactivations, In first, std::optional<In> sec
 }
 
 }  // namespace
-
-Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs) {
-  const Tensor& first = inputs.front();
-  Tensor out = Tensor::empty(first.shape(), first.dtype(), first.device());
-  activate_into(activation, inputs, out);
-  return out;
-}
-
-void activate_into(const Activation& activation, const std::vector<Tensor>& inputs, const Tensor& out) {
-  for (const auto& [views, tile] : element_blocks({out, inputs.front(), second_input(inputs)}))
-    launch(activate_kernel, views[0], views[1], views[2], activation, tile);
-}
-
-void activate_backward(const Activation& activation, const Tensor& dout, const std::vector<Tensor>& inputs,
-                       const std::vector<Tensor>& dinputs) {
-  for (const auto& [views, tile] :
-       element_blocks({dout, inputs.front(), second_input(inputs), dinputs.front(), second_input(dinputs)}))
-    launch(activate_backward_kernel, views[0], views[1], views[2], views[3], views[4], activation, tile);
-}
 
 Activated gemm_and_activate(const GemmRows& rows, const Fp8Weights& gate_up, const LowRankTerms& terms,
                             const Activation& activation, Fp8Use fp8) {

@@ -10,14 +10,6 @@
 
 namespace weft::ops {
 
-/// The activation of P float tensors of one shape and dtype.
-Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs);
-/// The same into a float tensor of any dtype.
-void activate_into(const Activation& activation, const std::vector<Tensor>& inputs, const Tensor& out);
-/// Writes the gradient of each input. One that is not wanted is absent in `dinputs`.
-void activate_backward(const Activation& activation, const Tensor& dout, const std::vector<Tensor>& inputs,
-                       const std::vector<Tensor>& dinputs);
-
 enum class Fp8Use : uint8_t {
   none,
   gemm,

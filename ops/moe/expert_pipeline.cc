@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
+#include "weft/ops/elementwise/activate.h"
 #include "weft/ops/elementwise/arithmetic.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/ops/elementwise/fill.h"

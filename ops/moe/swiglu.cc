@@ -1,7 +1,7 @@
 #include "weft/ops/moe/swiglu.h"
 
 #include "weft/ops/check.h"
-#include "weft/ops/moe/activation_kernels.h"
+#include "weft/ops/elementwise/activate.h"
 
 namespace weft::ops {
 

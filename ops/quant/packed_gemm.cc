@@ -13,7 +13,7 @@ namespace {
 using namespace dsl;
 
 /// Cuts each 16 rows into `runs` runs, and takes a row from each run in turn.
-Tile dealt(const Tile& matrix, int64_t runs) {
+Tile interleaved_rows(const Tile& matrix, int64_t runs) {
   const Shape shape = matrix.shape();
   return matrix.reshape({shape[0] / 16, runs, 16 / runs, shape[1]}).permuted({0, 2, 1, 3}).reshape(shape);
 }
@@ -33,15 +33,15 @@ void packed_gemm_kernel(In x, std::optional<In> sources, const PackedIn& w, cons
       const Tile tokens = right.load({at, k}, {c.m, c.k});
       const Tile weights = pass == Pass::forward ? w.load({expert, n, k}, {c.n, c.k}, x.dtype())
                                                  : w.load({expert, k, n}, {c.k, c.n}, x.dtype()).transposed();
-      acc = dot(reorders ? dealt(weights, 8) : weights, tokens.transposed(), acc);
+      acc = dot(reorders ? interleaved_rows(weights, 8) : weights, tokens.transposed(), acc);
     }
     add_terms(acc, terms, c, [&](const TermIn& term, int64_t start, int64_t depth) {
       const Tile factor =
           term.factor[tile.group].load({start, tile.n - term.first}, {depth, c.n}).transposed();
-      return Pair{reorders ? dealt(factor, 8) : factor,
+      return Pair{reorders ? interleaved_rows(factor, 8) : factor,
                   term.thin.load({tile.rows.begin + tile.m, start}, {c.m, depth}).transposed()};
     });
-    y.slice(rows).store({m, n}, (reorders ? dealt(acc, 2) : acc.to(y.dtype())).transposed());
+    y.slice(rows).store({m, n}, (reorders ? interleaved_rows(acc, 2) : acc.to(y.dtype())).transposed());
   }
 }
 
@@ -58,7 +58,8 @@ std::vector<GemmConfig> packed_configs(const DeviceInfo& device, const PackedWei
             .band = 4,
             .schedule = {.warps = static_cast<int>(n / 16), .persistent = true}};
   };
-  // Few rows are bound by decoding, and many by the products, which a tall tile shares the decoding among.
+  // Few rows are bound by decoding, and many by the tensor cores, which a tall tile shares the decoding
+  // among.
   if (rows <= 8) {
     // FP8's stages take twice the shared memory.
     if (weights.scheme == Scheme::fp8) return {config(16, 128, 64), config(16, 64, 128)};

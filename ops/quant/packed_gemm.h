@@ -1,4 +1,4 @@
-// The product that decodes its weights.
+// The GEMM that decodes its weights.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace weft::ops {
 
-/// Whether a product sums over the weights' inputs or over their outputs.
+/// Whether a GEMM sums over the weights' inputs or over their outputs.
 enum class Pass : uint8_t { forward, backward };
 
 /// Takes checked arguments, of a half dtype. It adds no bias.

@@ -20,7 +20,7 @@ Tile book_of(Scheme scheme) {
 }
 
 /// Words [a,b] as [a,8b], with a code in the low four bits of each element. Unlike a `join`, a broadcast
-/// suits any layout that a product asks for.
+/// suits any layout that a `dot` asks for.
 Tile spread(const Tile& words, Scheme scheme) {
   const Shape shape = words.shape();
   return (words.reshape({shape[0], shape[1], 1}) >> nibble_shifts(scheme)).reshape({shape[0], 8 * shape[1]});
