@@ -1,4 +1,4 @@
-// f32 products on all cores, beside OpenBLAS. peers/cpu_peers.py times PyTorch.
+// f32 GEMMs on all cores, beside OpenBLAS. peers/cpu_peers.py times PyTorch.
 #include <benchmark/benchmark.h>
 #include <cblas.h>
 

@@ -12,8 +12,8 @@ namespace weft::bench {
 namespace {
 
 /// Fails the benchmark unless a few results are the sums of their codes' products, times the scales.
-void check_fp8_product(benchmark::State& state, const ops::Fp8Rows& x, const ops::Fp8Weights& w,
-                       const Tensor& y) {
+void check_fp8_gemm(benchmark::State& state, const ops::Fp8Rows& x, const ops::Fp8Weights& w,
+                    const Tensor& y) {
   for (const double place : {0.0, 0.37, 0.71, 0.9999}) {
     const auto row = static_cast<int64_t>(place * static_cast<double>(y.size(0)));
     const auto column = static_cast<int64_t>(place * static_cast<double>(y.size(1)));
@@ -34,7 +34,7 @@ void check_fp8_product(benchmark::State& state, const ops::Fp8Rows& x, const ops
   }
 }
 
-void fp8_product(benchmark::State& state, int64_t experts, int64_t rows, int64_t n, int64_t k) {
+void fp8_gemm(benchmark::State& state, int64_t experts, int64_t rows, int64_t n, int64_t k) {
   const auto device = gpu_or_skip(state);
   if (!device) return;
   const ops::Fp8Rows x = ops::quantize_fp8_rows(random_tensor({rows, k}, bf16, *device));
@@ -47,21 +47,21 @@ void fp8_product(benchmark::State& state, int64_t experts, int64_t rows, int64_t
     y = experts == 1 ? ops::fp8_matmul(x, w, bf16) : ops::fp8_grouped_matmul(x, w, groups, bf16);
   });
   report_flops(state, 2.0 * static_cast<double>(rows * n * k), seconds);
-  check_fp8_product(state, x, w, y);
+  check_fp8_gemm(state, x, w, y);
 }
 
 [[maybe_unused]] const bool kFp8Registered = [] {
   for (const auto& [m, n, k] : {std::tuple(4096, 4096, 4096), {16384, 2048, 1024}, {16384, 5120, 2048}}) {
     const std::string name =
         "gpu_fp8_gemm/" + std::to_string(m) + "x" + std::to_string(n) + "x" + std::to_string(k);
-    benchmark::RegisterBenchmark(name.c_str(), fp8_product, 1, m, n, k)->Apply(timed_once);
+    benchmark::RegisterBenchmark(name.c_str(), fp8_gemm, 1, m, n, k)->Apply(timed_once);
   }
   for (const MoeShape& s : moe_shapes()) {
     for (const auto& [form, n, k] : {std::tuple("up", 2 * s.inner, s.hidden),
                                      {"down", s.hidden, s.inner},
                                      {"down_backward", s.inner, s.hidden},
                                      {"up_backward", s.hidden, 2 * s.inner}}) {
-      benchmark::RegisterBenchmark(("gpu_fp8_grouped/" + s.name + "/" + form).c_str(), fp8_product, s.experts,
+      benchmark::RegisterBenchmark(("gpu_fp8_grouped/" + s.name + "/" + form).c_str(), fp8_gemm, s.experts,
                                    s.rows(), n, k)
           ->Apply(timed_once);
     }

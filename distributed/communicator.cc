@@ -15,7 +15,7 @@
 #include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/collectives/nccl_channel.h"
 #include "weft/distributed/parallel/static_step.h"
-#include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/runtime/reservation.h"
 #include "weft/ops/check.h"
 #include "weft/ops/elementwise/copy.h"
@@ -46,7 +46,7 @@ struct Communicator::Group {
       if (from.data() != to.data()) ops::copy(from, to);
       return {};
     }
-    if (jit::only_counts(from.device())) {
+    if (jit::is_meta(from.device())) {
       // It holds what a real collective holds. To reduce, the host's channel receives every rank's part.
       const bool receives_all = !from.device().is_cuda() && to.elements() < from.elements();
       const Tensor parts = receives_all ? Tensor::empty(from.shape(), from.dtype(), from.device()) : Tensor();

@@ -10,8 +10,6 @@
 namespace weft::ir {
 namespace {
 
-bool is_signed(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::signed_integer; }
-
 /// Keeps as many low bits as the type has.
 Word wrap(uint64_t value, DType dtype) {
   if (dtype == boolean) return static_cast<Word>(value & 1);

@@ -1,6 +1,8 @@
 // The intermediate representation: SSA values over tiles, with structured control flow.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -22,6 +24,9 @@ using Values = std::vector<Value>;
 
 constexpr int kMaxTileRank = 4;
 constexpr int64_t kMaxTileElements = int64_t{1} << 20;
+
+constexpr int log2_of(int64_t power_of_two) { return std::countr_zero(static_cast<uint64_t>(power_of_two)); }
+constexpr bool is_signed(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::signed_integer; }
 
 /// Every extent is a power of two. A scalar has rank 0.
 struct Type {
@@ -64,6 +69,10 @@ struct Access {
 
   int parameter = -1;
   std::vector<Dimension> dimensions;
+
+  [[nodiscard]] bool gathers() const {
+    return std::ranges::count(dimensions, Kind::gather, &Dimension::kind) > 0;
+  }
   bool operator==(const Access&) const = default;
 };
 

@@ -1,4 +1,4 @@
-// Causal attention: products, a loop that carries values, and a schedule.
+// Causal attention: two `dot`s, a loop that carries values, and a schedule.
 //
 // The scores of all pairs of tokens would fill memory. As in FlashAttention, each instance takes a tile of
 // queries through the keys, and keeps only a running maximum, a running sum and the weighted values.

@@ -1,4 +1,4 @@
-// A block-scaled FP8 GEMM: 8-bit floats, a kernel that quantizes, and scales between the products.
+// A block-scaled FP8 GEMM: 8-bit floats, a kernel that quantizes, and scales between the `dot`s.
 //
 // e4m3 has 3 bits of mantissa and ends at 448, so values are stored as a code times a scale. As in
 // DeepSeek-V3, activations have a scale for each 1×128 block and weights for each 128×128 block. The scales

@@ -31,7 +31,8 @@ void train_with_focal_loss(const distributed::Job& job) {
   train::Trainer trainer(distributed::shard_model(*model, distributed::Mesh(job.world()), source.weights()),
                          {.micro_batch = 1, .objective = train::log_prob_objective(focal_loss)});
 
-  // Every rank has the whole batch, and the trainer deals out its sequences. The model learns it by heart.
+  // Every rank has the whole batch, and the trainer divides its sequences among them. The model learns it by
+  // heart.
   const train::Batch batch = train::random_batch(/*rows=*/3, /*seq=*/16, /*vocabulary=*/256, /*seed=*/0);
   double miss_probability = 1;
   for (int step = 1; step <= 12; ++step) {

@@ -96,7 +96,7 @@ void initialize(const std::string& name, const Tensor& out, int64_t offset) {
   ops::fill_normal(out, {.seed = std::hash<std::string>()(name), .deviation = 0.3F, .offset = offset});
 }
 
-/// The mean squared error. The tokens are dealt to the ranks in turn, so their shares may differ in size.
+/// The mean squared error. The tokens go to the ranks round-robin, so their shares may differ in size.
 Loss forward(const ShardedBackbone& model) {
   const Communicator& ranks = model.mesh().data();
   std::vector<float> ids;

@@ -8,8 +8,8 @@
 #include "weft/jit/cache/disk_cache.h"
 #include "weft/jit/cache/kernel_file.h"
 #include "weft/jit/cuda/runtime/nvrtc.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_table.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/tune/result_text.h"
 
 namespace weft {

@@ -31,8 +31,8 @@ RowTile whole_row_tile(Device device, int64_t width, int64_t per_thread);
 /// depend on the number of threads, so neither do the sums.
 int64_t share_count(Device device, int64_t tiles, int warps = 4);
 
-/// In a kernel: one of `count` shares of the tiles of `extent` that cover `size`. The tiles are dealt in
-/// turn, so instances that run together read neighbouring memory.
+/// In a kernel: one of `count` shares of the tiles of `extent` that cover `size`. They are assigned
+/// round-robin, so instances that run together read neighbouring memory.
 struct Share {
   dsl::Scalar index;
   dsl::Scalar count;

@@ -14,7 +14,7 @@
 #include "weft/jit/cache/disk_cache.h"
 #include "weft/jit/cuda/runtime/driver.h"
 #include "weft/jit/runtime/allocator_scope.h"
-#include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/tune/tuner.h"
 #include "weft/ops/elementwise/copy.h"
 #include "weft/python/operators/built_in.h"
@@ -118,7 +118,7 @@ nb::object call(const Operator& op, const nb::args& arguments) {
 nb::list infer_results(const Operator& op, const nb::args& arguments) {
   const nb::object first = first_tensor(op, arguments);
   const auto context = guard_context(first);
-  const Device device = jit::counting_device(device_of(first).info());
+  const Device device = jit::meta_device(device_of(first).info());
   const auto stand_in = [&](nb::handle tensor) {
     return Tensor::empty(integers_of(tensor.attr("shape")), dtype_of(tensor), device);
   };

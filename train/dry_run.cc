@@ -7,7 +7,7 @@
 
 #include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
-#include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/tune/tuner.h"
 
 namespace weft::train {
@@ -52,7 +52,7 @@ double usable_memory(DeviceKind kind, size_t memory) {
 
 DryRun::DryRun(const nn::ModelConfig& config, Workload workload)
     : workload_(std::move(workload)),
-      device_(jit::counting_device(workload_.device)),
+      device_(jit::meta_device(workload_.device)),
       others_(device_.memory_use().allocated),
       model_(build(config, {device_, workload_.dtype}, workload_.prepare)),
       sharded_(distributed::shard_model(

@@ -1,4 +1,4 @@
-// What training would need of one rank. The real trainer takes steps on a device that only counts, so any
+// What training would need of one rank. The real trainer takes steps on a meta device, so any
 // model, optimizer and mesh is covered, and nothing is computed or allocated.
 #pragma once
 

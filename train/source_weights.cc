@@ -49,19 +49,20 @@ nn::WeightSource stored_weights(const ModelSource& source, const nn::ModelConfig
 /// little probability from the others, and an adapter of the head gets zeros.
 nn::WeightSource with_more_rows(nn::WeightSource weights, const nn::ModelConfig& stored,
                                 const nn::ModelConfig& grown) {
-  std::map<std::string, Shape> shapes;
-  for (const nn::Weight& weight : stored.weights()) shapes[weight.name] = weight.shape;
+  std::map<std::string, nn::Weight> shorter;
+  for (const nn::Weight& weight : stored.weights()) shorter[weight.name] = weight;
   for (const nn::Weight& weight : grown.weights()) {
-    if (shapes.at(weight.name) == weight.shape) shapes.erase(weight.name);
+    if (shorter.at(weight.name).shape == weight.shape) shorter.erase(weight.name);
   }
-  return [weights = std::move(weights), shapes, rows = grown.vocabulary](const std::string& name,
-                                                                         const Tensor& out, int64_t offset) {
-    if (!shapes.contains(name)) return weights(name, out, offset);
-    const int64_t old_rows = shapes.at(name)[0];
-    const Tensor whole = Tensor::zeros({rows, element_count(shapes.at(name)) / old_rows}, f32, out.device());
+  return [weights = std::move(weights), shorter, rows = grown.vocabulary](const std::string& name,
+                                                                          const Tensor& out, int64_t offset) {
+    if (!shorter.contains(name)) return weights(name, out, offset);
+    const int64_t old_rows = shorter.at(name).shape[0];
+    const Tensor whole =
+        Tensor::zeros({rows, element_count(shorter.at(name).shape) / old_rows}, f32, out.device());
     const Tensor old = whole.slice(0, 0, old_rows);
     weights(name, old, 0);
-    if (name == "embedding" || name == "head") {
+    if (is_float(shorter.at(name).dtype)) {
       const Tensor sum = Tensor::empty({whole.size(1)}, f32, out.device());
       ops::sum_leading(old, {sum});
       const Tensor mean = ops::scale(sum, 1 / static_cast<float>(old_rows));

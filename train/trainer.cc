@@ -24,7 +24,7 @@ int64_t most_rows_of_a_rank(const Batch& batch, const distributed::Mesh& mesh) {
   return ceil_div(batch.row_count(), mesh.data().size());
 }
 
-/// For each micro-batch of a step whose rows are dealt to the ranks in turn.
+/// For each micro-batch of a step whose rows go to the ranks round-robin.
 std::vector<int64_t> most_tokens_of_a_rank(const Batch& batch, int64_t ranks, int64_t rows_at_once) {
   std::vector<int64_t> most;
   for (int64_t first = 0; first < batch.row_count(); first += ranks * rows_at_once) {

@@ -29,7 +29,8 @@ double StepFlops::of(const Batch& batch) const {
   return for_a_token_ * static_cast<double>(batch.tokens()) + for_a_pair_ * pairs;
 }
 
-std::optional<double> peak_flops(const DeviceInfo& device) {
+std::optional<double> peak_flops(const DeviceInfo& device, std::optional<double> given_teraflops) {
+  if (given_teraflops) return *given_teraflops * 1e12;
   // The first that is part of the device's name counts.
   constexpr auto kTeraflops = std::to_array<std::pair<const char*, double>>({{"H100 PCIe", 756},
                                                                              {"H100 NVL", 835},

@@ -23,7 +23,8 @@ class StepFlops {
   double for_a_pair_;
 };
 
-/// Dense bf16 operations a second, as the maker states them. None for a device that is not known.
-std::optional<double> peak_flops(const DeviceInfo& device);
+/// Dense bf16 operations a second, as the user gives them or else the maker states them. None for a device
+/// that is not known.
+std::optional<double> peak_flops(const DeviceInfo& device, std::optional<double> given_teraflops = {});
 
 }  // namespace weft::train

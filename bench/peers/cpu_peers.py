@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times PyTorch's f32 product, and transformers' moe-tiny training and generation, on all cores.
+"""Times PyTorch's f32 GEMM, and transformers' moe-tiny training and generation, on all cores.
 
 Prints one JSON object for each measurement. Needs torch and transformers.
 """

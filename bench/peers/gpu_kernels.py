@@ -41,7 +41,7 @@ def gemm() -> Iterator[Row]:
 
 
 def grouped() -> Iterator[Row]:
-    """The gate and up projection's three products, with the group sizes that random routing gives."""
+    """The gate and up projection's three GEMMs, with the group sizes that random routing gives."""
     for name, shape in MOE_SHAPES.items():
         ids = torch.topk(torch.randn(shape.tokens, shape.experts, device=DEVICE), shape.top_k).indices
         ends = group_ends(ids.flatten().sort().values, shape.experts)
@@ -78,7 +78,7 @@ def moe() -> Iterator[Row]:
             forward = partial(module, x)
             ms = both_passes_ms(forward, [x, *layer.parameters()], normal(*x.shape))
             row: Row = {"work": "moe", "shape": name, "peer": peer, "kept_mib": mebibytes_kept(forward)}
-            # Three projections, each with three products.
+            # Three projections, each with three GEMMs.
             yield row | speed(ms, 9 * shape.projection_flops)
 
 
@@ -93,7 +93,7 @@ def attention() -> Iterator[Row]:
         }.items():
             with sdpa_kernel(backend):
                 ms = both_passes_ms(forward, [q, k, v], normal(*q.shape))
-            # Two products forward and five backward, each over half of the scores.
+            # Two GEMMs forward and five backward, each over half of the scores.
             flops = 7 * batch * heads * length**2 * head_size
             yield {"work": "attention", "shape": shape, "peer": peer, **speed(ms, flops)}
 

@@ -75,7 +75,7 @@ def slots(experts: Tensor, size: int, warps: int) -> Tensor:
 
 def batched_dot(a: Tensor, b: Tensor, size: int, warps: int) -> Tensor:
     c = torch.empty_like(a)
-    kernels.small_products[(len(a) // size,)](a, b, c, size, num_warps=warps)
+    kernels.small_gemms[(len(a) // size,)](a, b, c, size, num_warps=warps)
     return c
 
 

@@ -20,7 +20,7 @@ class MoeShape(NamedTuple):
 
     @property
     def projection_flops(self) -> int:
-        """Of one product of every routed row with a hidden × inner matrix."""
+        """Of one GEMM of every routed row with a hidden × inner matrix."""
         return 2 * self.tokens * self.top_k * self.hidden * self.inner
 
 

@@ -103,7 +103,7 @@ def allocate_slots(experts: tl.tensor, counts: tl.tensor, slots: tl.tensor, SIZE
 
 
 @triton.jit
-def small_products(a: tl.tensor, b: tl.tensor, c: tl.tensor, SIZE: tl.constexpr) -> None:
+def small_gemms(a: tl.tensor, b: tl.tensor, c: tl.tensor, SIZE: tl.constexpr) -> None:
     stack = rows(SIZE, 32)[:, :, None] * 32 + tl.arange(0, 32)
     tl.store(c + stack, tl.dot(tl.load(a + stack), tl.load(b + stack)))
 

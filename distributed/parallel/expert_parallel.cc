@@ -7,7 +7,7 @@
 
 #include "weft/distributed/parallel/gathered_experts.h"
 #include "weft/distributed/scope.h"
-#include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/nn/autograd/tape.h"
 #include "weft/nn/functions/experts.h"
 #include "weft/ops/elementwise/copy.h"
@@ -36,10 +36,10 @@ struct Arrivals {
   std::vector<int64_t> ids;
 };
 
-/// A device that only counts has no routing to read, and stands for an even one.
+/// A meta device has no routing to read, and stands for an even one.
 std::vector<int64_t> read_offsets(const ops::RowGroups& groups) {
   std::vector<int64_t> offsets = groups.offsets().to_integers();
-  if (jit::only_counts(groups.offsets().device())) {
+  if (jit::is_meta(groups.offsets().device())) {
     for (int64_t i = 0; i <= groups.count(); ++i) offsets[i] = groups.rows() * i / groups.count();
   }
   return offsets;

@@ -13,8 +13,6 @@ namespace {
 
 using ir::OpKind;
 
-bool is_signed(DType dtype) { return ir::info(dtype).kind == ir::DTypeInfo::Kind::signed_integer; }
-
 Reg half_to_float(Builder& b, const Reg& bits, DType half) {
   if (half == f16) return b.convert("fpext", b.convert("bitcast", bits, "half"), "float");
   return b.convert("bitcast", b.binary("shl", b.convert("zext", bits, "i32"), 16), "float");
@@ -63,13 +61,13 @@ Reg float_to_fp8(Builder& b, const Reg& value, DType dtype) {
 
 Reg resize_integer(Builder& b, const Reg& value, DType from, DType to) {
   if (size_of(to) < size_of(from)) return b.convert("trunc", value, register_element(to));
-  return b.convert(is_signed(from) ? "sext" : "zext", value, register_element(to));
+  return b.convert(ir::is_signed(from) ? "sext" : "zext", value, register_element(to));
 }
 
 Reg comparison(Builder& b, OpKind kind, DType dtype, const Regs& x) {
   const std::string name = ir::info(kind).name;
   if (is_float(dtype)) return b.compare((kind == OpKind::ne ? "fcmp u" : "fcmp o") + name, x[0], x[1]);
-  const char* order = is_signed(dtype) ? "s" : "u";
+  const char* order = ir::is_signed(dtype) ? "s" : "u";
   return b.compare(absl::StrCat("icmp ", ir::commutes(kind) ? "" : order, name), x[0], x[1]);
 }
 
@@ -105,16 +103,17 @@ Reg float_arithmetic(Builder& b, OpKind kind, const Regs& x) {
 
 /// Keeps from the processor the two divisors that can trap: 0 and -1.
 Reg divide(Builder& b, OpKind kind, DType dtype, const Regs& x) {
-  const Reg traps = is_signed(dtype) ? b.compare("icmp ule", b.binary("add", x[1], 1), integer(x[1].type, 1))
-                                     : b.compare("icmp eq", x[1], integer(x[1].type, 0));
+  const Reg traps = ir::is_signed(dtype)
+                        ? b.compare("icmp ule", b.binary("add", x[1], 1), integer(x[1].type, 1))
+                        : b.compare("icmp eq", x[1], integer(x[1].type, 0));
   const Reg divisor = b.select(traps, integer(x[1].type, 1), x[1]);
-  if (kind == OpKind::rem) return b.binary(is_signed(dtype) ? "srem" : "urem", x[0], divisor);
+  if (kind == OpKind::rem) return b.binary(ir::is_signed(dtype) ? "srem" : "urem", x[0], divisor);
   return b.select(traps, b.binary("mul", x[0], x[1]),
-                  b.binary(is_signed(dtype) ? "sdiv" : "udiv", x[0], divisor));
+                  b.binary(ir::is_signed(dtype) ? "sdiv" : "udiv", x[0], divisor));
 }
 
 Reg integer_arithmetic(Builder& b, OpKind kind, DType dtype, const Regs& x) {
-  const bool has_sign = is_signed(dtype);
+  const bool has_sign = ir::is_signed(dtype);
   const auto shift_count = [&] { return b.binary("and", x[1], 8 * size_of(dtype) - 1); };
   switch (kind) {
     case OpKind::neg: return b.binary("sub", integer(x[0].type, 0), x[0]);
@@ -165,7 +164,7 @@ Reg cast(Builder& b, const Reg& value, DType from, DType to) {
     return from == f32 ? b.compare("fcmp une", value, real(value.type, 0))
                        : b.compare("icmp ne", value, integer(value.type, 0));
   }
-  if (to == f32) return b.convert(is_signed(from) ? "sitofp" : "uitofp", value, "float");
+  if (to == f32) return b.convert(ir::is_signed(from) ? "sitofp" : "uitofp", value, "float");
   if (from != f32) return resize_integer(b, value, from, to);
   const DType wide = to == u32 || to == i64 ? i64 : i32;
   const Reg whole = b.convert("fptosi", value, register_element(wide));

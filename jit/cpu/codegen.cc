@@ -45,7 +45,7 @@ class Generator {
   }
 
   void emit(const ir::Region& region) {
-    // What the last products left in the queue is needed by now.
+    // What the last dots left in the queue is needed by now.
     if (has_own_dot(region)) frame_.prefetches->clear(b_);
     for (const Op& op : region.ops) {
       frame_.now = plan_.start(op);

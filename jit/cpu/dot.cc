@@ -16,7 +16,7 @@ using ir::Value;
 
 constexpr int64_t kFloatBytes = 4;
 constexpr int64_t kLineFloats = 16;
-/// Limits on what one product keeps packed, for each thread.
+/// Limits on what one GEMM keeps packed, for each thread.
 constexpr int64_t kMaxCacheBytes = int64_t{8} << 20;
 constexpr int64_t kMaxCacheSlots = 64;
 /// From this size on, prefetching a tile that is already packed costs more than missing one that is not.
@@ -37,39 +37,39 @@ void set_axis_stride(Strides& strides, const Places& places, int64_t stride) {
 }
 
 /// Whether the micro-kernel can read A from `storage`; if so, tells it how.
-bool use_as_a(const Storage& storage, Product& product) {
-  const Shape shape{product.m, product.k};
+bool use_as_a(const Storage& storage, Gemm& gemm) {
+  const Shape shape{gemm.m, gemm.k};
   const std::optional<int64_t> column_stride = axis_stride(storage.strides, shape, 1);
-  product.a = storage.base;
-  product.a_row_stride = axis_stride(storage.strides, shape, 0);
-  product.a_column_stride = column_stride.value_or(0);
-  if (storage.dtype != f32 || !column_stride || !product.a_row_stride) return false;
+  gemm.a = storage.base;
+  gemm.a_row_stride = axis_stride(storage.strides, shape, 0);
+  gemm.a_column_stride = column_stride.value_or(0);
+  if (storage.dtype != f32 || !column_stride || !gemm.a_row_stride) return false;
   if (storage.row_strides.empty()) return true;
-  product.a_row_stride.reset();
+  gemm.a_row_stride.reset();
   return storage.row_strides == coordinate_strides(shape, places_of(shape, 0));
 }
 
-void prepare_a(Frame& frame, Value a, Product& product) {
+void prepare_a(Frame& frame, Value a, Gemm& gemm) {
   const std::optional<Storage> source = find_storage(frame, a);
-  if (source && !source->converted && use_as_a(*source, product)) return;
+  if (source && !source->converted && use_as_a(*source, gemm)) return;
 
   // The copy keeps the source's order, since the micro-kernel reads single elements. An odd number of
   // cache lines in a row spreads the rows over the cache's sets.
-  const Shape shape{product.m, product.k};
+  const Shape shape{gemm.m, gemm.k};
   const int along = source && axis_stride(source->strides, shape, 0) == 1 ? 0 : 1;
   const int64_t pitch = shape[along] + (shape[along] > kLineFloats ? kLineFloats : 0);
   Storage copied{f32, frame.allocate(pitch * shape[1 - along] * kFloatBytes), dense_strides(shape)};
   set_axis_stride(copied.strides, places_of(shape, along), 1);
   set_axis_stride(copied.strides, places_of(shape, 1 - along), pitch);
   copy(frame, a, copied);
-  use_as_a(copied, product);
+  use_as_a(copied, gemm);
 }
 
 void pack(Frame& frame, Value b, const Reg& block) {
   const Shape& shape = frame.type(b).shape;
   const int64_t width = panel_width(frame.target, shape[1]);
   const Places columns = places_of(shape, 1);
-  const Places in_panel = first(columns, bit_count(width));
+  const Places in_panel = first(columns, ir::log2_of(width));
   Storage panels{f32, block, dense_strides(shape)};
   set_axis_stride(panels.strides, places_of(shape, 0), width);
   set_axis_stride(panels.strides, without(columns, in_panel), width * shape[0]);
@@ -157,19 +157,19 @@ void emit_dot(Frame& frame, const Op& op) {
   const Value b = op.operands[1];
   const Storage& result = frame.home(op.result());
   const Shape& shape = frame.type(op.result()).shape;
-  Product product{.m = shape[0], .n = shape[1], .k = frame.type(a).shape[1], .c = result.base};
-  product.packed_b = prepare_b(frame, b);
-  prepare_a(frame, a, product);
-  product.start = prepare_start(frame, op.operands[2], result);
+  Gemm gemm{.m = shape[0], .n = shape[1], .k = frame.type(a).shape[1], .c = result.base};
+  gemm.packed_b = prepare_b(frame, b);
+  prepare_a(frame, a, gemm);
+  gemm.start = prepare_start(frame, op.operands[2], result);
 
   const Regs used_a = used_extents(frame, a);
   const Regs used_b = used_extents(frame, b);
-  product.used_m = used_a[0];
-  product.used_n = used_b[1];
-  product.used_k = frame.b.intrinsic("smax", {used_a[1], used_b[0]});
-  product.prefetch_front = frame.prefetches->front();
-  product.prefetch_end = frame.prefetches->close(frame.b);
-  multiply(frame.b, frame.target, product);
+  gemm.used_m = used_a[0];
+  gemm.used_n = used_b[1];
+  gemm.used_k = frame.b.intrinsic("smax", {used_a[1], used_b[0]});
+  gemm.prefetch_front = frame.prefetches->front();
+  gemm.prefetch_end = frame.prefetches->close(frame.b);
+  multiply(frame.b, frame.target, gemm);
 }
 
 }  // namespace weft::jit::cpu

@@ -76,7 +76,7 @@ class Evaluator {
   Reg slice(const Op& op, const Position& position) {
     const Shape& source = shape(op.operands[0]);
     const Places axis = places_of(source, op.attribute(0));
-    const Places fixed = without(axis, first(axis, bit_count(shape(op.result())[op.attribute(0)])));
+    const Places fixed = without(axis, first(axis, ir::log2_of(shape(op.result())[op.attribute(0)])));
     Position wider = position;
     if (!fixed.empty()) wider.bits.insert(wider.bits.begin() + fixed[0], fixed.size(), Bit{});
     return evaluate(op.operands[0],
@@ -173,7 +173,7 @@ void copy_from(Frame& frame, const Shape& shape, const Source& source, const Pla
                const Storage& to) {
   Builder& b = frame.b;
   const Places order = to.contiguous_places();
-  const auto side = static_cast<size_t>(std::min(bit_count(frame.target.lanes()), 3));
+  const auto side = static_cast<size_t>(std::min(ir::log2_of(frame.target.lanes()), 3));
   const Places from = first(source_order, side);
   const Places along = first(order, side);
   if (along.size() == side && without(from, along).size() == side) {
@@ -181,7 +181,7 @@ void copy_from(Frame& frame, const Shape& shape, const Source& source, const Pla
   }
 
   // Two vectors at a time halve the loop's overhead.
-  const Places lanes = first(order, bit_count(frame.target.lanes()) + 1);
+  const Places lanes = first(order, ir::log2_of(frame.target.lanes()) + 1);
   const Places inner = without(axis_around(shape, order.empty() ? 0 : order[0]), lanes);
   const Places outer = without(without(places_of(shape), lanes), inner);
   std::optional<Reg> limit;

@@ -38,7 +38,7 @@ struct Frame {
   Reg cache_base;
   int64_t cache_bytes = 0;
   std::optional<PrefetchQueue> prefetches;
-  /// For a loaded tile that is packed for a product: whether it was found packed last time.
+  /// For a loaded tile that is packed for a dot: whether it was found packed last time.
   std::unordered_map<ir::Value, Builder::Variable> found_packed;
 
   [[nodiscard]] const ir::Kernel& kernel() const { return plan.kernel(); }

@@ -48,9 +48,9 @@ class InnerProducts {
         rows_(places_of(space_, 0)),
         columns_(places_of(space_, 1)),
         terms_(places_of(space_, 2)),
-        lanes_(first(terms_, bit_count(frame.target.lanes()))),
+        lanes_(first(terms_, ir::log2_of(frame.target.lanes()))),
         // The sums take half of the registers.
-        block_(first(columns_, bit_count(frame.target.vector_registers / 2 / kMostRows))),
+        block_(first(columns_, ir::log2_of(frame.target.vector_registers / 2 / kMostRows))),
         result_(frame.home(dot.result())),
         a_(frame.allocate(ir::Type{f32, {space_[0], space_[2]}})),
         prefetch_end_(frame.prefetches->close(b_)),
@@ -123,7 +123,7 @@ class InnerProducts {
 
 bool suits_inner_products(const Frame& frame, const ir::Op& dot) {
   const std::optional<Storage> b = find_storage(frame, dot.operands[1]);
-  const auto lane_bits = static_cast<size_t>(bit_count(frame.target.lanes()));
+  const auto lane_bits = static_cast<size_t>(ir::log2_of(frame.target.lanes()));
   const Places lanes = first(places_of(frame.type(dot.operands[1]).shape, 0), lane_bits);
   return frame.type(dot.result()).shape[0] <= kMostRows && b && lanes.size() == lane_bits &&
          first(b->contiguous_places(), lane_bits) == lanes;

@@ -1,5 +1,5 @@
 // `dot` for an A of a few rows, as in generation. Each element of B is then used only a few times, so packing
-// it would cost more than the product. Instead, vectors run along K, and B is read where it lies.
+// it would cost more than the arithmetic. Instead, vectors run along K, and B is read where it lies.
 #pragma once
 
 #include "weft/jit/cpu/frame.h"

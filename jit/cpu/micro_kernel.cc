@@ -18,13 +18,13 @@ constexpr int64_t kUnroll = 4;
 
 class MicroKernel {
  public:
-  MicroKernel(Builder& b, const Target& target, const Product& product)
+  MicroKernel(Builder& b, const Target& target, const Gemm& gemm)
       : b_(b),
-        p_(product),
-        width_(panel_width(target, product.n)),
+        p_(gemm),
+        width_(panel_width(target, gemm.n)),
         vector_{"float", static_cast<int>(std::min<int64_t>(target.lanes(), width_))},
         vectors_(width_ / vector_.lanes),
-        front_(b.variable(b.load({"ptr"}, product.prefetch_front))) {}
+        front_(b.variable(b.load({"ptr"}, gemm.prefetch_front))) {}
 
   void write() {
     int64_t tall_rows = p_.m / kTallBlock * kTallBlock;
@@ -73,7 +73,7 @@ class MicroKernel {
     for (int64_t i = 0; i < std::ssize(sums); ++i) b_.store(b_.get(sums[i]), element(p_.c, i));
   }
 
-  /// Adds the outer product of column k + step of A and that row of B.
+  /// Adds the outer GEMM of column k + step of A and that row of B.
   void add_term(const std::vector<Builder::Variable>& sums, const Regs& a_rows, const Reg& panel,
                 const Reg& k, int64_t step) {
     Regs b_row;
@@ -97,7 +97,7 @@ class MicroKernel {
   }
 
   Builder& b_;
-  const Product& p_;
+  const Gemm& p_;
   int64_t width_;
   RegType vector_;
   int64_t vectors_;
@@ -110,9 +110,9 @@ int64_t panel_width(const Target& target, int64_t n) {
   return std::min(n, int64_t{target.vector_registers} / 8 * target.lanes());
 }
 
-void multiply(Builder& caller, const Target& target, const Product& product) {
+void multiply(Builder& caller, const Target& target, const Gemm& gemm) {
   Builder callee(caller.module());
-  Product inside = product;
+  Gemm inside = gemm;
   Regs arguments;
   for (Reg* value : {&inside.a, &inside.packed_b, &inside.start, &inside.c, &inside.used_m, &inside.used_n,
                      &inside.used_k, &inside.prefetch_front, &inside.prefetch_end}) {

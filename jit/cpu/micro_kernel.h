@@ -11,11 +11,11 @@
 
 namespace weft::jit::cpu {
 
-/// The columns of one panel of B, for a product with `n` columns. Packed, B is [n / width, k, width].
+/// The columns of one panel of B, for a GEMM with `n` columns. Packed, B is [n / width, k, width].
 int64_t panel_width(const Target& target, int64_t n);
 
 /// C [m,n] = start + A [m,k] · B [k,n], all in f32.
-struct Product {
+struct Gemm {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
@@ -39,7 +39,7 @@ struct Product {
   Reg prefetch_end;
 };
 
-/// Writes a function for the product, so that it has all the registers, and calls it.
-void multiply(Builder& caller, const Target& target, const Product& product);
+/// Writes a function for the GEMM, so that it has all the registers, and calls it.
+void multiply(Builder& caller, const Target& target, const Gemm& gemm);
 
 }  // namespace weft::jit::cpu

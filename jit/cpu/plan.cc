@@ -26,13 +26,8 @@ bool is_cheap(OpKind kind) {
          (ir::is_rearrangement(kind) && kind != OpKind::concat);
 }
 
-bool gathers(const Op& access) {
-  return std::ranges::count(access.access.dimensions, ir::Access::Kind::gather,
-                            &ir::Access::Dimension::kind) > 0;
-}
-
 bool reach_the_same_elements(const Op& a, const Op& b) {
-  return a.access == b.access && !gathers(a) &&
+  return a.access == b.access && !a.access.gathers() &&
          std::ranges::equal(a.operands | std::views::drop(1), b.operands | std::views::drop(1));
 }
 

@@ -62,7 +62,7 @@ class Plan {
     /// The loop in which the tile is made.
     const ir::Op* loop = nullptr;
     bool needs_memory = false;
-    /// Some user other than a product or a store wants its last axis contiguous.
+    /// Some user other than a dot or a store wants its last axis contiguous.
     bool needs_row_order = false;
     bool fused = false;
   };

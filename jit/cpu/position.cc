@@ -6,17 +6,16 @@
 
 namespace weft::jit::cpu {
 
-int bit_count(int64_t power_of_two) { return std::countr_zero(static_cast<uint64_t>(power_of_two)); }
-
 Places places_of(const Shape& shape) {
-  Places places(bit_count(element_count(shape)));
+  Places places(ir::log2_of(element_count(shape)));
   std::iota(places.begin(), places.end(), 0);
   return places;
 }
 
 Places places_of(const Shape& shape, int axis) {
-  Places places(bit_count(shape[axis]));
-  std::iota(places.begin(), places.end(), bit_count(element_count({shape.begin() + axis + 1, shape.end()})));
+  Places places(ir::log2_of(shape[axis]));
+  std::iota(places.begin(), places.end(),
+            ir::log2_of(element_count({shape.begin() + axis + 1, shape.end()})));
   return places;
 }
 
@@ -33,7 +32,7 @@ Places first(Places places, size_t count) {
 Strides dense_strides(const Shape& shape) { return coordinate_strides(shape, places_of(shape)); }
 
 Strides coordinate_strides(const Shape& shape, const Places& places) {
-  Strides strides(bit_count(element_count(shape)));
+  Strides strides(ir::log2_of(element_count(shape)));
   for (size_t i = 0; i < places.size(); ++i) strides[places[i]] = int64_t{1} << i;
   return strides;
 }
@@ -56,7 +55,7 @@ Position Position::with_constant(const Places& places, int64_t value) const {
 Position Position::half(int which) const {
   Position result = *this;
   result.lanes /= 2;
-  std::ranges::replace(result.bits, Bit{Bit::Source::lane, bit_count(result.lanes)}, Bit{.number = which});
+  std::ranges::replace(result.bits, Bit{Bit::Source::lane, ir::log2_of(result.lanes)}, Bit{.number = which});
   return result;
 }
 

@@ -23,7 +23,6 @@ using Places = std::vector<int>;
 /// For each place, how far its bit moves through memory.
 using Strides = std::vector<int64_t>;
 
-int bit_count(int64_t power_of_two);
 /// These list the least significant place first.
 Places places_of(const Shape& shape);
 Places places_of(const Shape& shape, int axis);
@@ -54,7 +53,7 @@ struct Position {
   std::string innermost;
 
   /// The first element of a tile.
-  explicit Position(const Shape& shape = {}) : bits(bit_count(element_count(shape))) {}
+  explicit Position(const Shape& shape = {}) : bits(ir::log2_of(element_count(shape))) {}
 
   /// Spreads `places` over the lanes.
   [[nodiscard]] Position with_lanes(const Places& places) const;

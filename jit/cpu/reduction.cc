@@ -96,7 +96,7 @@ void emit_reduce(Frame& frame, const Op& op) {
   const Places others = without(places_of(shape), axis);
   // Several vectors at a time hide the combiner's latency.
   const Places lanes =
-      first(places_of(shape), bit_count(frame.target.lanes()) + (op.operands.size() == 1 ? 2 : 1));
+      first(places_of(shape), ir::log2_of(frame.target.lanes()) + (op.operands.size() == 1 ? 2 : 1));
   for_each(frame.b, Position(shape).with_lanes(lanes), without(others, lanes), [&](const Position& start) {
     Regs totals = accumulate(frame, op, start, without(axis, lanes));
     for (int bit = static_cast<int>(lanes.size()); bit-- > 0;) {
@@ -111,7 +111,7 @@ void emit_scan(Frame& frame, const Op& op) {
   const Shape& shape = frame.type(op.operands[0]).shape;
   const Places axis = places_of(shape, op.attribute(0));
   const Places others = without(places_of(shape), axis);
-  const int vector = bit_count(frame.target.lanes());
+  const int vector = ir::log2_of(frame.target.lanes());
   const Places lanes = first(others, axis.empty() ? vector : std::min(vector, axis[0]));
   for_each(frame.b, Position(shape).with_lanes(lanes), without(others, lanes), [&](const Position& start) {
     accumulate(frame, op, start, axis, [&](const Position& position, const Regs& prefixes) {

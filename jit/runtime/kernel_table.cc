@@ -10,9 +10,9 @@
 
 #include "weft/dsl/printer.h"
 #include "weft/dsl/trace.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/launch_log.h"
 #include "weft/jit/runtime/messages.h"
+#include "weft/jit/runtime/meta_device.h"
 
 namespace weft::jit {
 namespace {
@@ -57,7 +57,7 @@ class KernelTable {
     if (program.kernel == nullptr) {
       CompiledKernel compiled{kernel.name, LaunchBound(kernel), runtime.compile(kernel),
                               !kernel.messages.empty()};
-      if (compiled.has_messages && !only_counts(Device(runtime)))
+      if (compiled.has_messages && !is_meta(Device(runtime)))
         compiled.executable = with_log(std::move(compiled.executable), kernel.messages, runtime);
       const std::scoped_lock listing(mutex_);
       program.kernel = std::make_unique<CompiledKernel>(std::move(compiled));
@@ -102,7 +102,7 @@ KernelTable& table() {
 void CompiledKernel::launch_and_log(std::span<const Argument> arguments, int64_t bound_value, Device device,
                                     Queue& queue, const std::string& shapes) const {
   const auto launch = [&] { executable->launch(arguments, bound_value, queue); };
-  if (only_counts(device)) return launch();
+  if (is_meta(device)) return launch();
   // Asking for the kernel's resources waits for its code, which must not count as its time.
   LaunchLog::record({info(), executable.get(), shapes, &device.runtime(), &queue, queue.time(launch)});
 }

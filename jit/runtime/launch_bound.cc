@@ -15,7 +15,7 @@ using ir::OpKind;
 LaunchBound::LaunchBound(const ir::Kernel& kernel) {
   const std::vector<const ir::Op*> definitions = ir::definitions(kernel);
   const ir::Op& loop = kernel.parallel_loop();
-  place_ = absl::StrCat(loop.location.file_name(), ":", loop.location.line());
+  place_ = ir::place_of(loop);
   std::map<ir::Value, int64_t> step_of;
   const std::function<int64_t(ir::Value)> add = [&](ir::Value value) {
     if (step_of.contains(value)) return step_of[value];

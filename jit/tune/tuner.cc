@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/environment.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/runtime/profile.h"
 #include "weft/jit/runtime/rehearsal.h"
 #include "weft/jit/runtime/stream.h"
@@ -185,7 +185,7 @@ size_t detail::choose(const Problem& problem, const Candidates& candidates) {
       problem.outputs, [](const Tensor& output) { return output.defined() && output.elements() > 0; });
   if (current_mode() != Mode::explore || !has_work || jit::is_rehearsing()) return 0;
   // Nothing runs there, and the winner would be stored under the name of a real device.
-  if (jit::only_counts(problem.outputs.front().device())) return 0;
+  if (jit::is_meta(problem.outputs.front().device())) return 0;
 
   const Options& options = current_options();
   const Report report = explore(problem, candidates, options.budget_seconds);

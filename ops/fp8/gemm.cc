@@ -48,7 +48,7 @@ void multiply_fp8(const GemmRows& x, const Fp8Weights& w, const LowRankTerms& te
              {rows},
              {x.matrix, x.sources, w.codes},
              {out.tensor},
-             product_operations(rows, n, w.codes.size(2))},
+             gemm_flops(rows, n, w.codes.size(2))},
             x.configs(x.grouped() ? GemmKind::grouped : GemmKind::dense, e4m3, n),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(fp8_gemm, x.matrix, x.scales, x.sources, w.codes, w.scales, terms, x.tiles(c), to[0],

@@ -79,7 +79,7 @@ Tensor grouped_matmul(const GemmRows& left, const Tensor& w, const LowRankTerms&
              {rows},
              {x, sources, w},
              {y},
-             product_operations(rows, w.size(2), w.size(1))},
+             gemm_flops(rows, w.size(2), w.size(1))},
             left.configs(GemmKind::grouped, factors, w.size(2)),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(grouped_gemm, x, sources, w, terms, left.tiles(c), to[0], factors, c);
@@ -102,7 +102,7 @@ void grouped_outer_product(const Tensor& a, const Tensor& b, const RowGroups& gr
              {rows},
              {a, sources, b},
              {out.tensor},
-             product_operations(a.size(1), b.size(1), rows)},
+             gemm_flops(a.size(1), b.size(1), rows)},
             gemm_configs(a.device().info(), {GemmKind::outer_product, factors, a.size(1), b.size(1),
                                              rows / groups.count(), sources.defined()}),
             [&](const GemmConfig& c, const tune::Tensors& to) {

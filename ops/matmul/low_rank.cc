@@ -96,7 +96,7 @@ void run_thin(const char* name, const GemmRows& rows, const LowRankTerms& terms,
                         {rows.matrix, rows.sources}};
   for (const LowRankTerm& term : terms) {
     problem.outputs.push_back(term.*written);
-    problem.operations += product_operations(rows.count(), term.factor.size(1), term.factor.size(2));
+    problem.operations += gemm_flops(rows.count(), term.factor.size(1), term.factor.size(2));
   }
   tune::run(problem, thin_configs(rows.matrix, rank), [&](const GemmConfig& c, const tune::Tensors& to) {
     LowRankTerms own = terms;

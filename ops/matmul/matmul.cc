@@ -75,17 +75,13 @@ void matmul_into(const Tensor& a, const Tensor& b, const LowRankTerms& terms, co
   check.floats("out", out.tensor, {m, n});
 
   const int64_t k = a.size(1);
-  tune::run({out.accumulate ? "matmul_add" : "matmul",
-             {n},
-             {m, k},
-             {a, b},
-             {out.tensor},
-             product_operations(m, n, k)},
-            gemm_configs(a.device().info(),
-                         {GemmKind::dense, a.dtype(), m, n, k, /*gathers=*/false, b.strides()[0] == 1}),
-            [&](const GemmConfig& c, const tune::Tensors& to) {
-              multiply(a, b, terms, {to[0], out.accumulate}, c);
-            });
+  tune::run(
+      {out.accumulate ? "matmul_add" : "matmul", {n}, {m, k}, {a, b}, {out.tensor}, gemm_flops(m, n, k)},
+      gemm_configs(a.device().info(),
+                   {GemmKind::dense, a.dtype(), m, n, k, /*gathers=*/false, b.strides()[0] == 1}),
+      [&](const GemmConfig& c, const tune::Tensors& to) {
+        multiply(a, b, terms, {to[0], out.accumulate}, c);
+      });
 }
 
 }  // namespace weft::ops

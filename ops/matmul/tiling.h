@@ -13,7 +13,7 @@
 namespace weft::ops {
 
 /// The floating-point operations of m·n sums of k products.
-constexpr double product_operations(int64_t m, int64_t n, int64_t k) {
+constexpr double gemm_flops(int64_t m, int64_t n, int64_t k) {
   return 2.0 * static_cast<double>(m) * static_cast<double>(n * k);
 }
 

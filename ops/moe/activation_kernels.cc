@@ -221,7 +221,7 @@ Activated gemm_and_activate(const GemmRows& rows, const Fp8Weights& gate_up, con
              {count},
              {x.matrix, weights.codes},
              results,
-             product_operations(count, outputs, hidden)},
+             gemm_flops(count, outputs, hidden)},
             configs, [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(experts_up, x.matrix, x.scales, x.sources, weights.codes, weights.scales, by_part,
                      x.tiles(c), to[0], to[1], quantizes ? to[2] : Tensor(), activation, c);
@@ -262,7 +262,7 @@ Fp8Rows gemm_and_activation_backward(const GemmRows& dout, const Fp8Weights& dow
              {rows},
              {dout.matrix, weights, preactivations},
              results,
-             product_operations(rows, inner, weights.size(1))},
+             gemm_flops(rows, inner, weights.size(1))},
             configs, [&](const GemmConfig& c, const tune::Tensors& to) {
               const Tensor parts = routing.empty_gradient(ceil_div(inner, c.n));
               launch(experts_down_backward, dout.matrix, dout.scales, dout.sources, routing.choices,

@@ -24,7 +24,7 @@ Tile count_choices(const In& ids, const Scalar& token, const Scalar& experts, co
   return counts;
 }
 
-/// Sums each expert's probabilities and choices over one share of one batch row, into [B, shares, E].
+/// Sums each expert's probabilities and choices over one share of one sequence, into [B, shares, E].
 void tally_kernel(const In& logits, const In& ids, const In& boundaries, const Out& masses, const Out& loads,
                   RouterScore score, const RowTile& tile) {
   const Scalar shares = masses.size(1);

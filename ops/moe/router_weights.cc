@@ -33,7 +33,7 @@ void selected_weights_kernel(const In& logits, const In& ids, const Out& weights
   }
 }
 
-/// The batch row of each of `count` tokens from `token`: one less than the boundaries at or before it.
+/// The sequence of each of `count` tokens from `token`: one less than the boundaries at or before it.
 Tile batch_rows(const In& boundaries, const Scalar& token, int64_t count) {
   const Tile tokens = token + iota(count);
   Tile rows = full({count}, -1, i32);

@@ -67,7 +67,7 @@ Grid<StackTile> symmetric_tiles(const View& stack, const GemmConfig& c,
   return Grid<StackTile>(count, count, decode, location).scheduled(c.schedule);
 }
 
-Tile stack_product(const In& a, const In& b, const StackTile& tile, const GemmConfig& c) {
+Tile stack_gemm(const In& a, const In& b, const StackTile& tile, const GemmConfig& c) {
   const auto& [matrix, m, n] = tile;
   Tile acc = zeros({c.m, c.n});
   for (Scalar k : range(0, a.size(2), c.k).pipelined(c.stages))
@@ -75,11 +75,10 @@ Tile stack_product(const In& a, const In& b, const StackTile& tile, const GemmCo
   return acc;
 }
 
-void descend_along_product_kernel(const In& a, const In& b, const WeightsView& weights,
-                                  const std::optional<In>& skip, const In& coefficients,
-                                  const GemmConfig& c) {
+void gemm_and_descend_kernel(const In& a, const In& b, const WeightsView& weights,
+                             const std::optional<In>& skip, const In& coefficients, const GemmConfig& c) {
   for (const StackTile tile : stack_tiles(weights.values, c)) {
-    const Tile direction = stack_product(a, b, tile, c).to(a.dtype());
+    const Tile direction = stack_gemm(a, b, tile, c).to(a.dtype());
     when(skip ? skip->at({0}) == 0 : Scalar(true), [&] {
       const int64_t width = std::min(c.slice, c.n);
       for (int64_t column = 0; column < c.n; column += width) {
@@ -101,7 +100,7 @@ void newton_schulz_kernel(const In& a, const In& b, const Out& out, const std::o
   for (const StackTile tile : symmetric ? symmetric_tiles(out, c) : stack_tiles(out, c)) {
     const auto& [matrix, m, n] = tile;
     const Scalar gain = squares ? where(normalizes, inverse_norm(squares->at({matrix})), 1.0F) : Scalar(1.0F);
-    const Tile acc = stack_product(a, b, tile, c);
+    const Tile acc = stack_gemm(a, b, tile, c);
     const int64_t width = std::min(c.slice, c.n);
     for (int64_t column = 0; column < c.n; column += width) {
       Tile part = acc.slice(1, column, width);
@@ -164,7 +163,7 @@ void descend(const Weights& weights, const Factors& direction, const Tensor& ski
   const Shape stack{a.size(0), a.size(1), b.size(2)};
   GemmConfig c = stage_config(Stage::update, a, b);
   c.slice = 32;
-  launch(descend_along_product_kernel, a, b,
+  launch(gemm_and_descend_kernel, a, b,
          Weights{values.reshape(stack), rounded.defined() ? rounded.reshape(stack) : Tensor()},
          skip.defined() ? check.number("the skip flag", skip) : Tensor(), coefficients, c);
 }

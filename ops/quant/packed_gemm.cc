@@ -88,7 +88,7 @@ void packed_gemm(Pass pass, const GemmRows& left, const PackedWeights& weights, 
              {rows},
              {x, sources, weights.codes, weights.scales},
              {y},
-             product_operations(rows, weights.outputs(), weights.inputs())},
+             gemm_flops(rows, weights.outputs(), weights.inputs())},
             packed_configs(x.device().info(), weights, pass, rows / groups.count()),
             [&](const GemmConfig& c, const tune::Tensors& to) {
               launch(packed_gemm_kernel, x, sources, argument, terms, left.tiles(c), to[0], pass, c);

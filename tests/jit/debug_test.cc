@@ -12,8 +12,8 @@
 #include <sstream>
 
 #include "weft/dsl/error.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/kernel_info.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/jit/runtime/profile.h"
 #include "weft/tests/dsl/probe.h"
 #include "weft/tests/jit/environment.h"
@@ -165,7 +165,7 @@ TEST_P(EveryBackend, AProfileHasEachKernelsTimeAndResources) {
 
 TEST(Profile, LeavesOutWhatADryRunOnlyCounts) {
   const Profile profile;
-  launch(running_sums, Tensor::empty({8}, i32, jit::counting_device(Device::cpu().info())), 0);
+  launch(running_sums, Tensor::empty({8}, i32, jit::meta_device(Device::cpu().info())), 0);
   EXPECT_THAT(profile.rows(), testing::IsEmpty());
 }
 

@@ -5,8 +5,8 @@
 #include "weft/distributed/collectives/mirror.h"
 #include "weft/distributed/model_plan.h"
 #include "weft/distributed/transport.h"
-#include "weft/jit/runtime/counting_runtime.h"
 #include "weft/jit/runtime/host_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 #include "weft/nn/adapt/adapt.h"
 #include "weft/ops/elementwise/fill.h"
 #include "weft/tests/support/files.h"
@@ -191,7 +191,7 @@ TEST(Parallel, TheHostsExchangeNothingInAStaticStep) {
     const auto transport = std::make_shared<CountingTransport>();
     const Part part(
         source, Mesh({transport, distributed::Seconds(1)}, shape), [](auto&&...) {},
-        jit::counting_device(Device::cpu().info()));
+        jit::meta_device(Device::cpu().info()));
     const auto exchanges_in_a_step = [&](const TrainerOptions& options) {
       Trainer trainer(part.sharded, options);
       transport->exchanges = 0;

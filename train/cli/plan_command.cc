@@ -170,8 +170,7 @@ void run(const PlanArguments& arguments, const Console& console) {
   }
   if (arguments.json || arguments.ranks > 1) print("Sent by a rank in a step", sent, arguments.json, out);
   if (emulated) {
-    print_speed(*emulated, workload, train.peak_teraflops ? *train.peak_teraflops * 1e12 : peak_flops(device),
-                arguments.json, out);
+    print_speed(*emulated, workload, peak_flops(device, train.peak_teraflops), arguments.json, out);
   }
   if (arguments.json) out << "}\n";
 }

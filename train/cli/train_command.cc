@@ -88,8 +88,7 @@ void settle_steps(TrainArguments& arguments, int64_t steps_in_an_epoch, bool has
 
 /// Ranks on a CPU share it, and --peak-tflops is then each one's part.
 std::optional<double> peak_of_all_ranks(const TrainArguments& arguments, const Setup& setup) {
-  const std::optional<double> peak = arguments.peak_teraflops ? *arguments.peak_teraflops * 1e12
-                                                              : peak_flops(setup.placement().device.info());
+  const std::optional<double> peak = peak_flops(setup.placement().device.info(), arguments.peak_teraflops);
   return peak ? std::optional(*peak * setup.mesh().world().size()) : std::nullopt;
 }
 

@@ -115,8 +115,8 @@ void emit_receive(Emitter& e, const ir::Op& op) {
   if (op.attribute(0) != channel.slots.front()) return;
 
   // The producer may be waiting for the only stage of a ring. And a guest's release moves its ring on.
-  wait_for(e, [&](const ProductInFlight& product) {
-    return std::ranges::any_of(product.releases, [&](int held) {
+  wait_for(e, [&](const WgmmaInFlight& wgmma) {
+    return std::ranges::any_of(wgmma.releases, [&](int held) {
       return e.block.shared.rings[held].depth == 1 || pipeline.is_guest(held);
     });
   });

@@ -1,4 +1,4 @@
-// Regions, loops and branches, and the bookkeeping of products that run on across them.
+// Regions, loops and branches, and the bookkeeping of dots that run on across them.
 #include <algorithm>
 #include <functional>
 #include <span>
@@ -21,9 +21,9 @@ void wait_for_operands(Emitter& e, const Op& op) {
     return wait_for_all(e);
   }
   std::set<Value> needed = values_read(op);
-  // The tensor cores order products that add to one accumulator.
+  // The tensor cores order dots that add to one accumulator.
   if (e.is_wgmma(op) && e.uses[op.operands[2]] == 1) needed.erase(op.operands[2]);
-  wait_for(e, [&](const ProductInFlight& product) { return needed.contains(product.result); });
+  wait_for(e, [&](const WgmmaInFlight& wgmma) { return needed.contains(wgmma.result); });
 }
 
 /// Records a value in its own layout, and converts it to the others that are wanted.
@@ -32,7 +32,7 @@ void provide(Emitter& e, Value value, const Registers& registers) {
   e.hold(value, home, registers);
   for (const Layout& layout : e.layouts.wanted(value)) {
     if (layout == home) continue;
-    wait_for(e, [&](const ProductInFlight& product) { return product.result == value; });
+    wait_for(e, [&](const WgmmaInFlight& wgmma) { return wgmma.result == value; });
     e.hold(value, layout, emit_conversion(e, e.type(value).dtype, registers, home, layout));
   }
 }
@@ -114,7 +114,7 @@ class CountedLoop {
   CountedLoop(Emitter& e, const Op& op)
       : e_(e), op_(op), body_(op.regions[0]), carried_(e, op), counter_(e.fresh_name("k")) {}
 
-  /// Its last products may still be in flight afterwards.
+  /// Its last dots may still be in flight afterwards.
   void emit() {
     if (e_.is_producer) emit_pair_comparison(e_, body_);
     carried_.assign(op_.operands);
@@ -130,16 +130,16 @@ class CountedLoop {
     optionally(e_, [&] { emit_loop(); });
     if (stagger_.leader != nullptr) emit_stagger_end(e_);
 
-    for (ProductInFlight& product : e_.in_flight) {
-      product.result =
-          op_.results[std::ranges::find(body_.parameters, product.result) - body_.parameters.begin() - 1];
-      product.earlier_iteration = StrCat(e_.scalar(op_.operands[0]), " < ", e_.scalar(op_.operands[1]));
+    for (WgmmaInFlight& wgmma : e_.in_flight) {
+      wgmma.result =
+          op_.results[std::ranges::find(body_.parameters, wgmma.result) - body_.parameters.begin() - 1];
+      wgmma.earlier_iteration = StrCat(e_.scalar(op_.operands[0]), " < ", e_.scalar(op_.operands[1]));
     }
     carried_.provide_as(op_.results);
   }
 
  private:
-  /// The position among the carried values of a product that only ever adds to its own result.
+  /// The position among the carried values of a dot that only ever adds to its own result.
   [[nodiscard]] std::optional<size_t> accumulator_position(Value result) const {
     const size_t position = std::ranges::find(body_.yields, result) - body_.yields.begin();
     if (position == body_.yields.size() || e_.uses[result] != 1) return std::nullopt;
@@ -166,17 +166,17 @@ class CountedLoop {
     provide(e_, counter, {counter_});
     carried_.provide_as(body_.parameters);
     emit_operations(e_, body_, stagger_);
-    wait_for(e_, [&](const ProductInFlight& product) {
-      return !product.earlier_iteration.empty() || !accumulator_position(product.result);
+    wait_for(e_, [&](const WgmmaInFlight& wgmma) {
+      return !wgmma.earlier_iteration.empty() || !accumulator_position(wgmma.result);
     });
     carried_.assign(body_.yields);
     advance_channels(e_, body_);
-    for (ProductInFlight& product : e_.in_flight) {
-      const size_t position = *accumulator_position(product.result);
-      product.result = body_.parameters[position + 1];
-      product.accumulator = carried_[position];
-      product.channels_read.clear();
-      product.earlier_iteration = StrCat(counter_, " != ", begin);
+    for (WgmmaInFlight& wgmma : e_.in_flight) {
+      const size_t position = *accumulator_position(wgmma.result);
+      wgmma.result = body_.parameters[position + 1];
+      wgmma.accumulator = carried_[position];
+      wgmma.channels_read.clear();
+      wgmma.earlier_iteration = StrCat(counter_, " != ", begin);
     }
   }
 
@@ -225,7 +225,7 @@ void emit_parallel(Emitter& e, const Op& op) {
   const bool persistent = e.kernel.schedule.persistent;
   const auto loop = e.out.block(
       persistent ? StrCat("for (u32 round = ", teams > 1 ? "team" : "0", ";; round += ", teams, ")") : "do");
-  // Dealing to and fro evens out the load when the longest instances come first.
+  // A zigzag order evens out the load when the longest instances come first.
   const Registers instance =
       e.define(e.type(body.parameters[0]).dtype, 1,
                persistent ? "u64(round) * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
@@ -251,7 +251,7 @@ void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
       break;
     default: throw InternalError("CUDA back end: not control flow");
   }
-  // The other team's products queue up behind this loop's last ones.
+  // The other team's dots queue up behind this loop's last ones.
   if (takes_turns) emit_pass_turn(e);
   if (op.kind == OpKind::for_loop) wait_for_all(e);
 }
@@ -297,9 +297,9 @@ void emit_operation(Emitter& e, const Op& op, bool outermost) {
 }
 
 void release(Emitter& e, int channel) {
-  const auto reader =
-      std::find_if(e.in_flight.rbegin(), e.in_flight.rend(),
-                   [&](const ProductInFlight& product) { return product.channels_read.contains(channel); });
+  const auto reader = std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), [&](const WgmmaInFlight& wgmma) {
+    return wgmma.channels_read.contains(channel);
+  });
   if (reader == e.in_flight.rend()) {
     emit_release(e, channel);
   } else {

@@ -14,7 +14,7 @@ constexpr int kMaxWgmmaColumns = 256;
 /// A TF32 instruction takes 8 terms, with t and t + 4 in lane t. Both operands put terms 2t and 2t + 1 there
 /// instead, which only reorders the sum. So an accumulator is a left operand as it stands.
 SharedTile with_tf32_term_order(SharedTile right, int64_t columns) {
-  const auto terms = right.offsets.begin() + log2_of(columns);
+  const auto terms = right.offsets.begin() + ir::log2_of(columns);
   std::rotate(terms, terms + 2, terms + 3);
   return right;
 }
@@ -101,7 +101,7 @@ class Dot {
   /// The first rows, or columns, of the blocks of `extent` that each warp has in its own registers.
   [[nodiscard]] std::vector<int64_t> blocks(int axis, int64_t extent) const {
     BitMap bits = compose(layout_.registers(), axis_bits({rows_, columns_}, axis));
-    std::erase_if(bits, [&](int bit) { return bit < log2_of(extent); });
+    std::erase_if(bits, [&](int bit) { return bit < ir::log2_of(extent); });
     std::vector<int64_t> firsts;
     for (int i = 0; i < 1 << bits.size(); ++i) firsts.push_back(move_bits(i, bits));
     return firsts;
@@ -156,7 +156,7 @@ class Dot {
     for (int j = 0; j < terms_in_word(); ++j)
       parts.push_back(elements[StrCat("(", terms_in_word(), " * i + ", j, ")")]);
     std::string word = StrCat(instruction_.rounds ? "to_tf32(" : "pack(", absl::StrJoin(parts, ", "), ")");
-    if (e_.steady_products.contains(op_.result())) {
+    if (e_.steady_dots.contains(op_.result())) {
       // Grids have one dimension.
       e_.out.line("opaque_zero += blockIdx.z;");
       word += " ^ opaque_zero";
@@ -206,7 +206,7 @@ class Dot {
     const int count = layout_.register_count();
     const bool from_zero = e_.facts[op_.operands[2]].constant == 0;
     // A sum that is still in flight has no other reader, and a copy of it would serialize the instructions.
-    const auto running = std::ranges::find(e_.in_flight, op_.operands[2], &ProductInFlight::result);
+    const auto running = std::ranges::find(e_.in_flight, op_.operands[2], &WgmmaInFlight::result);
     const bool continues = running != e_.in_flight.end() && running->earlier_iteration.empty();
     Registers acc = continues   ? running->accumulator
                     : from_zero ? e_.declare(sum_type_, count)
@@ -218,7 +218,7 @@ class Dot {
     const std::string function = wgmma_function(width);
 
     if (!from_zero && !continues) e_.out.line("pin(", acc.name, ");");
-    e_.out.line("begin_products();");
+    e_.out.line("wgmma_fence();");
     for (int64_t k = 0; k < depth_; k += instruction_.depth) {
       for (const int64_t row : blocks(0, 16)) {
         const auto word = [&](std::string* text, int first) { *text += words[first / terms_in_word()]; };
@@ -231,17 +231,17 @@ class Dot {
         }
       }
     }
-    e_.out.line("commit_products();");
+    e_.out.line("wgmma_commit();");
 
-    ProductInFlight product{op_.result(), acc};
+    WgmmaInFlight wgmma{op_.result(), acc};
     const Pipeline& pipeline = e_.block.pipeline;
     for (const ir::Value operand : op_.operands) {
       if (pipeline.shared.contains(operand))
-        product.channels_read.insert(pipeline.slots[pipeline.shared.at(operand).slot].channel);
+        wgmma.channels_read.insert(pipeline.slots[pipeline.shared.at(operand).slot].channel);
     }
-    for (ProductInFlight& earlier : e_.in_flight)
+    for (WgmmaInFlight& earlier : e_.in_flight)
       earlier.result = earlier.result == op_.operands[2] ? -1 : earlier.result;
-    e_.in_flight.push_back(std::move(product));
+    e_.in_flight.push_back(std::move(wgmma));
     if (scratch_bytes_ > 0) wait_for_all(e_);
     return acc;
   }
@@ -311,13 +311,13 @@ class Dot {
 
 Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout) { return Dot(e, op, layout).emit(); }
 
-void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed) {
+void wait_for(Emitter& e, const std::function<bool(const WgmmaInFlight&)>& needed) {
   auto count = static_cast<size_t>(e.in_flight.rend() -
                                    std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), needed));
   if (count == 0) return;
-  e.out.line("await_products<", e.in_flight.size() - count, ">();");
+  e.out.line("wgmma_wait<", e.in_flight.size() - count, ">();");
   for (; count > 0; --count, e.in_flight.pop_front()) {
-    const ProductInFlight& done = e.in_flight.front();
+    const WgmmaInFlight& done = e.in_flight.front();
     if (done.result >= 0) e.out.line("pin(", done.accumulator.name, ");");
     for (const int channel : done.releases) {
       if (done.earlier_iteration.empty()) {

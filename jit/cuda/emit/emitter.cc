@@ -28,10 +28,10 @@ Emitter::Emitter(BlockState& block, bool is_producer)
       uses(ir::use_counts(kernel)),
       definitions(ir::definitions(kernel)),
       layouts(kernel, facts, is_producer ? nothing_shared : block.pipeline.shared, warps, block.target),
-      steady_products(products_of_steady_operands(kernel, facts)) {}
+      steady_dots(dots_of_steady_operands(kernel, facts)) {}
 
 Registers Emitter::declare(DType dtype, int count) {
-  Registers registers{fresh_name("v"), count > 1, identity_bits(log2_of(count))};
+  Registers registers{fresh_name("v"), count > 1, identity_bits(ir::log2_of(count))};
   out.line(c_type(dtype), " ", registers.name, count > 1 ? StrCat("[", count, "]") : "", ";");
   return registers;
 }

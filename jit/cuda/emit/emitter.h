@@ -39,8 +39,8 @@ struct BlockState {
 };
 
 /// A wgmma that has been issued and not yet waited for.
-struct ProductInFlight {
-  /// -1 once a later product has taken over its accumulator.
+struct WgmmaInFlight {
+  /// -1 once a later dot has taken over its accumulator.
   ir::Value result;
   Registers accumulator;
   std::set<int> channels_read;
@@ -94,11 +94,11 @@ class Emitter {
   const std::vector<const ir::Op*> definitions;
   const Layouts layouts;
   /// See steady_operands.h.
-  const std::set<ir::Value> steady_products;
+  const std::set<ir::Value> steady_dots;
   Source out{2};
 
   /// Oldest first.
-  std::deque<ProductInFlight> in_flight;
+  std::deque<WgmmaInFlight> in_flight;
   /// The `InOut` parameters that were read, and written, since the team last synchronised.
   std::set<int> unordered_reads;
   std::set<int> unordered_writes;
@@ -184,7 +184,7 @@ void emit_await_turn(Emitter& e);
 void emit_pass_turn(Emitter& e);
 
 // stagger.cc
-/// Two products of a loop's body. The follower's left operand comes from the leader or one before it.
+/// Two dots of a loop's body. The follower's left operand comes from the leader or one before it.
 struct Stagger {
   const ir::Op* leader = nullptr;
   const ir::Op* follower = nullptr;
@@ -199,10 +199,10 @@ void emit_stagger_end(Emitter& e);
 
 // dot.cc
 Registers emit_dot(Emitter& e, const ir::Op& op, const Layout& layout);
-/// Waits for the products in flight up to the last that is `needed`, and releases the stages that they read.
-void wait_for(Emitter& e, const std::function<bool(const ProductInFlight&)>& needed);
+/// Waits for the dots in flight up to the last that is `needed`, and releases the stages that they read.
+void wait_for(Emitter& e, const std::function<bool(const WgmmaInFlight&)>& needed);
 inline void wait_for_all(Emitter& e) {
-  wait_for(e, [](const ProductInFlight& /*product*/) { return true; });
+  wait_for(e, [](const WgmmaInFlight& /*wgmma*/) { return true; });
 }
 
 }  // namespace weft::jit::cuda

@@ -185,7 +185,7 @@ void avoid_bank_conflicts(BitMap& stored, DType dtype, const Layout& vectors, co
   const bool has_matrix_form = size_of(dtype) == 2 && elements.threads[2] == 0 && elements.threads[3] == 1;
   if (vectors.run_length() * size_of(dtype) < kVectorBytes || elements.run_length() > 1 || has_matrix_form)
     return;
-  BitMap order = identity_bits(log2_of(kVectorBytes / size_of(dtype)));
+  BitMap order = identity_bits(ir::log2_of(kVectorBytes / size_of(dtype)));
   order.insert(order.end(), vectors.threads.begin(), vectors.threads.begin() + 3);
   order.insert(order.end(), elements.threads.begin(), elements.threads.begin() + kLaneBits);
   std::ranges::stable_sort(stored, {},

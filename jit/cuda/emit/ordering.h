@@ -22,10 +22,8 @@
 //                 store, stmatrix        wgmma read             a fence, then the second of those barriers
 //                 wgmma read             store, stmatrix        wgmma.wait_group at once, then the first
 //   store buffer  store, stmatrix        TMA read               a fence, then __syncwarp
-//                 TMA read               store, stmatrix, exit  cp.async.bulk.wait_group.read, then
-//                 __syncwarp
-//   barriers      mbarrier.init          any use                a fence, then the block's or cluster's
-//   barrier
+//                 TMA read               store, stmatrix, exit  bulk wait_group.read, then __syncwarp
+//   barriers      mbarrier.init          any use                a fence, then a block or cluster barrier
 //
 // (3) has the default, block-wide scope, as in CUTLASS's pipelines. It publishes no data, and the reads that
 // it reports have completed by then.

@@ -268,13 +268,13 @@ template <u32 kWidth, u32 kLeading> DEVICE u64 descriptor(u32 offset) {
   constexpr u64 kMode = kWidth == 128 ? 1 : kWidth == 64 ? 2 : 3;
   return ((shared_address(offset) & 0x3FFFF) >> 4 | kLeading >> 4 << 16) | u64(8 * kWidth >> 4) << 32 | kMode << 62;
 }
-// Keeps the compiler from moving work on these registers across the start or the end of a product.
+// Keeps the compiler from moving work on these registers across the start or the end of a dot.
 // NVRTC does not always unroll a range-for, and the array then lives in local memory.
 template <int kCount> DEVICE void pin(f32 (&x)[kCount]) { UNROLL for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(x[i]) :: "memory"); }
 template <int kCount, class Word> DEVICE void pin(Word (&x)[kCount]) { UNROLL for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(x[i]) :: "memory"); }
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int kLeft> DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(kLeft) : "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kLeft> DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(kLeft) : "memory"); }
 )cuda";
 
 constexpr const char* kRegisterReallocation = R"cuda(

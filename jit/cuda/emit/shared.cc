@@ -63,7 +63,7 @@ void emit_transfer(Emitter& e, Direction direction, DType dtype, const Registers
   BitMap threads = compose(layout.threads, place.tile.offsets);
   std::string instruction = reads ? "read_shared" : "write_shared";
   int run = 0;
-  while (run < std::ssize(offsets) && offsets[run] == log2_of(size_of(dtype)) + run &&
+  while (run < std::ssize(offsets) && offsets[run] == ir::log2_of(size_of(dtype)) + run &&
          (1 << offsets[run]) < kPieceBytes)
     ++run;
   const bool has_instruction = c_type(dtype) == "u16" && (reads || e.block.target.features.stmatrix);

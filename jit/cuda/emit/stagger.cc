@@ -33,15 +33,15 @@ Stagger find_stagger(const Emitter& e, const ir::Region& body) {
       e.block.pipeline.pairs_blocks() || !has_room_to_run_ahead(e, body))
     return {};
   const ir::Op* leader = nullptr;
-  std::set<ir::Value> from_products;
+  std::set<ir::Value> from_dots;
   for (const ir::Op& op : body.ops) {
     if (e.is_wgmma(op)) {
-      if (from_products.contains(op.operands[0])) return {leader, &op};
+      if (from_dots.contains(op.operands[0])) return {leader, &op};
       leader = &op;
     }
     if (&op == leader ||
-        std::ranges::any_of(values_read(op), [&](ir::Value value) { return from_products.contains(value); }))
-      from_products.insert(op.results.begin(), op.results.end());
+        std::ranges::any_of(values_read(op), [&](ir::Value value) { return from_dots.contains(value); }))
+      from_dots.insert(op.results.begin(), op.results.end());
   }
   return {};
 }

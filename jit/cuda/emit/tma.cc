@@ -72,7 +72,7 @@ std::string tma_function(Emitter& e, OpKind kind, size_t rank, bool multicast = 
   return name;
 }
 
-/// Whether the write's order does not matter, and it is a product's epilogue, where TMA pays.
+/// Whether the write's order does not matter, and it is a dot's epilogue, where TMA pays.
 bool may_write_behind(const Emitter& e, const ir::Op& op) {
   int accesses = 0;
   bool has_wgmma = false;
@@ -97,7 +97,7 @@ std::optional<Shape> warp_box(const ir::Type& type, const Layout& layout) {
     while (bit < end && (1 << (bit - first)) < most && std::ranges::count(warp_bits, bit) == 0) ++bit;
     return bit;
   };
-  const int row_bit = log2_of(type.shape[1]);
+  const int row_bit = ir::log2_of(type.shape[1]);
   const int columns_end = extend(0, row_bit, kPanelBytes / size_of(type.dtype));
   const int row_bytes = size_of(type.dtype) << columns_end;
   const int rows_end = extend(row_bit, layout.bits, kStoreBufferBytes / row_bytes);
@@ -160,7 +160,7 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   for (const int bit : layout.registers()) {
     if (place.tile.offsets[bit] != kNoBit) continue;
     const bool fits = place.tile.bytes() < kStoreBufferBytes;
-    if (fits) place.tile.offsets[bit] = log2_of(place.tile.bytes());
+    if (fits) place.tile.offsets[bit] = ir::log2_of(place.tile.bytes());
     (fits ? box_bits : round_bits).push_back(bit);
   }
   const BitMap warp_bits(layout.threads.begin() + kLaneBits, layout.threads.end());

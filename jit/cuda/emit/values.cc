@@ -97,7 +97,7 @@ std::string elementwise(OpKind kind, DType from, DType to, const std::vector<std
   return StrCat("fast_", to_string(kind), "(", x[0], ")");
 }
 
-/// Whether one instruction gives two of the results, in the word that a store or a product wants.
+/// Whether one instruction gives two of the results, in the word that a store or a dot wants.
 bool gives_pairs(const ir::Op& op, DType to) {
   return is_narrow_float(to) && (op.kind == OpKind::cast || ir::has_half_form(op.kind));
 }

@@ -60,16 +60,16 @@ class Layouts::Solver {
         return;
       const Shape& shape = kernel_.type(op.result()).shape;
       offer(op.result(), accumulator_layout(shape[0], shape[1], self_.warps_));
-      products_.push_back(&op);
+      dots_.push_back(&op);
     });
     spread();
-    for (const Op* dot : products_) {
+    for (const Op* dot : dots_) {
       if (const auto layout = self_.operand(*dot, 0, *self_.homes_[dot->result()]))
         offer(dot->operands[0], *layout);
     }
     spread();
 
-    follows_products_ = false;
+    follows_dots_ = false;
     // With the widest elements first, every access of a mixed kernel is dense across a warp.
     std::ranges::stable_sort(order_, std::greater(), [&](size_t i) {
       const Node& node = nodes_[i];
@@ -233,11 +233,11 @@ class Layouts::Solver {
     // An accumulator has stmatrix to transpose it. Any other tile that would give up its vectors for short
     // pieces of many rows does better through shared memory.
     const auto is_lane = [&](int bit) { return std::ranges::count(lanes, bit) > 0; };
-    const int along_row = std::min(log2_of(type.shape.back()), kLaneBits);
-    if (!follows_products_ && layout.run_length() == 1 && layout.register_count() >= kDefaultRun &&
+    const int along_row = std::min(ir::log2_of(type.shape.back()), kLaneBits);
+    if (!follows_dots_ && layout.run_length() == 1 && layout.register_count() >= kDefaultRun &&
         vector_length(kernel_, facts_, access) > 1 && !std::ranges::all_of(identity_bits(along_row), is_lane))
       return false;
-    const int sector = log2_of(std::min<int64_t>(kSectorBytes / size_of(type.dtype), type.shape.back()));
+    const int sector = ir::log2_of(std::min<int64_t>(kSectorBytes / size_of(type.dtype), type.shape.back()));
     return std::ranges::any_of(lanes, [&](int bit) { return bit != kNoBit && bit <= sector + 1; }) &&
            std::ranges::none_of(std::span(layout.threads).subspan(kLaneBits),
                                 [&](int bit) { return bit != kNoBit && bit < sector; });
@@ -268,10 +268,10 @@ class Layouts::Solver {
   const std::vector<Fact>& facts_;
   std::vector<Node> nodes_;
   std::vector<size_t> order_;
-  std::vector<const Op*> products_;
+  std::vector<const Op*> dots_;
   std::deque<size_t> frontier_;
   /// Whether the layouts that spread now are those of the tensor cores.
-  bool follows_products_ = true;
+  bool follows_dots_ = true;
 };
 
 Layouts::Layouts(const ir::Kernel& kernel, const std::vector<Fact>& facts,

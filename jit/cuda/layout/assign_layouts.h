@@ -15,7 +15,7 @@ namespace weft::jit::cuda {
 
 /// The layouts in which a kernel's tiles are computed and used.
 ///
-/// Products fix theirs, and these spread to neighbouring operations in both directions. The largest
+/// Dots fix theirs, and these spread to neighbouring operations in both directions. The largest
 /// tile still without one then takes the layout that suits memory, and so on. Where two meet, the
 /// value is converted. Cheap values (index arithmetic, short vectors, tiles in shared memory) have no
 /// layout of their own: they are computed once for each layout that is wanted.
@@ -36,7 +36,7 @@ class Layouts {
  private:
   class Solver;
 
-  [[nodiscard]] int bits(ir::Value value) const { return log2_of(kernel_->type(value).elements()); }
+  [[nodiscard]] int bits(ir::Value value) const { return ir::log2_of(kernel_->type(value).elements()); }
   [[nodiscard]] Layout any_layout(ir::Value value) const;
   void want(ir::Value value, const Layout& layout);
   void collect_wants(const ir::Region& region);

@@ -14,12 +14,10 @@ namespace {
 constexpr int kBlockBits = 4;
 
 int first_bit(const Shape& shape, int axis) {
-  return log2_of(element_count(Shape(shape.begin() + axis + 1, shape.end())));
+  return ir::log2_of(element_count(Shape(shape.begin() + axis + 1, shape.end())));
 }
 
 }  // namespace
-
-int log2_of(int64_t power_of_two) { return std::countr_zero(static_cast<uint64_t>(power_of_two)); }
 
 BitMap identity_bits(int count) {
   BitMap map(count);
@@ -50,20 +48,20 @@ int64_t move_bits(int64_t number, const BitMap& map) {
 }
 
 BitMap axis_bits(const Shape& shape, int axis) {
-  BitMap map(log2_of(element_count(shape)), kNoBit);
+  BitMap map(ir::log2_of(element_count(shape)), kNoBit);
   std::iota(map.begin() + first_bit(shape, axis), map.begin() + first_bit(shape, axis - 1), 0);
   return map;
 }
 
 BitMap coordinate_bits(const Shape& shape, int axis) {
-  return invert(axis_bits(shape, axis), log2_of(shape[axis]));
+  return invert(axis_bits(shape, axis), ir::log2_of(shape[axis]));
 }
 
 BitMap broadcast_bits(const Shape& shape, const Shape& source) {
-  BitMap map(log2_of(element_count(shape)), kNoBit);
+  BitMap map(ir::log2_of(element_count(shape)), kNoBit);
   for (int axis = 0; axis < std::ssize(source); ++axis) {
     const auto first = map.begin() + first_bit(shape, axis);
-    std::iota(first, first + log2_of(std::min(shape[axis], source[axis])), first_bit(source, axis));
+    std::iota(first, first + ir::log2_of(std::min(shape[axis], source[axis])), first_bit(source, axis));
   }
   return map;
 }
@@ -71,7 +69,7 @@ BitMap broadcast_bits(const Shape& shape, const Shape& source) {
 BitMap source_bits(const ir::Kernel& kernel, const ir::Op& op) {
   const Shape& to = kernel.type(op.result()).shape;
   const Shape& from = kernel.type(op.operands[0]).shape;
-  BitMap map = identity_bits(log2_of(element_count(to)));
+  BitMap map = identity_bits(ir::log2_of(element_count(to)));
   if (op.kind == ir::OpKind::reshape) return map;
   // Each of the others keeps the low bits of every axis.
   if (op.kind != ir::OpKind::transpose) return broadcast_bits(to, from);
@@ -111,10 +109,10 @@ int Layout::copy_mask() const {
 }
 
 Layout blocked_layout(int64_t elements, int warps, int vector) {
-  const int bits = log2_of(elements);
-  const int warp_bits = log2_of(warps);
+  const int bits = ir::log2_of(elements);
+  const int warp_bits = ir::log2_of(warps);
   Layout layout{bits, {}};
-  int next = std::clamp(bits - kLaneBits - warp_bits, 0, log2_of(vector));
+  int next = std::clamp(bits - kLaneBits - warp_bits, 0, ir::log2_of(vector));
   for (int i = 0; i < kLaneBits + warp_bits; ++i, ++next) {
     if (i == kLaneBits) next = std::max(next, bits - warp_bits);
     layout.threads.push_back(next < bits ? next : kNoBit);
@@ -123,11 +121,11 @@ Layout blocked_layout(int64_t elements, int warps, int vector) {
 }
 
 Layout accumulator_layout(int64_t rows, int64_t columns, int warps) {
-  const int row = log2_of(columns);
-  Layout layout{log2_of(rows * columns), {1, 2, row, row + 1, row + 2}};
+  const int row = ir::log2_of(columns);
+  Layout layout{ir::log2_of(rows * columns), {1, 2, row, row + 1, row + 2}};
   int next_row = row + kBlockBits;
   int next_column = row - 1;
-  for (int i = 0; i < log2_of(warps); ++i) {
+  for (int i = 0; i < ir::log2_of(warps); ++i) {
     if (next_row < layout.bits) {
       layout.threads.push_back(next_row++);
     } else {
@@ -139,15 +137,15 @@ Layout accumulator_layout(int64_t rows, int64_t columns, int warps) {
 
 Layout left_operand_layout(int64_t rows, int64_t depth, int warps, int run) {
   Layout layout = accumulator_layout(rows, depth, warps);
-  std::iota(layout.threads.begin(), layout.threads.begin() + 2, log2_of(run));
-  for (int& bit : std::span(layout.threads).subspan(kLaneBits)) bit = bit < log2_of(depth) ? kNoBit : bit;
+  std::iota(layout.threads.begin(), layout.threads.begin() + 2, ir::log2_of(run));
+  for (int& bit : std::span(layout.threads).subspan(kLaneBits)) bit = bit < ir::log2_of(depth) ? kNoBit : bit;
   return layout;
 }
 
 Layout right_operand_layout(int64_t rows, int64_t depth, int64_t columns, int warps) {
-  const int term = log2_of(columns);
+  const int term = ir::log2_of(columns);
   Layout layout = accumulator_layout(rows, columns, warps)
-                      .through(axis_bits({rows, columns}, 1), log2_of(depth * columns));
+                      .through(axis_bits({rows, columns}, 1), ir::log2_of(depth * columns));
   std::ranges::copy(BitMap{term + 1, term + 2, 0, 1, 2}, layout.threads.begin());
   return layout;
 }

@@ -21,7 +21,6 @@ constexpr int kNoBit = -1;
 /// For each bit of a number, the bit of another number that it becomes, or kNoBit.
 using BitMap = std::vector<int>;
 
-int log2_of(int64_t power_of_two);
 BitMap identity_bits(int count);
 /// `first`, and then `second`.
 BitMap compose(const BitMap& first, const BitMap& second);

@@ -14,7 +14,7 @@ int element_code(DType dtype) {
   constexpr int kF32 = 7;
   constexpr int kU64 = 4;
   if (dtype == f32) return kF32;
-  return size_of(dtype) == 8 ? kU64 : log2_of(size_of(dtype));
+  return size_of(dtype) == 8 ? kU64 : ir::log2_of(size_of(dtype));
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ void TensorMapPlan::encode(const Argument& view, TensorMap& map) const {
   }
   driver().encode_tensor_map(&map, element_code(dtype), static_cast<uint32_t>(dimensions.size()), view.data,
                              sizes.data(), &strides[1], box.data(), kSteps.data(), 0,
-                             swizzle == 0 ? 0 : log2_of(swizzle / 16), kPromoteTo256Bytes, 0);
+                             swizzle == 0 ? 0 : ir::log2_of(swizzle / 16), kPromoteTo256Bytes, 0);
 }
 
 }  // namespace weft::jit::cuda

@@ -72,7 +72,7 @@ ir::Kernel add_in_memory(ir::Kernel kernel) {
     if (store.kind != OpKind::store || kernel.parameter(store).dtype != f32 ||
         accesses[store.access.parameter] != 2)
       continue;
-    if (std::ranges::count(store.access.dimensions, Kind::gather, &ir::Access::Dimension::kind) > 0) continue;
+    if (store.access.gathers()) continue;
     const auto [sum, transposed] = under_transpose(store.operands[0]);
     if (sum == nullptr || sum->kind != OpKind::add) continue;
     const auto [load, load_transposed] = under_transpose(sum->operands[0]);

@@ -19,7 +19,7 @@ bool is_row_contiguous(const ir::Kernel& kernel, const ir::Op& op);
 bool suits_tma(const ir::Kernel& kernel, const std::vector<Fact>& facts, const ir::Op& op);
 
 /// Rewrites `view[i] = view[i] + x` as an atomic addition where that gives the same result, in kernels
-/// with products: the memory system then adds, and the epilogue need not wait for a load.
+/// with dots: the memory system then adds, and the epilogue need not wait for a load.
 [[nodiscard]] ir::Kernel add_in_memory(ir::Kernel kernel);
 
 }  // namespace weft::jit::cuda

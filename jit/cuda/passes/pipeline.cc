@@ -78,7 +78,7 @@ class Splitter {
       for (Value operand : {op.operands[0], op.operands[1]}) {
         while (definitions_[operand] != nullptr && is_view(*definitions_[operand]))
           operand = definitions_[operand]->operands[0];
-        product_operands_.insert(operand);
+        dot_operands_.insert(operand);
       }
     });
     choose_loads(kernel_.parallel_loop().regions[0], 0,
@@ -100,7 +100,7 @@ class Splitter {
         continue;
       const ir::Type& type = kernel_.type(op.result());
       if (type.elements() == 1) continue;
-      if ((stages > 0 && staging_ != Staging::operands) || product_operands_.contains(op.result())) {
+      if ((stages > 0 && staging_ != Staging::operands) || dot_operands_.contains(op.result())) {
         staged_[op.result()] = {stages > 0 ? stages : 2};
       } else if (stages > 0) {
         add_once(pipeline_.remarks,
@@ -183,11 +183,9 @@ class Splitter {
     const bool in_tail = nested && tile.swizzle == 0 && tile.bytes() < kSharedAlignment;
     int& used = in_tail ? channel.tail_bytes : channel.stage_bytes;
     const auto offset = static_cast<int>(round_up(used, tile.swizzle > 0 ? kSharedAlignment : kPanelBytes));
-    const bool gathers = std::ranges::count(load.access.dimensions, ir::Access::Kind::gather,
-                                            &ir::Access::Dimension::kind) > 0;
     used = offset + tile.bytes();
     channel.slots.push_back(staged.slot = static_cast<int>(pipeline_.slots.size()));
-    pipeline_.slots.push_back({open, offset, tile, transport(load), gathers, in_tail});
+    pipeline_.slots.push_back({open, offset, tile, transport(load), load.access.gathers(), in_tail});
     pipeline_.shared[load.result()] = {staged.slot, tile};
     return {.kind = OpKind::receive, .results = load.results, .attributes = {staged.slot}};
   }
@@ -267,7 +265,7 @@ class Splitter {
   Staging staging_;
   std::vector<Fact> facts_;
   std::vector<const Op*> definitions_;
-  std::set<Value> product_operands_;
+  std::set<Value> dot_operands_;
   std::set<int> written_;
   std::map<Value, Staged> staged_;
   Pipeline pipeline_;

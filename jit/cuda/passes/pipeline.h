@@ -44,7 +44,7 @@ struct Channel {
   int depth = 1;
   /// In a sequential loop or a branch. If not, it moves one stage for each program instance.
   bool nested = false;
-  /// No product needs it in shared memory; it is only there to arrive early.
+  /// No dot needs it in shared memory; it is only there to arrive early.
   bool prefetch = false;
   /// The channel whose ring it uses: its own, or for an epilogue's tiles that of the loop before them.
   /// Such a guest takes the next stage, and needs no memory of its own.
@@ -87,7 +87,7 @@ struct Pipeline {
 
 /// Which loads of constant memory go through the producer. Each includes the one before.
 enum class Staging : uint8_t {
-  operands,  ///< Those that products read.
+  operands,  ///< Those that dots read.
   loops,     ///< Those in pipelined loops.
   all,       ///< Those around a persistent kernel's pipelined loop.
 };

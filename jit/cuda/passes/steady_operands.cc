@@ -41,7 +41,7 @@ struct SteadyOperandSearch {
 
 }  // namespace
 
-std::set<ir::Value> products_of_steady_operands(const ir::Kernel& kernel, const std::vector<Fact>& facts) {
+std::set<ir::Value> dots_of_steady_operands(const ir::Kernel& kernel, const std::vector<Fact>& facts) {
   SteadyOperandSearch search{facts, kernel.schedule.persistent};
   std::set<ir::Value> fresh;
   search.visit(kernel.body, false, fresh);

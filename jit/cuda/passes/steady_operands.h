@@ -15,9 +15,9 @@
 
 namespace weft::jit::cuda {
 
-/// The results of the products in loops whose left operand may, in part, be the same in each iteration of the
+/// The results of the dots in loops whose left operand may, in part, be the same in each iteration of the
 /// innermost one. `kernel` is a pipeline's consumer.
-[[nodiscard]] std::set<ir::Value> products_of_steady_operands(const ir::Kernel& kernel,
-                                                              const std::vector<Fact>& facts);
+[[nodiscard]] std::set<ir::Value> dots_of_steady_operands(const ir::Kernel& kernel,
+                                                          const std::vector<Fact>& facts);
 
 }  // namespace weft::jit::cuda

@@ -102,7 +102,7 @@ int number_before(const std::string& log, const char* words) {
 
 int Cubin::registers() const { return number_before(log, " registers"); }
 int Cubin::spilled_bytes() const { return number_before(log, " bytes spill stores"); }
-bool Cubin::serializes_products() const { return log.find(kSerialized) != std::string::npos; }
+bool Cubin::serializes_wgmma() const { return log.find(kSerialized) != std::string::npos; }
 
 Cubin Cubin::from_bytes(const std::string& bytes) {
   const size_t end = bytes.find('\0');
@@ -139,7 +139,7 @@ std::vector<Remark> remarks_of(const Program& program, const Cubin& cubin) {
     spill.reason = absl::StrCat(cubin.spilled_bytes(), " bytes do not fit in ", cubin.registers(),
                                 " registers; ", spill.reason);
   }
-  if (cubin.serializes_products()) {
+  if (cubin.serializes_wgmma()) {
     const size_t begin = cubin.log.find(kSerialized) + kSerialized.size();
     const size_t end = std::min(cubin.log.find(" in the function", begin), cubin.log.find('\n', begin));
     remarks.emplace_back(program.suspects.serialization).reason =

@@ -17,7 +17,7 @@ struct Cubin {
   [[nodiscard]] int registers() const;
   [[nodiscard]] int spilled_bytes() const;
   /// Whether it had to wait after every wgmma, which halves the tensor cores' speed.
-  [[nodiscard]] bool serializes_products() const;
+  [[nodiscard]] bool serializes_wgmma() const;
 
   /// The log, a zero byte and the image.
   [[nodiscard]] std::string to_bytes() const { return log + '\0' + image; }

@@ -92,7 +92,7 @@ using Kind = ir::Parameter::Kind;
 ir::Parameter matrix(Kind kind, DType dtype) { return {kind, dtype, 2, 1, true, true}; }
 
 /// y += a·b, on aligned matrices.
-Program product_program(int generation, int64_t depth, int stages, bool paired = false) {
+Program gemm_program(int generation, int64_t depth, int stages, bool paired = false) {
   const auto body = [&] {
     const In a(0);
     const In b(1);
@@ -120,12 +120,12 @@ std::string kernel_text(const Program& program) {
 }
 
 TEST(CudaCode, UsesHoppersUnitsOnlyOnHopper) {
-  const Program hopper = product_program(90, 64, 4);
+  const Program hopper = gemm_program(90, 64, 4);
   EXPECT_EQ(hopper.threads, 3 * 128);
   EXPECT_THAT(kernel_text(hopper),
-              testing::AllOf(HasSubstr("tma_load"), HasSubstr("wgmma"), HasSubstr("await_products<1>"),
+              testing::AllOf(HasSubstr("tma_load"), HasSubstr("wgmma"), HasSubstr("wgmma_wait<1>"),
                              HasSubstr("tma_add"), HasSubstr("take_registers")));
-  const Program ampere = product_program(80, 64, 4);
+  const Program ampere = gemm_program(80, 64, 4);
   EXPECT_THAT(kernel_text(ampere),
               testing::AllOf(HasSubstr("copy_async<16>"), HasSubstr("read_matrices"), HasSubstr("mma_bf16"),
                              Not(HasSubstr("wgmma")), Not(HasSubstr("tma_"))));
@@ -153,11 +153,11 @@ TEST(CudaCode, FencesAReleaseOnlyWhereTmaFollowsOrdinaryReads) {
 }
 
 TEST(CudaCode, PairsBlocksOnlyOnHopperAndWhenAsked) {
-  const Program paired = product_program(90, 64, 4, true);
+  const Program paired = gemm_program(90, 64, 4, true);
   EXPECT_EQ(paired.cluster_blocks, 2);
   EXPECT_THAT(kernel_text(paired), HasSubstr("tma_multicast"));
-  EXPECT_EQ(product_program(90, 64, 4).cluster_blocks, 1);
-  EXPECT_EQ(product_program(80, 64, 4, true).cluster_blocks, 1);
+  EXPECT_EQ(gemm_program(90, 64, 4).cluster_blocks, 1);
+  EXPECT_EQ(gemm_program(80, 64, 4, true).cluster_blocks, 1);
 }
 
 TEST(CudaCode, ComputesOnceWhatAnEpiloguesStoresShare) {
@@ -263,9 +263,9 @@ TEST(CudaCode, GivesTheRoomOfStoreBuffersToALoopThatCannotRunAhead) {
 
 TEST(CudaCode, DropsStagesToFitAndRefusesWhatCannot) {
   const int limit = cuda_target(90).shared_memory;
-  EXPECT_THAT(product_program(90, 64, 16).shared_bytes,
+  EXPECT_THAT(gemm_program(90, 64, 16).shared_bytes,
               testing::AllOf(testing::Le(limit), testing::Gt(limit - 32768)));
-  EXPECT_THAT(message_of<ResourceError>([] { product_program(90, 512, 2); }),
+  EXPECT_THAT(message_of<ResourceError>([] { gemm_program(90, 512, 2); }),
               HasSubstr("bytes of shared memory, and sm_90a has 232448"));
 }
 

@@ -23,7 +23,7 @@ class OfflineRuntime final : public jit::HostRuntime {
     const jit::cuda::Cubin cubin = compile_program(generate(kernel, target_), target_, jit::Dump(kernel));
     EXPECT_GT(cubin.registers(), 0) << "the assembler's report is missing: " << cubin.log;
     EXPECT_EQ(cubin.spilled_bytes(), 0) << kernel.name << " spills on " << target_.architecture;
-    EXPECT_FALSE(cubin.serializes_products()) << cubin.log;
+    EXPECT_FALSE(cubin.serializes_wgmma()) << cubin.log;
     return jit::cpu_runtime().compile(kernel);
   }
 

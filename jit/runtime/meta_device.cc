@@ -1,4 +1,4 @@
-#include "weft/jit/runtime/counting_runtime.h"
+#include "weft/jit/runtime/meta_device.h"
 
 #include <bit>
 #include <cstring>
@@ -34,9 +34,9 @@ DeviceInfo without_limit(DeviceInfo info) {
   return info;
 }
 
-class CountingRuntime final : public Runtime {
+class MetaRuntime final : public Runtime {
  public:
-  explicit CountingRuntime(const DeviceInfo& like, Compiler compiler = {})
+  explicit MetaRuntime(const DeviceInfo& like, Compiler compiler = {})
       : info_(without_limit(like)),
         compiler_(std::move(compiler)),
         // Nothing lies at these addresses, but they differ, so that tensors do not seem to overlap.
@@ -62,22 +62,21 @@ class CountingRuntime final : public Runtime {
 
 }  // namespace
 
-Device counting_device(const DeviceInfo& like) {
+Device meta_device(const DeviceInfo& like) {
   // Never destroyed, as no runtime is.
-  static auto& runtimes =
-      *new std::map<std::tuple<std::thread::id, std::string, std::string>, CountingRuntime>;
+  static auto& runtimes = *new std::map<std::tuple<std::thread::id, std::string, std::string>, MetaRuntime>;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   return Device(runtimes.try_emplace({std::this_thread::get_id(), like.id, like.name}, like).first->second);
 }
 
 Device compiling_device(const DeviceInfo& like, Compiler compiler) {
-  static auto& runtimes = *new std::deque<CountingRuntime>;
+  static auto& runtimes = *new std::deque<MetaRuntime>;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   return Device(runtimes.emplace_back(like, std::move(compiler)));
 }
 
-bool only_counts(Device device) { return dynamic_cast<CountingRuntime*>(&device.runtime()) != nullptr; }
+bool is_meta(Device device) { return dynamic_cast<MetaRuntime*>(&device.runtime()) != nullptr; }
 
 }  // namespace weft::jit

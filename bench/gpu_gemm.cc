@@ -1,4 +1,4 @@
-// Dense and grouped products, and the fused expert layer.
+// Dense and grouped GEMMs, and the fused expert layer.
 #include <cmath>
 #include <string>
 #include <vector>
@@ -17,7 +17,7 @@ namespace weft::bench {
 namespace {
 
 /// Fails the benchmark unless `got` is a·b at a few places.
-void check_product(benchmark::State& state, const Tensor& a, const Tensor& b, const Tensor& got) {
+void check_gemm(benchmark::State& state, const Tensor& a, const Tensor& b, const Tensor& got) {
   for (const double place : {0.0, 0.37, 0.71, 0.9999}) {
     const auto row = static_cast<int64_t>(place * static_cast<double>(got.size(0)));
     const auto column = static_cast<int64_t>(place * static_cast<double>(got.size(1)));
@@ -40,7 +40,7 @@ void gemm(benchmark::State& state) {
   Tensor out;
   const double seconds = time_on_gpu(state, *device, [&] { out = ops::matmul(a, b); });
   report_flops(state, 2.0 * static_cast<double>(out.elements() * a.size(1)), seconds);
-  check_product(state, a, b, out);
+  check_gemm(state, a, b, out);
 }
 
 enum class Form : uint8_t { forward, dinput, dweight };
@@ -67,9 +67,9 @@ void grouped(benchmark::State& state, const MoeShape& shape, Form form) {
   const std::vector<int64_t> offsets = routed.offsets().to_integers();
   for (const int64_t e : {int64_t{0}, shape.experts - 1}) {
     const auto rows = [&](const Tensor& tensor) { return tensor.slice(0, offsets[e], offsets[e + 1]); };
-    if (form == Form::forward) check_product(state, rows(x), w.select(0, e).transposed(), rows(out));
-    if (form == Form::dinput) check_product(state, rows(dy), w.select(0, e), rows(out));
-    if (form == Form::dweight) check_product(state, rows(dy).transposed(), rows(x), out.select(0, e));
+    if (form == Form::forward) check_gemm(state, rows(x), w.select(0, e).transposed(), rows(out));
+    if (form == Form::dinput) check_gemm(state, rows(dy), w.select(0, e), rows(out));
+    if (form == Form::dweight) check_gemm(state, rows(dy).transposed(), rows(x), out.select(0, e));
   }
 }
 
@@ -144,7 +144,7 @@ void moe_layer(benchmark::State& state, const MoeShape& shape, bool fp8) {
   for (size_t i = 0; i < got.size(); ++i) check_agreement(state, got[i], expected[i], fp8);
 }
 
-[[maybe_unused]] const bool kProductsRegistered = [] {
+[[maybe_unused]] const bool kGemmsRegistered = [] {
   const std::vector<MoeShape> shapes = moe_shapes();
   std::vector<MoeShape> layers = shapes;
   layers.push_back({"granite-1b-skewed", 16384, 1024, 512, 32, 8, true});
