@@ -106,24 +106,24 @@ def weft_row(work: str, result: dict[str, Any]) -> Row:
     return row
 
 
-def measure(bench: Path, works: list[str], failures: list[str]) -> dict[str, Any]:
-    """One work's failure does not cost the others' measurements."""
+def measure(bench: Path, work: str, failures: list[str]) -> dict[str, Any] | None:
+    """Gives nothing unless both Weft and a peer did the work."""
+    print(f"Timing {work}", file=sys.stderr)
     rows: list[Row] = []
-    for work in works:
-        print(f"Timing {work}", file=sys.stderr)
-        ours = output_of(
-            [str(bench.resolve()), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"], failures
-        )
-        for result in json.loads(ours or "{}").get("benchmarks", []):
-            if result.get("error_occurred"):
-                failures.append(f"{result['name']}: {result['error_message']}")
-            else:
-                rows.append(weft_row(work, result))
-    commands = [command for work in works for command in WORKS[work]]
-    theirs = output_of([sys.executable, str(ROOT / "bench/peers/gpu_peers.py"), *commands], failures)
+    ours = output_of(
+        [str(bench.resolve()), f"--benchmark_filter=^gpu_{work}/", "--benchmark_format=json"], failures
+    )
+    for result in json.loads(ours or "{}").get("benchmarks", []):
+        if result.get("error_occurred"):
+            failures.append(f"{result['name']}: {result['error_message']}")
+        else:
+            rows.append(weft_row(work, result))
+    theirs = output_of([sys.executable, str(ROOT / "bench/peers/gpu_peers.py"), *WORKS[work]], failures)
+    # The first line describes the machine.
     peers = [json.loads(line) for line in theirs.splitlines() if line.startswith("{")]
-    if not rows or not peers:
-        raise ValueError("there is nothing to compare, so the results were not replaced")
+    if not rows or len(peers) < 2:
+        failures.append(f"there is nothing to compare for {work}, so its results were not replaced")
+        return None
     return {"version": FORMAT_VERSION, "machine": peers[0], "rows": rows + peers[1:]}
 
 
@@ -133,7 +133,9 @@ def with_earlier_rows(results: dict[str, Any], path: Path) -> dict[str, Any]:
     if any(earlier.get(field) != results[field] for field in ("version", "machine")):
         return results
     measured = {row["work"] for row in results["rows"]}
-    return results | {"rows": [row for row in earlier["rows"] if row["work"] not in measured] + results["rows"]}
+    return results | {
+        "rows": [row for row in earlier["rows"] if row["work"] not in measured] + results["rows"]
+    }
 
 
 def ratios(rows: list[Row], comparison: Comparison) -> Iterator[float]:
@@ -181,7 +183,7 @@ def draw(results: dict[str, Any], chart: Path) -> None:
     axes.spines[["top", "right", "left"]].set_visible(False)
     machine = results["machine"]
     versions = f"PyTorch {machine['torch'].split('+')[0]}, Triton {machine['triton']}"
-    figure.suptitle(f"Weft against its peers in bf16: {machine['device']}, {versions}", fontsize=10)
+    figure.suptitle(f"Weft against its peers: {machine['device']}, {versions}", fontsize=10)
     figure.savefig(chart, metadata={"Date": None})
 
 
@@ -191,14 +193,17 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=ROOT / "docs/speed.json")
     parser.add_argument("--chart", type=Path, default=ROOT / "docs/speed.svg")
     parser.add_argument("--bench", type=Path, default=ROOT / "build/bin/weft_bench", help="the program")
-    parser.add_argument("--only", nargs="+", choices=list(WORKS), default=list(WORKS), help="the works to time again")
+    parser.add_argument(
+        "--only", nargs="+", choices=list(WORKS), default=list(WORKS), help="the works to time again"
+    )
     arguments = parser.parse_args()
     failures: list[str] = []
     try:
-        if arguments.step != "draw":
-            results = measure(arguments.bench, arguments.only, failures)
-            results = with_earlier_rows(results, arguments.results)
-            arguments.results.write_text(json.dumps(results, indent=1) + "\n")
+        # Each work is saved as it ends, so a failure or an interruption costs only one.
+        for work in arguments.only if arguments.step != "draw" else []:
+            if results := measure(arguments.bench, work, failures):
+                results = with_earlier_rows(results, arguments.results)
+                arguments.results.write_text(json.dumps(results, indent=1) + "\n")
         if arguments.step != "measure":
             draw(json.loads(arguments.results.read_bytes()), arguments.chart)
     except KeyError as error:

@@ -24,4 +24,6 @@ def weft_operators_behind(result: Tensor) -> set[str]:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
     names = (node.name() for node in seen)
-    return {name.removeprefix("weft::").removesuffix("Backward") for name in names if name.startswith("weft::")}
+    return {
+        name.removeprefix("weft::").removesuffix("Backward") for name in names if name.startswith("weft::")
+    }
