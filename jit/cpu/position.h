@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/dsl/shape.h"
+#include "weft/dsl/ir.h"
 #include "weft/jit/cpu/builder.h"
 
 namespace weft::jit::cpu {
