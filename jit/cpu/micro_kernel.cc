@@ -73,7 +73,7 @@ class MicroKernel {
     for (int64_t i = 0; i < std::ssize(sums); ++i) b_.store(b_.get(sums[i]), element(p_.c, i));
   }
 
-  /// Adds the outer GEMM of column k + step of A and that row of B.
+  /// Adds the outer product of column k + step of A and that row of B.
   void add_term(const std::vector<Builder::Variable>& sums, const Regs& a_rows, const Reg& panel,
                 const Reg& k, int64_t step) {
     Regs b_row;
