@@ -54,7 +54,9 @@ class Generator {
         kernel_(pipeline.consumer),
         block_{target, pipeline, shared, team_count(pipeline)},
         consumer_threads_(block_.teams * kernel_.schedule.warps * kLanes),
-        threads_(consumer_threads_ + (pipeline.producer ? kProducerWarps * kLanes : 0)) {}
+        threads_(consumer_threads_ + (pipeline.producer ? kProducerWarps * kLanes : 0)) {
+    if (moves_registers()) block_.consumer_registers = consumer_registers();
+  }
 
   Program run() {
     const std::string consumer = consumer_code();
@@ -183,7 +185,7 @@ class Generator {
   std::string consumer_code() {
     Emitter e(block_, false);
     const SharedPlan& shared = block_.shared;
-    if (moves_registers()) e.out.line("take_registers<", consumer_registers(), ">();");
+    if (moves_registers()) e.out.line("take_registers<", block_.consumer_registers, ">();");
     e.out.line("const u32 tid = threadIdx.x % ", e.threads(), ", warp = block_warp % ", e.warps,
                ", team = ", block_.teams > 1 ? StrCat("block_warp / ", e.warps) : "0", ";");
     e.out.line("const u32 scratch = ", shared.consumer_scratch, " + team * ", shared.consumer_scratch_bytes,

@@ -46,9 +46,8 @@ Tile biased_codes(const Tile& words) {
 }  // namespace
 
 Tile power_of_two(const Tile& exponents) {
-  // The least of them is subnormal in f32.
-  constexpr int32_t kLeast = 1 << 22;
-  return maximum(exponents << 23, kLeast).bitcast(f32);
+  // The least of them is subnormal in f32, so its bits are not 0.
+  return maximum((exponents << 23).bitcast(f32), 0x1p-127F);
 }
 
 Tile nibble_shifts(Scheme scheme) {

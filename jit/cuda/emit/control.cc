@@ -5,6 +5,7 @@
 
 #include "weft/dsl/error.h"
 #include "weft/jit/cuda/emit/emitter.h"
+#include "weft/jit/cuda/emit/overlap.h"
 
 namespace weft::jit::cuda {
 namespace {
@@ -35,6 +36,13 @@ void provide(Emitter& e, Value value, const Registers& registers) {
     wait_for(e, [&](const WgmmaInFlight& wgmma) { return wgmma.result == value; });
     e.hold(value, layout, emit_conversion(e, e.type(value).dtype, registers, home, layout));
   }
+}
+
+/// The assembler would compute a table of constants anew in each iteration of a loop that looks up in it. It
+/// cannot repeat a shuffle.
+Registers settled(Emitter& e, Value value, const Layout& layout, const Registers& registers) {
+  if (!e.tables.contains(value) || layout.register_count() > 1) return registers;
+  return e.define(e.type(value).dtype, 1, StrCat("__shfl_sync(~0u, ", registers[0], ", tid)"));
 }
 
 /// The variables behind the results of a loop or a branch.
@@ -75,7 +83,14 @@ class Carried {
   Tuple variables_;
 };
 
-void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger = {});
+/// What a loop does around single operations of its body.
+struct Hooks {
+  Stagger stagger;
+  /// The dot that the next of the overlap's tasks follows.
+  const Op* before_task = nullptr;
+};
+
+void emit_operations(Emitter& e, const ir::Region& region, const Hooks& hooks = {});
 
 /// The channels that move one stage each time that a region runs.
 std::set<int> own_channels(const Emitter& e, const ir::Region& region) {
@@ -112,11 +127,20 @@ void optionally(Emitter& e, const std::function<void()>& emit) {
 class CountedLoop {
  public:
   CountedLoop(Emitter& e, const Op& op)
-      : e_(e), op_(op), body_(op.regions[0]), carried_(e, op), counter_(e.fresh_name("k")) {}
+      : e_(e),
+        op_(op),
+        body_(op.regions[0]),
+        carried_(e, op),
+        counter_(e.fresh_name("k")),
+        overlap_(e.overlap != nullptr && &e.overlap->loop() == &op ? e.overlap : nullptr),
+        begin_(e.scalar(op.operands[0])),
+        end_(e.scalar(op.operands[1])) {}
 
   /// Its last dots may still be in flight afterwards.
   void emit() {
     if (e_.is_producer) emit_pair_comparison(e_, body_);
+    if (overlap_ != nullptr)
+      end_ = e_.define(e_.type(op_.operands[1]).dtype, 1, StrCat("active ? ", end_, " : ", begin_)).name;
     carried_.assign(op_.operands);
     // What is in flight at the top of the body is what was at its end, which a trial run shows.
     if (contains(op_, OpKind::dot)) {
@@ -133,7 +157,12 @@ class CountedLoop {
     for (WgmmaInFlight& wgmma : e_.in_flight) {
       wgmma.result =
           op_.results[std::ranges::find(body_.parameters, wgmma.result) - body_.parameters.begin() - 1];
-      wgmma.earlier_iteration = StrCat(e_.scalar(op_.operands[0]), " < ", e_.scalar(op_.operands[1]));
+      wgmma.earlier_iteration = StrCat(begin_, " < ", end_);
+    }
+    if (overlap_ != nullptr) {
+      overlap_->emit_remaining_tasks();
+      wait_for_all(e_);
+      overlap_->emit_exit();
     }
     carried_.provide_as(op_.results);
   }
@@ -155,20 +184,22 @@ class CountedLoop {
   }
 
   void emit_loop() {
-    const std::string begin = e_.scalar(op_.operands[0]);
     const Value counter = body_.parameters[0];
     const std::string type = c_type(e_.type(counter).dtype);
     if (contains(op_, OpKind::receive) || contains(op_, OpKind::send)) e_.out.line("#pragma unroll 1");
-    const auto loop =
-        e_.out.block("for (", type, " ", counter_, " = ", begin, "; ", counter_, " < ",
-                     e_.scalar(op_.operands[1]), "; ", counter_, " += ", op_.attributes[0], ")");
+    const auto loop = e_.out.block("for (", type, " ", counter_, " = ", begin_, "; ", counter_, " < ", end_,
+                                   "; ", counter_, " += ", op_.attributes[0], ")");
     assume_earlier_iteration(e_, body_);
     provide(e_, counter, {counter_});
     carried_.provide_as(body_.parameters);
-    emit_operations(e_, body_, stagger_);
+    // A task should not delay the release of the previous stage, if the dot stays in flight beyond that.
+    const bool task_ends_body = overlap_ != nullptr && accumulator_position(overlap_->dot().result());
+    emit_operations(e_, body_,
+                    {stagger_, overlap_ != nullptr && !task_ends_body ? &overlap_->dot() : nullptr});
     wait_for(e_, [&](const WgmmaInFlight& wgmma) {
       return !wgmma.earlier_iteration.empty() || !accumulator_position(wgmma.result);
     });
+    if (task_ends_body) overlap_->emit_next_task();
     carried_.assign(body_.yields);
     advance_channels(e_, body_);
     for (WgmmaInFlight& wgmma : e_.in_flight) {
@@ -176,7 +207,7 @@ class CountedLoop {
       wgmma.result = body_.parameters[position + 1];
       wgmma.accumulator = carried_[position];
       wgmma.channels_read.clear();
-      wgmma.earlier_iteration = StrCat(counter_, " != ", begin);
+      wgmma.earlier_iteration = StrCat(counter_, " != ", begin_);
     }
   }
 
@@ -185,6 +216,9 @@ class CountedLoop {
   const ir::Region& body_;
   Carried carried_;
   std::string counter_;
+  Overlap* overlap_;
+  std::string begin_;
+  std::string end_;
   Stagger stagger_;
 };
 
@@ -223,22 +257,27 @@ void emit_parallel(Emitter& e, const Op& op) {
   const ir::Region& body = op.regions[0];
   const int teams = e.is_producer ? 1 : e.block.teams;
   const bool persistent = e.kernel.schedule.persistent;
+  std::optional<Overlap> overlap = Overlap::plan(e);
+  e.overlap = overlap ? &*overlap : nullptr;
+  if (overlap) overlap->emit_setup();
   const auto loop = e.out.block(
       persistent ? StrCat("for (u32 round = ", teams > 1 ? "team" : "0", ";; round += ", teams, ")") : "do");
-  // A zigzag order evens out the load when the longest instances come first.
-  const Registers instance =
-      e.define(e.type(body.parameters[0]).dtype, 1,
-               persistent ? "u64(round) * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)"
-                          : "blockIdx.x");
-  e.out.line("if (", instance.name, " >= ", e.scalar(op.operands[0]), ") break;");
+  if (overlap) {
+    overlap->emit_start();
+  } else {
+    const std::string found = emit_instance(e, "round");
+    e.out.line("if (!(", found, ")) break;");
+  }
   if (persistent) {
     for (const int channel : own_channels(e, body)) e.out.line(step_of(e, channel), " = round;");
   }
-  provide(e, body.parameters[0], instance);
   emit_region(e, body);
+  e.overlap = nullptr;
 }
 
-void emit_control_flow(Emitter& e, const Op& op, bool outermost) {
+void emit_control_flow(Emitter& e, const Op& op) {
+  const bool outermost = std::ranges::any_of(e.kernel.parallel_loop().regions[0].ops,
+                                             [&](const Op& other) { return &other == &op; });
   const bool takes_turns = outermost && !e.is_producer && e.block.teams > 1 && contains(op, OpKind::receive);
   if (takes_turns) emit_await_turn(e);
   switch (op.kind) {
@@ -280,22 +319,6 @@ Tuple emit_in_layout(Emitter& e, const Op& op, const Layout& layout) {
   }
 }
 
-void emit_operation(Emitter& e, const Op& op, bool outermost) {
-  wait_for_operands(e, op);
-  if (ir::is_control_flow(op.kind)) return emit_control_flow(e, op, outermost);
-  if (op.kind == OpKind::receive) return emit_receive(e, op);
-  for (const Layout& layout : e.layouts.of(op)) {
-    const Tuple results = emit_in_layout(e, op, layout);
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (e.layouts.home(op.results[i])) {
-        provide(e, op.results[i], results[i]);
-      } else {
-        e.hold(op.results[i], layout, results[i]);
-      }
-    }
-  }
-}
-
 void release(Emitter& e, int channel) {
   const auto reader = std::find_if(e.in_flight.rbegin(), e.in_flight.rend(), [&](const WgmmaInFlight& wgmma) {
     return wgmma.channels_read.contains(channel);
@@ -307,12 +330,14 @@ void release(Emitter& e, int channel) {
   }
 }
 
-void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagger) {
+void emit_operations(Emitter& e, const ir::Region& region, const Hooks& hooks) {
   const std::map<int, const Op*> readers = e.block.pipeline.last_readers(region);
   for (const Op& op : region.ops) {
-    if (&op == stagger.follower) emit_stagger_wait(e);
-    emit_operation(e, op, &region == e.kernel.parallel_loop().regions.data());
-    if (&op == stagger.leader) emit_stagger_pass(e);
+    if (e.overlap != nullptr && e.overlap->runs_ahead(op)) continue;
+    if (&op == hooks.stagger.follower) emit_stagger_wait(e);
+    emit_operation(e, op);
+    if (&op == hooks.stagger.leader) emit_stagger_pass(e);
+    if (&op == hooks.before_task) e.overlap->emit_next_task();
     for (const auto& [channel, reader] : readers) {
       if (reader == &op) release(e, channel);
     }
@@ -320,6 +345,35 @@ void emit_operations(Emitter& e, const ir::Region& region, const Stagger& stagge
 }
 
 }  // namespace
+
+void emit_operation(Emitter& e, const Op& op) {
+  wait_for_operands(e, op);
+  if (ir::is_control_flow(op.kind)) return emit_control_flow(e, op);
+  if (op.kind == OpKind::receive) return emit_receive(e, op);
+  if (e.overlap != nullptr && e.overlap->defers(op)) return e.overlap->emit_deferral(op);
+  for (const Layout& layout : e.layouts.of(op)) {
+    const Tuple results = emit_in_layout(e, op, layout);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (e.layouts.home(op.results[i])) {
+        provide(e, op.results[i], results[i]);
+      } else {
+        e.hold(op.results[i], layout, settled(e, op.results[i], layout, results[i]));
+      }
+    }
+  }
+}
+
+std::string emit_instance(Emitter& e, const std::string& round) {
+  const Op& parallel = e.kernel.parallel_loop();
+  const Value parameter = parallel.regions[0].parameters[0];
+  // A zigzag order evens out the load when the longest instances come first.
+  const std::string zigzag =
+      StrCat("u64(", round, ") * gridDim.x + ((", round, ") % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x)");
+  const Registers instance =
+      e.define(e.type(parameter).dtype, 1, e.kernel.schedule.persistent ? zigzag : "blockIdx.x");
+  provide(e, parameter, instance);
+  return StrCat(instance.name, " < ", e.scalar(parallel.operands[0]));
+}
 
 void emit_region(Emitter& e, const ir::Region& region) {
   emit_operations(e, region);

@@ -17,6 +17,14 @@ int first_register(const ir::Kernel& kernel, const ir::Op& op, const Layout& lay
       move_bits(op.attributes[1], coordinate_bits(kernel.type(op.operands[0]).shape, op.attribute(0))));
 }
 
+std::set<ir::Value> lookup_tables(const ir::Kernel& kernel) {
+  std::set<ir::Value> tables;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.kind == ir::OpKind::lookup) tables.insert(op.operands[0]);
+  });
+  return tables;
+}
+
 }  // namespace
 
 Emitter::Emitter(BlockState& block, bool is_producer)
@@ -28,7 +36,8 @@ Emitter::Emitter(BlockState& block, bool is_producer)
       uses(ir::use_counts(kernel)),
       definitions(ir::definitions(kernel)),
       layouts(kernel, facts, is_producer ? nothing_shared : block.pipeline.shared, warps, block.target),
-      steady_dots(dots_of_steady_operands(kernel, facts)) {}
+      steady_dots(dots_of_steady_operands(kernel, facts)),
+      tables(lookup_tables(kernel)) {}
 
 Registers Emitter::declare(DType dtype, int count) {
   Registers registers{fresh_name("v"), count > 1, identity_bits(ir::log2_of(count))};
@@ -55,6 +64,12 @@ void Emitter::hold(ir::Value value, const Layout& layout, Registers registers) {
   auto& versions = held_[value];
   std::erase_if(versions, [&](const auto& version) { return version.first == layout; });
   versions.emplace_back(layout, std::move(registers));
+}
+
+void Emitter::with_own_values(const std::function<void()>& emit) {
+  auto earlier = held_;
+  emit();
+  held_ = std::move(earlier);
 }
 
 const Registers& Emitter::held(ir::Value value, const Layout& layout) const {

@@ -30,6 +30,8 @@ struct BlockState {
   const SharedPlan& shared;
   /// Sets of consumer warps that run their own instances: 2 for ping-pong.
   int teams;
+  /// The registers of each of the consumers' threads, if they take over the producer's, and otherwise 0.
+  int consumer_registers = 0;
 
   SharedNeeds needs;
   std::vector<TensorMapPlan> tensor_maps;
@@ -50,6 +52,8 @@ struct WgmmaInFlight {
   std::string earlier_iteration;
 };
 
+class Overlap;
+
 class Emitter {
  public:
   Emitter(BlockState& block, bool is_producer);
@@ -69,6 +73,8 @@ class Emitter {
   std::string fresh_name(const char* prefix) { return StrCat(prefix, next_name_++); }
 
   void hold(ir::Value value, const Layout& layout, Registers registers);
+  /// Runs `emit` for code that may define values anew, and afterwards holds the earlier ones again.
+  void with_own_values(const std::function<void()>& emit);
   [[nodiscard]] const Registers& held(ir::Value value, const Layout& layout) const;
   /// An operand of `op`, run in `layout`. That of a rearrangement or an access is numbered like `layout`.
   [[nodiscard]] Registers operand(const ir::Op& op, size_t i, const Layout& layout) const;
@@ -95,8 +101,12 @@ class Emitter {
   const Layouts layouts;
   /// See steady_operands.h.
   const std::set<ir::Value> steady_dots;
+  /// The values that a `lookup` reads.
+  const std::set<ir::Value> tables;
   Source out{2};
 
+  /// Set while the parallel loop is emitted, if its instances overlap.
+  Overlap* overlap = nullptr;
   /// Oldest first.
   std::deque<WgmmaInFlight> in_flight;
   /// The `InOut` parameters that were read, and written, since the team last synchronised.
@@ -112,6 +122,10 @@ class Emitter {
 
 // control.cc
 void emit_region(Emitter& e, const ir::Region& region);
+void emit_operation(Emitter& e, const ir::Op& op);
+/// Makes the parallel loop's parameter the block's instance of that round. Gives the condition that it
+/// exists.
+std::string emit_instance(Emitter& e, const std::string& round);
 
 // values.cc: sources, elementwise operations and rearrangements, all within a thread.
 Registers emit_value(Emitter& e, const ir::Op& op, const Layout& layout);
@@ -163,8 +177,9 @@ Registers emit_reserve(Emitter& e, const ir::Op& op);
 /// The producer's first `senders` warps share the tile's panels.
 void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, const std::string& barrier,
                    int senders);
-/// Returns false, and emits nothing, if TMA does not suit the write.
-bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout);
+/// The store buffers that each warp fills for the write, one in each round. It is 0 if TMA does not suit it.
+int tma_write_rounds(const Emitter& e, const ir::Op& op, const Layout& layout);
+void emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout, int first_round, int end_round);
 
 // channel.cc: the rings between producer and consumers.
 void emit_send(Emitter& e, const ir::Op& op, const Layout& layout);

@@ -86,7 +86,7 @@ Registers emit_load(Emitter& e, const ir::Op& op, const Layout& layout) {
 }
 
 void emit_write(Emitter& e, const ir::Op& op, const Layout& layout) {
-  if (emit_tma_write(e, op, layout)) return;
+  if (const int rounds = tma_write_rounds(e, op, layout)) return emit_tma_write(e, op, layout, 0, rounds);
   keep_program_order(e, op);
   const Registers data = e.operand(op, 0, layout);
   const std::string wanted =

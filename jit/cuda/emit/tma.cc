@@ -143,17 +143,24 @@ void emit_tma_load(Emitter& e, const ir::Op& send, const SharedPlace& place, con
   load(true);
 }
 
-// Each warp sends its own elements through its own buffers, so warps never wait for each other.
-bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
+int tma_write_rounds(const Emitter& e, const ir::Op& op, const Layout& layout) {
   const ir::Type& type = e.type(op.operands[0]);
-  const std::optional<Shape> box = warp_box(type, layout);
-  if (e.block.shared.direct_stores || !box || !may_write_behind(e, op) || !suits_tma(e.kernel, e.facts, op))
-    return false;
+  if (e.block.shared.direct_stores || !warp_box(type, layout) || !may_write_behind(e, op) ||
+      !suits_tma(e.kernel, e.facts, op))
+    return 0;
+  return static_cast<int>(
+      ceil_div(layout.register_count() * kLanes * size_of(type.dtype), kStoreBufferBytes));
+}
+
+// Each warp sends its own elements through its own buffers, so warps never wait for each other.
+void emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout, int first_round, int end_round) {
+  const ir::Type& type = e.type(op.operands[0]);
+  const Shape box = warp_box(type, layout).value();
   e.block.needs.store_buffers = true;
 
   SharedPlace place{
-      "buffer", SharedTile::panels(*box, size_of(type.dtype)).seen_through(broadcast_bits(type.shape, *box))};
-  const auto plan = TensorMapPlan::for_access(e.kernel, op, *box, place.tile.swizzle);
+      "buffer", SharedTile::panels(box, size_of(type.dtype)).seen_through(broadcast_bits(type.shape, box))};
+  const auto plan = TensorMapPlan::for_access(e.kernel, op, box, place.tile.swizzle);
   // Registers outside the box count further boxes in the buffer while they fit, and then further buffers.
   BitMap box_bits;
   BitMap round_bits;
@@ -166,7 +173,7 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
   const BitMap warp_bits(layout.threads.begin() + kLaneBits, layout.threads.end());
   const int buffers = std::max(e.block.shared.store_buffers_per_warp, 1);
 
-  for (int round = 0; round < 1 << round_bits.size(); ++round) {
+  for (int round = first_round; round < end_round; ++round) {
     const int64_t first = move_bits(round, round_bits);
     const auto scope = e.out.block();
     e.out.line("const u32 buffer = take_store_buffer<", buffers, ", ", kStoreBufferBytes,
@@ -188,7 +195,6 @@ bool emit_tma_write(Emitter& e, const ir::Op& op, const Layout& layout) {
     }
     e.out.line("commit_stores();");
   }
-  return true;
 }
 
 }  // namespace weft::jit::cuda

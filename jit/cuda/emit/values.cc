@@ -106,8 +106,9 @@ Registers emit_pairs(Emitter& e, const ir::Op& op, const Layout& layout) {
   const DType from = e.type(op.operands[0]).dtype;
   const DType to = e.type(op.result()).dtype;
   const int count = layout.register_count();
+  const BitMap order = layout.packing_order();
   const auto pair = [&](size_t operand, DType as) {
-    const Registers source = e.operand(op, operand, layout);
+    const Registers source = e.operand(op, operand, layout).renumbered(order);
     return StrCat(cast(source["i"], from, as), ", ", count > 1 ? cast(source["(i + 1)"], from, as) : "0");
   };
   const std::string word = op.kind == OpKind::cast ? StrCat("pack_", to_string(to), "(", pair(0, f32), ")")
@@ -116,7 +117,7 @@ Registers emit_pairs(Emitter& e, const ir::Op& op, const Layout& layout) {
   if (count == 1) return e.define(to, 1, word);
   Registers result = e.declare(to, count);
   e.out.line(Source::unrolled("i", count, 2), " unpack(", result.name, " + i, ", word, ");");
-  return result;
+  return result.renumbered(invert(order, ir::log2_of(count)));
 }
 
 /// If `op` is `x & a | b` on a tile of words and two constants, its `&`. The assembler would leave those two

@@ -102,6 +102,15 @@ int Layout::run_length() const {
   return 1 << lowest;
 }
 
+BitMap Layout::packing_order() const {
+  const BitMap index_bits = registers();
+  BitMap order = identity_bits(static_cast<int>(index_bits.size()));
+  // Tensor cores put four lanes side by side, each with a pair.
+  if (run_length() == 1 && threads[2] != threads[1] + 1)
+    std::ranges::stable_partition(order, [&](int bit) { return index_bits[bit] + 1 == threads[0]; });
+  return order;
+}
+
 int Layout::copy_mask() const {
   int mask = 0;
   for (size_t bit = 0; bit < threads.size(); ++bit) mask |= threads[bit] == kNoBit ? 1 << bit : 0;

@@ -53,6 +53,9 @@ struct Layout {
   [[nodiscard]] int register_of(int64_t index) const;
   /// How many consecutive elements lie in consecutive registers.
   [[nodiscard]] int run_length() const;
+  /// From a narrow element's place in a thread's words to its register. Neighbours along a tensor core's
+  /// operand or accumulator share a word, even where the tile is transposed.
+  [[nodiscard]] BitMap packing_order() const;
   /// The bits of a thread's number that only make copies.
   [[nodiscard]] int copy_mask() const;
   /// The layout of a tile of `new_bits` whose elements correspond to this one's through `map`.

@@ -160,6 +160,30 @@ TEST(CudaCode, PairsBlocksOnlyOnHopperAndWhenAsked) {
   EXPECT_EQ(gemm_program(80, 64, 4, true).cluster_blocks, 1);
 }
 
+TEST(CudaCode, OverlapsInstancesOnlyWhereHalfOfTheStoresCanWait) {
+  const auto overlaps = [](int generation, const Schedule& schedule, int stores, bool computes_operand) {
+    const auto body = [&] {
+      for (Scalar m : tiles(In(0).size(0), 128).scheduled(schedule)) {
+        Tile acc = zeros({128, 256});
+        for (Scalar k : range(0, In(0).size(1), 64).pipelined(4)) {
+          const Tile left = In(0).load({m, k}, {128, 64});
+          acc = dot(computes_operand ? (2 * left).to(bf16) : left, In(0).load({k, 0}, {64, 256}), acc);
+        }
+        for (int i = 0; i < stores; ++i) Out(1).store({m, 256 * i}, acc + i);
+      }
+    };
+    const ir::Kernel kernel = trace({matrix(Kind::in, bf16), matrix(Kind::out, bf16)}, i32, body);
+    return kernel_text(generate(kernel, cuda_target(generation))).find("switch (task++)") !=
+           std::string::npos;
+  };
+  const Schedule persistent{.warps = 8, .persistent = true};
+  EXPECT_TRUE(overlaps(90, persistent, /*stores=*/2, /*computes_operand=*/false));
+  EXPECT_FALSE(overlaps(90, persistent, /*stores=*/3, /*computes_operand=*/false));
+  EXPECT_FALSE(overlaps(90, persistent, /*stores=*/1, /*computes_operand=*/true));
+  EXPECT_FALSE(overlaps(90, {.warps = 8}, /*stores=*/1, /*computes_operand=*/false));
+  EXPECT_FALSE(overlaps(80, persistent, /*stores=*/1, /*computes_operand=*/false));
+}
+
 TEST(CudaCode, ComputesOnceWhatAnEpiloguesStoresShare) {
   const auto body = [] {
     for (Scalar m : tiles(In(0).size(0), 64).scheduled({.persistent = true})) {

@@ -88,6 +88,47 @@ TEST_P(EveryBackend, RingsRunOnAcrossInstancesOfUnevenLength) {
   }
 }
 
+/// Block `places[tile]` of y, and of the transposed z, is that of c plus a times each of the first
+/// `steps[tile]` blocks of b. On Hopper a tile's stores run in the next tile's loop, which may be too short
+/// for them.
+void scattered_products(In a, In b, In c, In steps, In places, Out y, Out z) {
+  for (Scalar tile : grid(steps.size(0)).scheduled({.warps = 8, .persistent = true})) {
+    // TMA stores only at an origin that cannot be negative.
+    const Scalar m = maximum(places.at({tile}), 0) * 128;
+    const Tile addend = c.load({m}, {128}).column();
+    Tile acc = zeros({128, 128});
+    for (Scalar k : range(0, steps.at({tile}) * 16, 16).pipelined(3))
+      acc = dot(a.load({m, 0}, {128, 16}), b.load({k, 0}, {16, 128}), acc);
+    y.store({m, 0}, acc + addend);
+    z.store({0, m}, (acc + addend).transposed());
+  }
+}
+
+TEST_P(EveryBackend, StoresThatWaitForTheNextInstanceAllArrive) {
+  // On a GPU some blocks get one instance more than others, and with 3 tiles most get none.
+  for (const int64_t tiles : {3, is_gpu(GetParam()) ? 700 : 8}) {
+    const int64_t rows = 128 * tiles - 8;
+    const Array a = whole_numbers({rows, 16}, -1, 1, 1);
+    const Array b = whole_numbers({144, 128}, -1, 1, 2);
+    const Array c = whole_numbers({rows}, -9, 9, 3);
+    const Array steps = whole_numbers({tiles}, 0, 9, 4);
+    const Array places =
+        tabulate({tiles}, [&](const Shape& i) { return static_cast<double>(tiles - 1 - i[0]); });
+    const Array expected = tabulate({rows, 128}, [&](const Shape& i) {
+      double total = c(i[0]);
+      for (int64_t k = 0, end = std::lround(steps(tiles - 1 - i[0] / 128)) * 16; k < end; ++k)
+        total += a.values[i[0] * 16 + k % 16] * b.values[k * 128 + i[1]];
+      return total;
+    });
+    const Tensor y = Tensor::empty({rows, 128}, f32, device());
+    const Tensor z = Tensor::empty({128, rows}, bf16, device());
+    launch(scattered_products, a.to(device(), bf16), b.to(device(), bf16), c.to(device()),
+           steps.to(device(), i32), places.to(device(), i32), y, z);
+    EXPECT_THAT(y, IsExactly(expected));
+    EXPECT_THAT(z.transposed(), IsExactly(expected));
+  }
+}
+
 /// y = Σ |a·b|·b over the first `steps[tile]` blocks b, twice. With `exchanges`, each |a·b| is first lowered
 /// by its columns' largest, which takes all warps.
 void uneven_chains(In a, In b, In steps, Out y, int stages, bool exchanges) {
