@@ -41,12 +41,15 @@ class Fp8Slices {
   /// Quantizes the slices, stores them from row m and column n, and starts the next block.
   void store(const Out& codes, const Out& scales, const Scalar& m, const Scalar& n) {
     const Tile largest = std::exchange(largest_, std::nullopt).value();
-    for (int64_t j = 0; const Tile& slice : std::exchange(slices_, {})) {
-      const Fp8Tile quantized = quantize_fp8(slice, largest);
-      if (j == 0) scales.store({m, n / kFp8Block}, quantized.scale);
-      codes.store({m, n + j}, quantized.codes);
-      j += slice.extent(1);
+    // One store has rows of 128 bytes, with which TMA is fastest.
+    while (slices_.size() > 1) {
+      Tiles wider;
+      for (size_t i = 0; i < slices_.size(); i += 2) wider.push_back(concat(slices_[i], slices_[i + 1], 1));
+      slices_.swap(wider);
     }
+    const Fp8Tile quantized = quantize_fp8(std::exchange(slices_, {}).front(), largest);
+    codes.store({m, n}, quantized.codes);
+    scales.store({m, n / kFp8Block}, quantized.scale);
   }
 
  private:
@@ -128,6 +131,7 @@ void experts_down_backward(In dout, std::optional<In> dout_scales, In tokens, In
     const auto& [expert, rows, m, n] = tile;
     const Tile at = tokens.slice(rows).load({m}, {c.m}, -1);
     const Tile choice = choices.slice(rows).load({m}, {c.m}, -1);
+    const Tile weight = routing.at({choice}).column();
     const auto operands = [&](const Scalar& k) {
       return Pair{dout.load({at, k}, {c.m, c.k}), down[tile.group].load({k, tile.n}, {c.k, c.n})};
     };
@@ -138,7 +142,6 @@ void experts_down_backward(In dout, std::optional<In> dout_scales, In tokens, In
     };
     Tile acc = main_loop(dout.size(1), operands, dout_scales ? scales : TileLoader(), c);
     add_terms(acc, terms, c, expert, rows.begin + m, n);
-    const Tile weight = routing.at({choice}).column();
     Tile dweight = zeros({c.m, 1});
     std::vector<Fp8Slices> blocks(activation.inputs());
     for (int64_t j = 0; j < c.n; j += width) {
