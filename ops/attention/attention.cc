@@ -37,6 +37,20 @@ int64_t head_band(const Tensor& list, int64_t heads, int64_t group) {
   return band;
 }
 
+/// Into how many parts dK and dV cut each group of query heads. A document's first keys have twice the mean
+/// work, so with few key heads and one long sequence, a GPU would otherwise spend half of the time on them
+/// alone.
+int64_t group_splits(const Qkv& in, const AttentionConfig& c) {
+  constexpr int64_t kFewestSteps = 8;
+  if (in.k.size(0) < kFewestSteps * c.step) return 1;
+  const int64_t group = in.q.size(1) / in.k.size(1);
+  const int64_t instances = ceil_div(in.k.size(0), c.block) * in.k.size(1);
+  const int64_t enough = in.k.device().info().processors * 7 / 4;
+  int64_t splits = 1;
+  while (splits < group && (group % splits != 0 || splits * instances < enough)) ++splits;
+  return splits;
+}
+
 /// The channels, summed over a pass's matmuls, that each pair of a query and a key goes through.
 int64_t multiplied_channels(AttentionPass pass, const HeadShape& head) {
   if (pass == AttentionPass::forward || pass == AttentionPass::dv) return head.key_size + head.value_size;
@@ -74,8 +88,8 @@ void run_pass(AttentionPass pass, const Qkv& in, const PackedLayout& layout, Cau
       [&](const AttentionConfig& c, const tune::Tensors& to) {
         const Tensor& list = TileLists::of(layout, c.block, owns_queries ? Heaviest::last : Heaviest::first);
         const int64_t kv_heads = in.k.size(1);
-        const int64_t heads = owns_queries ? in.q.size(1) : kv_heads;
-        launch_pass(c, list, head_band(list, heads, heads / kv_heads), to);
+        const int64_t heads = owns_queries ? in.q.size(1) : kv_heads * group_splits(in, c);
+        launch_pass(c, list, head_band(list, heads, owns_queries ? heads / kv_heads : 1), to);
       });
 }
 
@@ -129,9 +143,18 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   const auto run_key_pass = [&](AttentionPass pass, const tune::Tensors& outputs) {
     run_pass(pass, in, layout, mask, outputs,
              [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
+               const int64_t splits = group_splits(in, c);
+               tune::Tensors parts = to;
+               for (Tensor& part : parts) {
+                 if (splits > 1)
+                   part =
+                       Tensor::empty({part.size(0), part.size(1) * splits, part.size(2)}, f32, part.device());
+               }
                launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta, list, band, scale,
-                      pass == AttentionPass::dv ? Tensor() : to.front(),
-                      pass == AttentionPass::dk ? Tensor() : to.back(), mask, c);
+                      pass == AttentionPass::dv ? Tensor() : parts.front(),
+                      pass == AttentionPass::dk ? Tensor() : parts.back(), mask, c);
+               for (size_t i = 0; splits > 1 && i < to.size(); ++i)
+                 launch(sum_head_parts, parts[i], to[i], next_power_of_two(to[i].size(2)));
              });
   };
   if (fuses_dkv(q.device().info(), head_shape(in)))

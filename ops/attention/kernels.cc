@@ -128,14 +128,16 @@ void attend_backward_keys(In q, In k, In v, In dout, In lse, In delta, In list, 
                           std::optional<Out> dk, std::optional<Out> dv, CausalMask mask,
                           const AttentionConfig& c) {
   const Scalar factor = scale * std::numbers::log2e;
-  const Scalar group = q.size(1) / k.size(1);
-  for (auto [kv_head, document, n] : head_tiles(list, k.size(1), band, c)) {
+  const Scalar parts = (dk ? *dk : dv.value()).size(1);
+  const Scalar group = q.size(1) / parts;
+  for (auto [part, document, n] : head_tiles(list, parts, band, c)) {
+    const Scalar kv_head = part / (parts / k.size(1));
     const auto keys = HeadBlock::load(sequence(k, document, kv_head), n, c.block, c.key_width);
     const auto values = HeadBlock::load(sequence(v, document, kv_head), n, c.block, c.value_width);
     // The compiler drops all that only an absent gradient needs.
     auto dkeys = HeadBlock::zeros(c.block, c.key_width);
     auto dvalues = HeadBlock::zeros(c.block, c.value_width);
-    for (Scalar head : range(kv_head * group, (kv_head + 1) * group)) {
+    for (Scalar head : range(part * group, (part + 1) * group)) {
       const In all_gradients = sequence(dout, document, head);
       for (Scalar m : seeing_queries(mask, n, document.end - document.begin, c)) {
         const auto queries = HeadBlock::load(sequence(q, document, head), m, c.step, c.key_width);
@@ -147,16 +149,30 @@ void attend_backward_keys(In q, In k, In v, In dout, In lse, In delta, In list, 
         Tile scores = keys.dot_transposed(queries);
         if (!gradients) gradients = load_gradients();
         const Tile dp = values.dot_transposed(*gradients);
+        // This first use brings it from shared memory while the tensor cores are at work.
+        const Tile shift = -normalizer;
         apply_mask(mask, scores, 1, m, n);
-        const Tile p = exp2(scores * factor - normalizer);
+        const Tile p = exp2(scores * factor + shift);
         const Tile ds = p * (dp - mean);
         dvalues.add_dot(p, *gradients);
         dkeys.add_dot(ds, queries);
       }
     }
     dkeys.scale(scale);
-    if (dk) dkeys.store(sequence(*dk, document, kv_head), n);
-    if (dv) dvalues.store(sequence(*dv, document, kv_head), n);
+    if (dk) dkeys.store(sequence(*dk, document, part), n);
+    if (dv) dvalues.store(sequence(*dv, document, part), n);
+  }
+}
+
+void sum_head_parts(In parts, Out out, int64_t width) {
+  constexpr int64_t kElements = 2048;
+  const Shape shape{kElements / width, width};
+  const Scalar splits = parts.size(1) / out.size(1);
+  for (auto [token, head] : tiles(out.size(0), shape[0], out.size(1), 1)) {
+    Tile total = zeros(shape);
+    for (const Scalar part : range(head * splits, (head + 1) * splits))
+      total += parts.select(1, part).load({token, 0}, shape);
+    out.select(1, head).store({token, 0}, total);
   }
 }
 

@@ -32,10 +32,14 @@ void attend_backward_queries(dsl::In q, dsl::In k, dsl::In v, dsl::In out, dsl::
                              dsl::In list, dsl::Scalar band, dsl::Scalar scale, dsl::Out dq, dsl::Out delta,
                              CausalMask mask, const AttentionConfig& c);
 
-/// Computes whichever of dk and dv is present.
+/// Computes whichever of dk and dv is present. They may have several times as many heads as k. Each of those
+/// parts then sums over its share of the query heads, and `sum_head_parts` adds them up.
 void attend_backward_keys(dsl::In q, dsl::In k, dsl::In v, dsl::In dout, dsl::In lse, dsl::In delta,
                           dsl::In list, dsl::Scalar band, dsl::Scalar scale, std::optional<dsl::Out> dk,
                           std::optional<dsl::Out> dv, CausalMask mask, const AttentionConfig& c);
+
+/// `width` is a power of two that covers the channels.
+void sum_head_parts(dsl::In parts, dsl::Out out, int64_t width);
 
 /// A sink's score has the gradient p·(0 - delta), since it has no value.
 void attend_backward_sinks(dsl::In sinks, dsl::In lse, dsl::In delta, dsl::InOut dsinks, bool accumulate);

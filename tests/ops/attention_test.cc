@@ -145,6 +145,11 @@ TEST_P(EveryBackend, AttentionKeepsToAWindow) {
   expect_attention({bf16, 2, 1, 64, {0, 9, 320}, 37}, device());
 }
 
+// On a GPU, several instances then share the query heads of a block of keys.
+TEST_P(EveryBackend, AttentionTakesALongSequenceWithOneKeyHead) {
+  expect_attention({bf16, 6, 1, 24, {0, 520, 530}}, device());
+}
+
 TEST_P(EveryBackend, AttentionTakesSinks) {
   expect_attention({bf16, 4, 1, 64, {0, 1, 150}, 37, 64, /*has_sinks=*/true}, device());
 }
