@@ -12,9 +12,9 @@ foreach(library IN ITEMS pcre2-8 utf8proc z zstd)
 endforeach()
 target_include_directories(weft_train SYSTEM PRIVATE ${WEFT_TOML_INCLUDE})
 # CLI11 and toml++ run once, and take far longer to optimize than to compile.
-set_source_files_properties(cli/config_file.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(cli/config_file.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(cli/flag_table.cc PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 add_executable(weft main.cc)
 target_link_libraries(weft PRIVATE weft::train)
