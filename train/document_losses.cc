@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "weft/train/evaluation_rows.h"
 #include "weft/train/objective.h"
 
 namespace weft::train {
@@ -13,11 +14,7 @@ std::vector<Evaluation> evaluate_documents(const distributed::ShardedBackbone& m
   const int64_t count = rows.corpus().document_count();
   std::vector<double> sums(count);
   std::vector<int64_t> targets(count);
-  const int64_t at_once = std::min(micro_batch, rows.size()) * data.size();
-  for (int64_t first = 0; first < rows.size(); first += at_once) {
-    std::vector<int64_t> own;
-    for (int64_t row = first + data.rank(); row < std::min(first + at_once, rows.size()); row += data.size())
-      own.push_back(row);
+  for (const std::vector<int64_t>& own : evaluation_rows(data, rows.size(), micro_batch)) {
     const Batch batch = rows.batch(own);
     const std::vector<float> log_probs =
         target_log_probs(model, MicroBatch(batch, 0, std::ssize(own), model.device())).to_floats();

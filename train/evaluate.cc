@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "weft/train/evaluation_rows.h"
 #include "weft/train/metric_sums.h"
 
 namespace weft::train {
@@ -18,15 +19,11 @@ Evaluation evaluate(const distributed::ShardedBackbone& model, const PackedRows&
   if (micro_batch < 1)
     throw ValueError(absl::StrCat("evaluate: micro_batch is ", micro_batch, ", needs at least 1"));
   const distributed::Communicator& data = model.mesh().data();
-  const int64_t at_once = std::min(micro_batch, rows.size()) * data.size();
   double sum = 0;
   int64_t targets = 0;
   int64_t own_count = 0;
   MetricSums metrics;
-  for (int64_t first = 0; first < rows.size(); first += at_once) {
-    std::vector<int64_t> own;
-    for (int64_t row = first + data.rank(); row < std::min(first + at_once, rows.size()); row += data.size())
-      own.push_back(row);
+  for (const std::vector<int64_t>& own : evaluation_rows(data, rows.size(), micro_batch)) {
     const Batch batch = rows.batch(own);
     own_count += objective.count(batch);
     const ObjectiveResult result =

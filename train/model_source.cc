@@ -20,8 +20,6 @@
 namespace weft::train {
 namespace {
 
-constexpr const char* kSeqField = "weft_seq";
-
 struct Preset {
   const char* name;
   const char* family;
@@ -147,7 +145,7 @@ ModelSource ModelSource::open(const std::string& name, nn::Purpose purpose) {
       source.checkpoint ? config_of(*source.checkpoint)
                         : nn::Json::read(source.folder.empty() ? path : source.folder / "config.json"),
       purpose);
-  const nn::Json seq = source.config->source[kSeqField];
+  const nn::Json seq = source.config->source[nn::kSeqField];
   source.recipe.seq = nn::read_size(seq, std::min(source.recipe.seq, source.config->max_positions));
   if (!source.folder.empty() && nn::has_peft_adapters(source.folder)) source.load_adapters(source.folder);
   return source;
@@ -189,12 +187,12 @@ void ModelSource::set_field(const std::string& name, const std::string& value) {
 
 void ModelSource::set_seq(int64_t seq) {
   recipe.seq = seq;
-  if (folder.empty() || nn::read_size(config->source[kSeqField], seq) < seq)
-    config = nn::read_config(config->source.with(kSeqField, std::to_string(seq)), config->purpose);
+  if (folder.empty() || nn::read_size(config->source[nn::kSeqField], seq) < seq)
+    config = nn::read_config(config->source.with(nn::kSeqField, std::to_string(seq)), config->purpose);
 }
 
 int64_t ModelSource::longest_context() const {
-  return nn::read_size(config->source[kSeqField], config->max_positions);
+  return nn::read_size(config->source[nn::kSeqField], config->max_positions);
 }
 
 nn::Json ModelSource::generation_config() const {

@@ -91,7 +91,7 @@ std::string config_change(const nn::Json& one, const nn::Json& other) {
 
 std::string base_change(const nn::Json& one, const nn::Json& other) {
   const auto lasting = [](const nn::Json& config) {
-    return nn::with_text_field(config, "vocab_size", "null").without("weft_seq");
+    return nn::with_text_field(config, "vocab_size", "null").without(nn::kSeqField);
   };
   return config_change(lasting(one), lasting(other));
 }

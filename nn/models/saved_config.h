@@ -8,6 +8,9 @@
 
 namespace weft::nn {
 
+/// The field that keeps the longest context on which a model has been trained.
+constexpr const char* kSeqField = "weft_seq";
+
 constexpr const char* kTextConfig = "text_config";
 
 /// A field of the text model, wherever the config has it.
