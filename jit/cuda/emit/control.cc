@@ -276,9 +276,8 @@ void emit_parallel(Emitter& e, const Op& op) {
 }
 
 void emit_control_flow(Emitter& e, const Op& op) {
-  const bool outermost = std::ranges::any_of(e.kernel.parallel_loop().regions[0].ops,
-                                             [&](const Op& other) { return &other == &op; });
-  const bool takes_turns = outermost && !e.is_producer && e.block.teams > 1 && contains(op, OpKind::receive);
+  const bool takes_turns =
+      e.is_outermost(op) && !e.is_producer && e.block.teams > 1 && contains(op, OpKind::receive);
   if (takes_turns) emit_await_turn(e);
   switch (op.kind) {
     case OpKind::for_loop: CountedLoop(e, op).emit(); break;

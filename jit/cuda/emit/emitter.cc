@@ -39,6 +39,11 @@ Emitter::Emitter(BlockState& block, bool is_producer)
       steady_dots(dots_of_steady_operands(kernel, facts)),
       tables(lookup_tables(kernel)) {}
 
+bool Emitter::is_outermost(const ir::Op& op) const {
+  return std::ranges::any_of(kernel.parallel_loop().regions[0].ops,
+                             [&](const ir::Op& other) { return &other == &op; });
+}
+
 Registers Emitter::declare(DType dtype, int count) {
   Registers registers{fresh_name("v"), count > 1, identity_bits(ir::log2_of(count))};
   out.line(c_type(dtype), " ", registers.name, count > 1 ? StrCat("[", count, "]") : "", ";");

@@ -65,6 +65,9 @@ class Emitter {
            matrix_instruction(kernel, op, warps, block.target).unit == MatrixUnit::wgmma;
   }
 
+  /// Whether `op` stands directly in the parallel loop, and so runs once for each instance.
+  [[nodiscard]] bool is_outermost(const ir::Op& op) const;
+
   /// Declares uninitialised registers.
   Registers declare(DType dtype, int count);
   /// Declares registers and gives each the value of `expression`, in which `i` is its number.

@@ -80,9 +80,7 @@ bool may_write_behind(const Emitter& e, const ir::Op& op) {
     accesses += other.access.parameter == op.access.parameter ? 1 : 0;
     has_wgmma = has_wgmma || e.is_wgmma(other);
   });
-  const auto& outermost = e.kernel.parallel_loop().regions[0].ops;
-  const bool once =
-      accesses == 1 && std::ranges::any_of(outermost, [&](const ir::Op& other) { return &other == &op; });
+  const bool once = accesses == 1 && e.is_outermost(op);
   const ir::Parameter& parameter = e.kernel.parameter(op);
   return has_wgmma && ((once && !shares_writes(e.kernel)) || parameter.kind == ir::Parameter::Kind::out) &&
          (op.kind == OpKind::store || (parameter.dtype == f32 && op.update() == ir::Update::add));
