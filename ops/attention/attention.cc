@@ -143,17 +143,19 @@ void attention_backward(const Tensor& dout, const Qkv& in, const AttentionResult
   const auto run_key_pass = [&](AttentionPass pass, const tune::Tensors& outputs) {
     run_pass(pass, in, layout, mask, outputs,
              [&](const AttentionConfig& c, const Tensor& list, int64_t band, const tune::Tensors& to) {
+               const auto launch_into = [&](const tune::Tensors& sums) {
+                 launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta, list, band,
+                        scale, pass == AttentionPass::dv ? Tensor() : sums.front(),
+                        pass == AttentionPass::dk ? Tensor() : sums.back(), mask, c);
+               };
                const int64_t splits = group_splits(in, c);
-               tune::Tensors parts = to;
-               for (Tensor& part : parts) {
-                 if (splits > 1)
-                   part =
-                       Tensor::empty({part.size(0), part.size(1) * splits, part.size(2)}, f32, part.device());
-               }
-               launch(attend_backward_keys, in.q, in.k, in.v, dout, result.log_sum, delta, list, band, scale,
-                      pass == AttentionPass::dv ? Tensor() : parts.front(),
-                      pass == AttentionPass::dk ? Tensor() : parts.back(), mask, c);
-               for (size_t i = 0; splits > 1 && i < to.size(); ++i)
+               if (splits == 1) return launch_into(to);
+               tune::Tensors parts;
+               for (const Tensor& out : to)
+                 parts.push_back(
+                     Tensor::empty({out.size(0), out.size(1) * splits, out.size(2)}, f32, out.device()));
+               launch_into(parts);
+               for (size_t i = 0; i < to.size(); ++i)
                  launch(sum_head_parts, parts[i], to[i], next_power_of_two(to[i].size(2)));
              });
   };
