@@ -18,6 +18,7 @@ void add_built_in(Operators& operators) {
   add_routing(operators);
   add_token_mixers(operators);
   add_norm_and_loss(operators);
+  add_rope(operators);
 }
 
 }  // namespace weft::python

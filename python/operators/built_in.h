@@ -25,6 +25,7 @@ void add_experts(Operators& operators);
 void add_routing(Operators& operators);
 void add_token_mixers(Operators& operators);
 void add_norm_and_loss(Operators& operators);
+void add_rope(Operators& operators);
 void add_built_in(Operators& operators);
 
 }  // namespace weft::python

@@ -152,3 +152,12 @@ def _linear_cross_entropy(
         hidden.new_empty(hidden.shape) if for_hidden else None,
         weight.new_empty(weight.shape, dtype=torch.float32) if for_weight else None,
     )
+
+
+# It serves `patch` alone, which gives it its gradient.
+ROPE = Registered(
+    _LIBRARY,
+    "rope(Tensor q, Tensor k, Tensor cos, Tensor sin, int pairs, bool transposed) -> (Tensor, Tensor)",
+    _NATIVE["rope"],
+    lambda q, k, *_: (q.new_empty(q.shape), k.new_empty(k.shape)),
+).op

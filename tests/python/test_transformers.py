@@ -12,7 +12,7 @@ import weft_torch
 from weft_torch import SlowPathWarning
 
 pytestmark = pytest.mark.usefixtures("device")
-ALL_FUSED = {"experts", "attention", "rms_norm", "linear_cross_entropy"}
+ALL_FUSED = {"experts", "attention", "rms_norm", "rope", "linear_cross_entropy"}
 
 
 def pair(family: str = "qwen3_moe", **fields: Any) -> tuple[Any, Any]:
@@ -28,8 +28,26 @@ def pair(family: str = "qwen3_moe", **fields: Any) -> tuple[Any, Any]:
 @pytest.mark.filterwarnings("ignore:.*keeps its own code")
 def test_family_matches_eager(family: str) -> None:
     model, eager = pair(family)
+    # Nemotron-H has no RoPE, DeepSeek-V3's is interleaved, and Gemma 4 turns q and k apart.
+    fused = ALL_FUSED - {"rope"} if family in ("nemotron_h", "deepseek_v3", "gemma4") else ALL_FUSED
     for kind in ("full", "padded", "packed"):
-        assert assert_matches(model, eager, batch(kind)) == ALL_FUSED
+        assert assert_matches(model, eager, batch(kind)) == fused
+
+
+@pytest.mark.parametrize(("family", "is_fused"), [("glm4_moe", True), ("ernie4_5_moe", False)])
+def test_partial_rope_is_fused_and_interleaved_rope_is_not(family: str, is_fused: bool) -> None:
+    model, eager = pair(family, num_hidden_layers=2)
+    assert ("rope" in assert_matches(model, eager, batch("packed"))) == is_fused
+    assert not weft_operators_behind(loss_of(eager, batch("full")))
+
+
+def test_rope_takes_other_angles_in_each_half() -> None:
+    model, eager = pair(num_hidden_layers=1)
+    for each in (model, eager):
+        each.model.rotary_emb.register_forward_hook(
+            lambda _module, _inputs, tables: tuple(table * torch.linspace(0.5, 1.5, 32) for table in tables)
+        )
+    assert "rope" in assert_matches(model, eager, batch("packed"))
 
 
 def test_from_pretrained_and_back(tmp_path: Path, device: str) -> None:
@@ -87,7 +105,7 @@ def test_the_model_compiles_as_one_graph(kind: str) -> None:
     model.compile(fullgraph=True, backend=backend)
     assert_matches(model, eager, batch(kind))
     (code,) = graphs
-    assert all(f"weft.{name}(" in code for name in ALL_FUSED)
+    assert all(f"weft.{name}(" in code for name in ALL_FUSED - {"rope"})
 
 
 def test_each_layer_compiles_as_one_graph() -> None:
