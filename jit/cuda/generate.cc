@@ -74,7 +74,8 @@ class Generator {
                     ") void ", entry, "(\n    ", absl::StrJoin(parameters(), ",\n    "), ")");
       out.line("const u32 block_warp = __shfl_sync(~0u, threadIdx.x / 32, 0);");
       if (pipeline_.producer) set_up_barriers(out);
-      if (block_.target.features.dependent_launch) out.line("follow_previous_kernel();");
+      if (block_.target.features.dependent_launch)
+        out.line("if (gridDim.x <= ", kMostBlocksForDependentLaunch, ") follow_previous_kernel();");
       if (pipeline_.producer) {
         const auto branch = out.block("if (block_warp >= ", consumer_threads_ / kLanes, ")");
         out.text() += producer;

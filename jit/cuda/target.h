@@ -7,6 +7,10 @@ namespace weft::jit::cuda {
 constexpr int kLaneBits = 5;
 constexpr int kLanes = 1 << kLaneBits;
 
+/// A launch of more blocks neither starts early nor lets the next kernel do so. Each block's signal costs the
+/// whole GPU time, which adds up to more than the overlap saves.
+constexpr unsigned kMostBlocksForDependentLaunch = 1024;
+
 /// What generated code may use beyond sm_80.
 struct Features {
   /// Bulk tensor copies, with mbarriers that count bytes and suspend their waiters.

@@ -78,8 +78,11 @@ TermTile term_tile(const Tensor& vectors) {
 /// A GPU needs many rows under way, since a popular entry has a term from every token.
 RowTile run_tile(Device device, int64_t width) {
   if (!device.is_cuda()) return {.rows = 4, .columns = next_power_of_two(width)};
-  const int64_t columns = std::clamp<int64_t>(next_power_of_two(width), 16, 128);
-  return {.rows = 2048 / columns / (columns < 64 ? 4 : 1), .columns = columns, .warps = 1};
+  const int64_t columns = std::clamp<int64_t>(next_power_of_two(width), 16, 512);
+  const int64_t warps = ceil_div(columns, 128);
+  return {.rows = 2048 * warps / columns / (columns < 64 ? 4 : 1),
+          .columns = columns,
+          .warps = static_cast<int>(warps)};
 }
 
 }  // namespace

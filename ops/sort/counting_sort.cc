@@ -77,10 +77,12 @@ Tile sorted_places(const In& keys, const In& starts, const Scalar& first, const 
 }
 
 SortedKeys sort_keys(const Tensor& keys, int64_t last_key) {
-  constexpr int kDigitBits = 9;
+  // Counting takes time in proportion to the keys times a digit's values, which for many keys outweighs a
+  // pass.
+  const int digit_bits = keys.size(0) > (1 << 17) ? 6 : 9;
   SortedKeys sorted{.keys = keys};
-  for (int shift = 0; shift == 0 || (last_key >> shift) != 0; shift += kDigitBits) {
-    const Digit digit{.last_key = last_key, .shift = shift, .mask = (1 << kDigitBits) - 1};
+  for (int shift = 0; shift == 0 || (last_key >> shift) != 0; shift += digit_bits) {
+    const Digit digit{.last_key = last_key, .shift = shift, .mask = (1 << digit_bits) - 1};
     const SortedKeys next{Tensor::empty(keys.shape(), i32, keys.device()),
                           Tensor::empty(keys.shape(), i32, keys.device())};
     launch(move_keys_kernel, sorted.keys, sorted.sources, count_digits(sorted.keys, digit).starts, next.keys,

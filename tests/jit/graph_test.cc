@@ -41,6 +41,25 @@ TEST_P(EveryBackend, AGraphReplaysLaunchesFillsAndUploadsOnNewElements) {
   EXPECT_THAT(profile.table(), HasSubstr("add_vector [3] [3]"));
 }
 
+/// On a GPU only the small launches start early. Each reads what the last blocks of a large one wrote.
+TEST_P(EveryBackend, AGraphKeepsSmallAndLargeLaunchesInOrder) {
+  const int64_t size = device().is_cuda() ? 1 << 22 : 1 << 10;
+  const Tensor a = Tensor::zeros({size}, f32, device());
+  const Tensor b = Tensor::zeros({size}, f32, device());
+  const auto last = [&](const Tensor& x) { return x.slice(0, size - 1, size); };
+  const Graph graph(device(), [&] {
+    launch(add_vector, Tensor::from_floats({1}, {1}, f32, device()), last(b));
+    for (int round = 0; round < 16; ++round) {
+      launch(add_vector, b, a);
+      launch(add_vector, last(a), last(b));
+    }
+  });
+  graph.replay();
+  // These are the Fibonacci numbers 32 and 33.
+  EXPECT_THAT(last(a).to_floats(), ElementsAre(2178309));
+  EXPECT_THAT(last(b).to_floats(), ElementsAre(3524578));
+}
+
 TEST_P(EveryBackend, AGraphKeepsItsMemoryAndReusesItInside) {
   constexpr int64_t kSize = 1 << 14;
   const Tensor total = Tensor::zeros({kSize}, f32, device());

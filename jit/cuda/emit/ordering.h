@@ -41,8 +41,9 @@
 //
 // `InOut` views are read with plain loads, which those fences order, and never with ld.global.nc.
 //
-// In a graph a kernel may start before the previous one ends. Every thread then runs griddepcontrol.wait
-// before its first access to global memory, so a kernel also ends only after all earlier ones.
+// In a graph a kernel of few blocks may start before the previous one ends. Every thread then runs
+// griddepcontrol.wait before its first access to global memory, so a kernel also ends only after all earlier
+// ones.
 #pragma once
 
 #include "weft/jit/cuda/emit/emitter.h"

@@ -160,12 +160,13 @@ class CudaExecutable final : public Executable {
         round_up(program_.persistent ? std::min(bound, persistent_blocks(packed.reserved)) : bound,
                  program_.cluster_blocks));
     static constexpr LaunchAttribute kEarly{kProgrammaticStreamSerialization, {1}};
-    const LaunchConfig config{.grid = {blocks, 1, 1},
-                              .block = {static_cast<unsigned>(program_.threads), 1, 1},
-                              .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
-                              .stream = stream,
-                              .attributes = &kEarly,
-                              .attribute_count = packed.early ? 1U : 0U};
+    const LaunchConfig config{
+        .grid = {blocks, 1, 1},
+        .block = {static_cast<unsigned>(program_.threads), 1, 1},
+        .shared_bytes = static_cast<unsigned>(program_.shared_bytes),
+        .stream = stream,
+        .attributes = &kEarly,
+        .attribute_count = packed.early && blocks <= kMostBlocksForDependentLaunch ? 1U : 0U};
     driver().launch(&config, function_, pointers.data(), nullptr);
   }
 
