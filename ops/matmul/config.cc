@@ -86,7 +86,7 @@ GemmConfig fma_config(const GemmProblem& problem) {
 
 /// A few rows, as in generation, are bound by reading B once.
 bool has_few_rows(const GemmProblem& problem, int64_t most_dense, int64_t most_in_group) {
-  if (is_fp8(problem.dtype)) return false;
+  if (is_fp8(problem.dtype) || !problem.is_k_major) return false;
   if (problem.kind == GemmKind::dense) return problem.m <= most_dense;
   return (problem.kind == GemmKind::grouped || problem.kind == GemmKind::activation) &&
          problem.m <= most_in_group;
@@ -149,7 +149,7 @@ GemmConfig default_config(const DeviceInfo& device, const GemmProblem& problem) 
   if (is_fp8(problem.dtype)) return fp8_config(device, problem);
   if (device.kind != DeviceKind::cuda) return host_config(device, problem);
   if (!is_half(problem.dtype)) return fma_config(problem);
-  if (problem.is_k_major && has_few_rows(problem, 64, 32)) return gpu_few_rows_config(device, problem);
+  if (has_few_rows(problem, 64, 32)) return gpu_few_rows_config(device, problem);
   return device.cuda_generation == 90 ? hopper_config(device, problem) : ampere_config(problem);
 }
 
