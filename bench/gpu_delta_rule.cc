@@ -33,9 +33,7 @@ void time_delta_rule(benchmark::State& state, bool has_backward) {
   const ops::DeltaRuleInputs in{heads(state.range(2)), heads(state.range(2)), heads(state.range(1)),
                                 gate([](const dsl::Tile& x) { return log(sigmoid(x)); }, f32),
                                 gate([](const dsl::Tile& x) { return sigmoid(x); }, bf16)};
-  const auto room = [](const Tensor& like) {
-    return Tensor::empty(like.shape(), like.dtype(), like.device());
-  };
+  const auto room = [](const Tensor& like) { return Tensor::empty_like(like); };
   const ops::DeltaRuleInputs gradients = map_delta_inputs(in, room);
   const Tensor dout = heads(state.range(1));
   Tensor out;

@@ -49,7 +49,7 @@ struct Communicator::Group {
     if (jit::is_meta(from.device())) {
       // It holds what a real collective holds. To reduce, the host's channel receives every rank's part.
       const bool receives_all = !from.device().is_cuda() && to.elements() < from.elements();
-      const Tensor parts = receives_all ? Tensor::empty(from.shape(), from.dtype(), from.device()) : Tensor();
+      const Tensor parts = receives_all ? Tensor::empty_like(from) : Tensor();
       return Pending([from, to, parts] {});
     }
     const auto held = in_use.insert(in_use.end(), {from, to});

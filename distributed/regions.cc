@@ -25,7 +25,7 @@ int checked_dimension(const char* op, const nn::Variable& x, int dimension) {
 }
 
 Tensor summed(const Tensor& x, const Communicator& group, const std::string& what) {
-  Tensor sum = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor sum = Tensor::empty_like(x);
   group.all_reduce(ops::contiguous(x), sum, what);
   return sum;
 }

@@ -44,7 +44,7 @@ Tensor read(const Piece& piece, const std::string& name, const Tensor& like, con
   std::vector<Piece::Run> runs;
   piece.for_each_run([&](const Piece::Run& run) { runs.push_back(run); });
   if (runs.size() > kMostRuns) {
-    const Tensor whole = Tensor::empty(like.shape(), like.dtype(), like.device());
+    const Tensor whole = Tensor::empty_like(like);
     options.source(name, whole, 0);
     return piece.cut_from(whole);
   }

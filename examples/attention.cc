@@ -38,7 +38,7 @@ void attention_kernel(In q, In k, In v, Out out, Scalar scale, int64_t width) {
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v) {
-  Tensor out = empty_like(q);
+  Tensor out = Tensor::empty_like(q);
   launch(attention_kernel, q, k, v, out, 1 / std::sqrt(q.size(2)), next_power_of_two(q.size(2)));
   return out;
 }

@@ -34,7 +34,3 @@ inline weft::Tensor large_randn(const weft::Shape& shape, weft::DType dtype = we
   weft::ops::fill_normal(x, {.seed = ++seed});
   return x;
 }
-
-inline weft::Tensor empty_like(const weft::Tensor& x) {
-  return weft::Tensor::empty(x.shape(), x.dtype(), x.device());
-}

@@ -48,14 +48,14 @@ void backward_kernel(In dy, In x, In weight, Out dx, Out dweights, Out dbiases, 
 }
 
 Tensor forward(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  Tensor y = empty_like(x);
+  Tensor y = Tensor::empty_like(x);
   launch(forward_kernel, x, weight, bias, y, next_power_of_two(x.size(1)));
   return y;
 }
 
 std::vector<Tensor> backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
                              const Tensor& /*bias*/) {
-  const Tensor dx = empty_like(x);
+  const Tensor dx = Tensor::empty_like(x);
   const Tensor parts = Tensor::empty({ceil_div(x.size(0), kRows), 2, x.size(1)}, f32, x.device());
   launch(backward_kernel, dy, x, weight, dx, parts.select(1, 0), parts.select(1, 1),
          next_power_of_two(x.size(1)));

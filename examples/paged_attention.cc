@@ -47,7 +47,7 @@ void paged_attention_kernel(In q, In k, In v, In page_table, In lengths, Out out
 
 Tensor paged_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& page_table,
                        const Tensor& lengths) {
-  Tensor out = empty_like(q);
+  Tensor out = Tensor::empty_like(q);
   // Tensor cores need 16 rows, so a smaller group is padded.
   launch(paged_attention_kernel, q, k, v, page_table, lengths, out, 1 / std::sqrt(q.size(3)),
          std::max<int64_t>(next_power_of_two(q.size(2)), 16), next_power_of_two(q.size(3)));

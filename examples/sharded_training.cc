@@ -40,7 +40,7 @@ void squared_difference_kernel(In a, In b, std::optional<In> dy, Out y) {
 
 Variable squared_difference(const Variable& x, const Tensor& constant) {
   const auto run = [=](const Tensor& a, const Tensor& dy) {
-    Tensor y = Tensor::empty(a.shape(), a.dtype(), a.device());
+    Tensor y = Tensor::empty_like(a);
     launch(squared_difference_kernel, a, constant, dy, y);
     return y;
   };

@@ -22,7 +22,7 @@ void softmax_kernel(In x, Out y, int64_t width) {
 }
 
 Tensor softmax(const Tensor& x) {
-  Tensor y = empty_like(x);
+  Tensor y = Tensor::empty_like(x);
   launch(softmax_kernel, x, y, next_power_of_two(x.size(1)));
   return y;
 }

@@ -18,7 +18,7 @@ void add_kernel(In x, In y, Out sum) {
 }
 
 Tensor add(const Tensor& x, const Tensor& y) {
-  Tensor sum = empty_like(x);
+  Tensor sum = Tensor::empty_like(x);
   launch(add_kernel, x, y, sum);
   return sum;
 }

@@ -16,7 +16,7 @@ void square(In x, Out y) {
 int main() {
   const Device device = cuda_device_count() > 0 ? Device::cuda() : Device::cpu();
   const Tensor x = Tensor::from_floats({1, 2, 3}, {3}, f32, device);
-  const Tensor y = Tensor::empty(x.shape(), f32, device);
+  const Tensor y = Tensor::empty_like(x);
   launch(square, x, y);
   for (const float value : y.to_floats()) std::printf("%g\n", value);  // 1, 4 and 9
 }

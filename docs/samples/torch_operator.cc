@@ -10,7 +10,7 @@ void product_kernel(In a, In b, Scalar factor, Out out) {
 }
 
 Tensor product(const Tensor& a, const Tensor& b, float factor) {
-  Tensor out = Tensor::empty(a.shape(), a.dtype(), a.device());
+  Tensor out = Tensor::empty_like(a);
   launch(product_kernel, a, b, factor, out);
   return out;
 }

@@ -23,6 +23,10 @@ class Tensor {
   Tensor() = default;
 
   static Tensor empty(Shape shape, DType dtype, Device device);
+  /// Contiguous, whatever the strides of `other` are.
+  static Tensor empty_like(const Tensor& other) {
+    return empty(other.shape(), other.dtype(), other.device());
+  }
   static Tensor zeros(Shape shape, DType dtype, Device device);
   /// Uploads row-major elements that are already in `dtype`'s storage format.
   static Tensor from_bytes(std::span<const std::byte> bytes, Shape shape, DType dtype, Device device);

@@ -51,7 +51,7 @@ Scratch::Scratch(const std::vector<Tensor>& outputs) {
       swaps.emplace_back(d, std::max_element(strides.begin() + d, strides.end()) - strides.begin());
       source = source.transposed(d, swaps.back().second);
     }
-    Tensor copy = Tensor::empty(source.shape(), source.dtype(), source.device());
+    Tensor copy = Tensor::empty_like(source);
     sources_.push_back(source);
     flat_.push_back(copy.reshape({-1}));
     for (const auto& [first, second] : std::views::reverse(swaps)) copy = copy.transposed(first, second);

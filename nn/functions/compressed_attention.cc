@@ -66,9 +66,7 @@ Variable rotate_heads(const Variable& x, int64_t heads, const ops::Rotation& rot
 }
 
 Variable normalize_queries(const Variable& x, int64_t heads, float epsilon, const ops::Rotation& rotation) {
-  const Tensor& value = x.value();
-  return normalize_into(Tensor::empty(value.shape(), value.dtype(), value.device()), value.dtype(), x, heads,
-                        {}, epsilon, rotation);
+  return normalize_into(Tensor::empty_like(x.value()), x.value().dtype(), x, heads, {}, epsilon, rotation);
 }
 
 Variable normalize_keys(const Variable& x, const Variable& weight, float epsilon,

@@ -102,17 +102,17 @@ struct DeltaPass {
 
   void backward(const Tensor& dout, const ops::PackedLayout& layout) const {
     const Tensor& qkvz = in.qkvz.value();
-    const Tensor dqkvz = empty_like(qkvz);
+    const Tensor dqkvz = Tensor::empty_like(qkvz);
     const Tensor dmixed = ops::gated_rms_norm_backward(
         views.grouped_values(dout), views.grouped_values(mixed), views.output_gate(qkvz), in.norm.value(),
         options.norm_epsilon, views.output_gate(dqkvz), in.norm.gradient().destination());
 
-    const Tensor dconvolved = empty_like(convolved);
-    const ops::DeltaGates dgates{empty_like(gates.log_decay), empty_like(gates.beta)};
+    const Tensor dconvolved = Tensor::empty_like(convolved);
+    const ops::DeltaGates dgates{Tensor::empty_like(gates.log_decay), Tensor::empty_like(gates.beta)};
     ops::gated_delta_rule_backward(dmixed.reshape(mixed.shape()), rule_inputs(), layout,
                                    views.rule_inputs(dconvolved, dgates), kUnitKeys);
 
-    const Tensor dba = empty_like(in.ba.value());
+    const Tensor dba = Tensor::empty_like(in.ba.value());
     ops::delta_gates_backward(dgates, views.logits(in.ba.value()), decay_weights(), views.logits(dba),
                               in.log_rate.gradient().destination(), in.step_bias.gradient().destination());
     const ops::Destination dtaps = in.convolution.gradient().destination();
@@ -153,8 +153,8 @@ Variable gated_delta(const GatedDeltaInputs& in, const ops::PackedLayout& layout
 
 GatedDeltaCache::GatedDeltaCache(const GatedDeltaCache& other) {
   if (!other.states_.defined()) return;
-  history_ = empty_like(other.history_);
-  states_ = empty_like(other.states_);
+  history_ = Tensor::empty_like(other.history_);
+  states_ = Tensor::empty_like(other.states_);
   ops::copy(other.history_, history_);
   ops::copy(other.states_, states_);
 }

@@ -7,11 +7,6 @@
 
 namespace weft::nn {
 
-/// Contiguous, whatever the strides of `tensor` are.
-inline Tensor empty_like(const Tensor& tensor) {
-  return Tensor::empty(tensor.shape(), tensor.dtype(), tensor.device());
-}
-
 /// [T,heads·d] as [T,heads,d].
 inline Tensor by_head(const Tensor& x, int64_t heads) {
   return x.reshape({x.size(0), heads, x.size(1) / heads});

@@ -56,8 +56,9 @@ Variable latent_attention(const Variable& q, const Variable& keys_values, const 
   return Tape::record(side_by_side(result.out), [in, expanded, result, heads, rotation, layout,
                                                  dq = q.gradient(), dkeys_values = keys_values.gradient(),
                                                  dshared = shared_key.gradient()](const Tensor& dout) {
-    const Tensor dexpanded = empty_like(expanded);
-    const ops::Qkv din{empty_like(in.q), empty_like(in.k), channels_from(dexpanded, heads.plain_size)};
+    const Tensor dexpanded = Tensor::empty_like(expanded);
+    const ops::Qkv din{Tensor::empty_like(in.q), Tensor::empty_like(in.k),
+                       channels_from(dexpanded, heads.plain_size)};
     ops::attention_backward(by_head(dout, heads.count), in, result, layout, din, {heads.scale});
     dq.add(side_by_side(ops::rotate_pairs_back(din.q, rotation)));
     ops::copy(channels_before(din.k, heads.plain_size), channels_before(dexpanded, heads.plain_size));

@@ -42,8 +42,8 @@ struct Preparation {
   [[nodiscard]] Tensor forward(const Tensor& x) const {
     if (rotates_all(x))
       return has_norm() ? ops::norm_rope(x, norm.value(), epsilon, rotation) : ops::rope(x, rotation);
-    Tensor out =
-        has_norm() ? ops::rms_norm(rows(x), norm.value(), epsilon).out.reshape(x.shape()) : empty_like(x);
+    Tensor out = has_norm() ? ops::rms_norm(rows(x), norm.value(), epsilon).out.reshape(x.shape())
+                            : Tensor::empty_like(x);
     if (!has_norm()) ops::copy(x, out);
     ops::copy(ops::rope(rotary_part(out), rotation), rotary_part(out));
     return out;
@@ -84,7 +84,7 @@ PreparedHeads::PreparedHeads(const FusedHeads& heads, const ops::Rotation& rotat
   ready_ = {Preparation{heads.norms.q, epsilon, rotation}.forward(raw.q),
             Preparation{heads.norms.k, epsilon, rotation}.forward(raw.k), raw.v};
   if (!heads.features.normalizes_values) return;
-  ready_.v = empty_like(raw.v);
+  ready_.v = Tensor::empty_like(raw.v);
   ops::norm_rotate(raw.v, {.epsilon = epsilon}, {.positions = rotation.positions}, ready_.v);
 }
 
@@ -97,17 +97,18 @@ void PreparedHeads::backward(
     const Tensor& dout, const Tensor& attended,
     const std::function<void(const Tensor&, const ops::Qkv&)>& attend_backward) const {
   const auto& [projection, norms, options, features, sinks] = heads_;
-  const Tensor dprojection = empty_like(projection.value());
+  const Tensor dprojection = Tensor::empty_like(projection.value());
   const HeadViews raw = split_heads(projection.value(), heads_);
   const HeadViews draw = split_heads(dprojection, heads_);
   Tensor dattended = by_head(dout, options.heads);
   if (features.has_output_gate) {
-    const Tensor dgated = std::exchange(dattended, empty_like(attended));
+    const Tensor dgated = std::exchange(dattended, Tensor::empty_like(attended));
     ops::activate_backward(ops::SigmoidGate(), dgated, {raw.gate, attended}, {draw.gate, dattended});
   }
 
   const bool writes_values = !features.normalizes_values && !features.has_keys_as_values;
-  ops::Qkv dready{empty_like(draw.q), empty_like(draw.k), writes_values ? draw.v : empty_like(draw.v)};
+  ops::Qkv dready{Tensor::empty_like(draw.q), Tensor::empty_like(draw.k),
+                  writes_values ? draw.v : Tensor::empty_like(draw.v)};
   attend_backward(dattended, dready);
   Preparation{norms.q, options.norm_epsilon, rotation_}.backward(dready.q, raw.q, draw.q);
   Preparation{norms.k, options.norm_epsilon, rotation_}.backward(dready.k, raw.k, draw.k);

@@ -34,7 +34,7 @@ Tensor transposed(const Arrangement& arrangement, const Tensor& from, Toward tow
 
 Tensor arranged(const Spelling& spelling, const Tensor& elements) {
   if (std::ranges::all_of(spelling, &Arrangement::keeps_order, &Piece::arrangement)) return elements;
-  Tensor all = Tensor::empty(elements.shape(), elements.dtype(), elements.device());
+  Tensor all = Tensor::empty_like(elements);
   int64_t end = 0;
   for (const Piece& piece : spelling) {
     const int64_t begin = std::exchange(end, end + element_count(piece.shape));

@@ -52,7 +52,7 @@ void fill_parameters(Module& model, const WeightSource& source) {
   model.map_parameters([&](const std::string& name, const Parameter& parameter) {
     const Tensor& declared = parameter.value();
     if (declared.has_memory()) return parameter;
-    const Tensor value = Tensor::empty(declared.shape(), declared.dtype(), declared.device());
+    const Tensor value = Tensor::empty_like(declared);
     source(name, value, 0);
     return parameter.with_value(value);
   });

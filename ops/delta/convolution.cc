@@ -169,7 +169,7 @@ void causal_convolution_backward(const Tensor& dout, const Tensor& x, const Tens
     check.floats("dweight", dweight.tensor, weight.shape());
     parts = Tensor::empty({band_count(x.size(0)), x.size(1), x.size(2), tile.taps}, f32, x.device());
   }
-  const Tensor dsums = Tensor::empty(x.shape(), x.dtype(), x.device());
+  const Tensor dsums = Tensor::empty_like(x);
   launch(convolution_sums_backward_kernel, dout, x, weight, layout.positions(), dsums, parts, tile);
   launch(convolution_input_backward_kernel, dsums, weight, layout.positions(), dx, tile);
   sum_leading(parts, dweight);

@@ -86,9 +86,7 @@ void scan_forward(const DeltaRuleInputs& in, const PreparedChunks& prepared, con
          to.places.positions, config);
 }
 
-Tensor like_values(const DeltaRuleInputs& in) {
-  return Tensor::empty(in.v.shape(), in.v.dtype(), in.v.device());
-}
+Tensor like_values(const DeltaRuleInputs& in) { return Tensor::empty_like(in.v); }
 
 bool has_document_of_one_token(const PackedLayout& layout) {
   const auto is_one = [](int64_t begin, int64_t end) { return end - begin == 1; };

@@ -156,7 +156,7 @@ void delta_gates_backward(const DeltaGates& dgates, const GateLogits& logits, co
 Tensor gated_rms_norm(const Tensor& x, const Tensor& gate, const Tensor& weight, float epsilon) {
   Check check("gated_rms_norm");
   check_gated_norm(check, x, gate, weight, epsilon);
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   launch(gated_rms_norm_kernel, x, gate, weight, epsilon, out,
          band_tile(x.device(), x.size(3), /*per_thread=*/16));
   return out;
@@ -168,7 +168,7 @@ Tensor gated_rms_norm_backward(const Tensor& dout, const Tensor& x, const Tensor
   check_gated_norm(check, x, gate, weight, epsilon);
   check.tensor("dout", dout, x.shape(), x.dtype());
   check.tensor("dgate", dgate, x.shape(), x.dtype());
-  Tensor dx = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor dx = Tensor::empty_like(x);
   const Tensor parts =
       Tensor::empty({band_count(x.size(0)), x.size(1) * x.size(2), x.size(3)}, f32, x.device());
   launch(gated_rms_norm_backward_kernel, dout, x, gate, weight, epsilon, dx, dgate, parts,

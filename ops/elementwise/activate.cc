@@ -38,7 +38,7 @@ Tiles load_inputs(const In& first, const std::optional<In>& second, const Indice
 
 Tensor activate(const Activation& activation, const std::vector<Tensor>& inputs) {
   const Tensor& first = inputs.front();
-  Tensor out = Tensor::empty(first.shape(), first.dtype(), first.device());
+  Tensor out = Tensor::empty_like(first);
   activate_into(activation, inputs, out);
   return out;
 }

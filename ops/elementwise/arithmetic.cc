@@ -43,7 +43,7 @@ void add_into(const Tensor& x, const Destination& out) {
 
 Tensor scale(const Tensor& x, float factor) {
   Check("scale").floats("x", x, x.shape());
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   for (const auto& [views, tile] : element_blocks({out, x}))
     launch(scale_kernel, views[0], views[1], factor, tile);
   return out;
@@ -53,7 +53,7 @@ Tensor scale(const Tensor& x, const Tensor& factor) {
   Check check("scale");
   check.floats("x", x, x.shape());
   const Tensor number = check.number("factor", factor);
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   for (const auto& [views, tile] : element_blocks({out, x})) {
     launch(scale_by_tensor_kernel, views[0], views[1], number, tile);
   }

@@ -30,7 +30,7 @@ Tensor dropout(const Tensor& x, float rate, const Tensor& seed) {
   check.floats("x", x, {Check::kAny, Check::kAny});
   check.tensor("seed", seed, {1}, i64);
   check.within("rate", rate, 0, std::nextafter(1.0F, 0.0F));
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   launch(dropout_kernel, x, rate, seed, out, row_tile(x.device(), x.size(1), /*per_thread=*/8));
   return out;
 }

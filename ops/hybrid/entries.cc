@@ -49,7 +49,7 @@ Tensor hide_tokens(const Tensor& x, const Tensor& valid) {
   Check check("hide_tokens");
   check.floats("x", x, {Check::kAny, Check::kAny});
   check.tensor("valid", valid, {x.size(0)}, boolean);
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   launch(hide_tokens_kernel, x, valid, out, row_tile(x.device(), x.size(1), /*per_thread=*/32));
   return out;
 }

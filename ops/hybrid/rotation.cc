@@ -123,7 +123,7 @@ void check_norm(Check& check, const Tensor& x, const HeadNorm& norm) {
 Tensor rotate(Check check, const Tensor& x, const Rotation& rotation, bool inverse) {
   check_rotation(check, x, rotation);
   if (!rotation.table.defined()) return x;
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   launch(rotate_pairs_kernel, x, rotation.table, rotation.positions, out, inverse,
          heads_tile(x, rotation, /*per_thread=*/32));
   return out;
@@ -163,7 +163,7 @@ Tensor norm_rotate_backward(const Tensor& dout, const Tensor& x, const HeadNorm&
   const int64_t shares = dweight.wanted() ? share_count(x.device(), steps) : steps;
   const Tensor partials =
       dweight.wanted() ? Tensor::empty({shares, groups, width}, f32, x.device()) : Tensor();
-  Tensor dx = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor dx = Tensor::empty_like(x);
   launch(norm_rotate_backward_kernel, dout, x, norm.weight, rotation.table, rotation.positions, dx, partials,
          shares, norm.epsilon, tile);
   if (dweight.wanted()) sum_leading(partials.reshape({shares * groups, width}), dweight);

@@ -99,8 +99,7 @@ SparseAttentionResult sparse_attention(const SparseAttentionInput& in, const Key
   Check check("sparse_attention");
   check_inputs(check, in, choice);
   const Tensor& q = in.q;
-  SparseAttentionResult result{Tensor::empty(q.shape(), q.dtype(), q.device()),
-                               Tensor::empty({q.size(0), q.size(1)}, f32, q.device())};
+  SparseAttentionResult result{Tensor::empty_like(q), Tensor::empty({q.size(0), q.size(1)}, f32, q.device())};
   for_each_chunk(choice, /*slot_bytes=*/0, [&](const KeyLists& lists) {
     launch(attend_lists, lists.part(q), in.keys, in.sink, lists.rows, lists.counts, score_scale(q),
            lists.part(result.out), lists.part(result.log_sum), list_config(q, /*held=*/1));

@@ -69,8 +69,6 @@ StreamTile check_inputs(Check& check, const Tensor& streams, const Tensor& branc
   return tile;
 }
 
-Tensor empty_like(const Tensor& x) { return Tensor::empty(x.shape(), x.dtype(), x.device()); }
-
 }  // namespace
 
 Tiles StreamTile::load(const In& x, const Scalar& token, const Scalar& column) const {
@@ -91,7 +89,7 @@ StreamTile stream_tile(Check& check, const Tensor& streams) {
 Tensor mix_streams(const Tensor& streams, const Tensor& branch, const StreamWeights& weights) {
   Check check("mix_streams");
   const StreamTile tile = check_inputs(check, streams, branch, weights);
-  Tensor out = empty_like(streams);
+  Tensor out = Tensor::empty_like(streams);
   launch(mix_streams_kernel, streams, branch, weights.post, weights.mix, out, tile);
   return out;
 }
@@ -101,8 +99,9 @@ MixGradients mix_streams_backward(const Tensor& dout, const Tensor& streams, con
   Check check("mix_streams_backward");
   const StreamTile tile = check_inputs(check, streams, branch, weights);
   check.tensor("dout", dout, streams.shape(), streams.dtype());
-  MixGradients gradients{
-      empty_like(streams), empty_like(branch), {empty_like(weights.post), empty_like(weights.mix)}};
+  MixGradients gradients{Tensor::empty_like(streams),
+                         Tensor::empty_like(branch),
+                         {Tensor::empty_like(weights.post), Tensor::empty_like(weights.mix)}};
   launch(mix_streams_backward_kernel, dout, streams, branch, weights.post, weights.mix, gradients.streams,
          gradients.branch, gradients.weights.post, gradients.weights.mix, tile);
   return gradients;

@@ -226,7 +226,7 @@ struct HeadGradients {
 HeadGradients prepare_gradients(Check& check, const Tensor& hidden, const Tensor& weight, const Tensor& scale,
                                 const Destination& dweight) {
   if (dweight.wanted()) check.floats("dweight", dweight.tensor, weight.shape());
-  return {scale, Tensor::empty(hidden.shape(), hidden.dtype(), hidden.device()), dweight};
+  return {scale, Tensor::empty_like(hidden), dweight};
 }
 
 /// One number, as that of each label.

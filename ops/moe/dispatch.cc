@@ -102,7 +102,7 @@ CombineGradients combine_backward(const Tensor& dout, const Tensor& y, const Dis
   check.tensor("dout", dout, {weights.size(0), y.size(1)}, y.dtype());
 
   CombineGradients gradients;
-  if (wanted.y) gradients.y = Tensor::empty(y.shape(), y.dtype(), y.device());
+  if (wanted.y) gradients.y = Tensor::empty_like(y);
   if (wanted.weights) gradients.weights = Tensor::empty(weights.shape(), f32, y.device());
   const bool serial = wanted.weights && strategy == CombineStrategy::serial;
   if (serial) launch(serial_dots_kernel, dout, y, plan.token_rows, gradients.weights);

@@ -90,8 +90,7 @@ void weigh_rows_kernel(dsl::In rows, dsl::In choices, dsl::In weights, dsl::Out 
 LowRankTerms weighted_terms(LowRankTerms terms, const RowWeights& routing) {
   if (!routing.weights.defined()) return terms;
   for (LowRankTerm& term : terms) {
-    const Tensor thin =
-        std::exchange(term.thin, Tensor::empty(term.thin.shape(), term.thin.dtype(), term.thin.device()));
+    const Tensor thin = std::exchange(term.thin, Tensor::empty_like(term.thin));
     launch(weigh_rows_kernel, thin, routing.choices, routing.weights, term.thin);
   }
   return terms;

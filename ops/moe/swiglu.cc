@@ -23,8 +23,8 @@ SwigluGradients swiglu_backward(const Tensor& dy, const Tensor& gate, const Tens
 
   SwigluGradients gradients;
   if (!wanted.gate && !wanted.up) return gradients;
-  if (wanted.gate) gradients.gate = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
-  if (wanted.up) gradients.up = Tensor::empty(gate.shape(), gate.dtype(), gate.device());
+  if (wanted.gate) gradients.gate = Tensor::empty_like(gate);
+  if (wanted.up) gradients.up = Tensor::empty_like(gate);
   activate_backward(Swiglu{limit}, dy, {gate, up}, {gradients.gate, gradients.up});
   return gradients;
 }

@@ -61,8 +61,8 @@ RmsNormResult rms_norm(const Tensor& x, const Tensor& weight, float epsilon, con
   if (residual.defined()) check.tensor("residual", residual, x.shape(), x.dtype());
   check.positive("epsilon", epsilon);
 
-  const Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
-  const Tensor sum = residual.defined() ? Tensor::empty(x.shape(), x.dtype(), x.device()) : Tensor();
+  const Tensor out = Tensor::empty_like(x);
+  const Tensor sum = residual.defined() ? Tensor::empty_like(x) : Tensor();
   run_with_best_tile({"rms_norm", {x.size(1)}, {x.size(0)}, {x, residual}, {out, sum}},
                      whole_row_tile(x.device(), x.size(1), /*per_thread=*/32),
                      [&](const RowTile& tile, const tune::Tensors& to) {

@@ -145,7 +145,7 @@ void check_rotation(Check& check, const std::string& name, const Tensor& x, cons
 Tensor rope(const Tensor& x, const Rotation& rotation) {
   Check check("rope");
   check_rotation(check, "x", x, rotation);
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   turn(x, rotation, out, /*back=*/false);
   return out;
 }
@@ -162,7 +162,7 @@ Tensor norm_rope(const Tensor& x, const Tensor& weight, float epsilon, const Rot
   check_rotation(check, "x", x, rotation);
   check.floats("weight", weight, {x.size(2)});
   check.positive("epsilon", epsilon);
-  Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+  Tensor out = Tensor::empty_like(x);
   const auto operate = [&](const Shape& tile, int warps, const tune::Tensors& to) {
     launch(norm_rope_kernel, halves(x), halves(weight), rotation.table, rotation.positions, halves(to[0]),
            epsilon, tile, warps);

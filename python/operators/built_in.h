@@ -13,7 +13,7 @@ using Wanted = std::vector<bool>;
 
 /// Room for the gradient of `input`, or an absent tensor.
 inline Tensor gradient_of(const Tensor& input, bool wanted = true) {
-  return wanted && input.defined() ? Tensor::empty(input.shape(), input.dtype(), input.device()) : Tensor();
+  return wanted && input.defined() ? Tensor::empty_like(input) : Tensor();
 }
 
 inline Tensor if_wanted(const Tensor& gradient, bool wanted) { return wanted ? gradient : Tensor(); }

@@ -39,7 +39,7 @@ std::array<Tensor, 2> rope(const Tensor& q, const Tensor& k, const Tensor& cos, 
 
   const auto rotated = [&](const char* name, const Tensor& x) {
     check.floats(name, x, Shape(4, ops::Check::kAny));
-    Tensor out = Tensor::empty(x.shape(), x.dtype(), x.device());
+    Tensor out = Tensor::empty_like(x);
     const auto half = [&](const Tensor& heads, int64_t which) {
       return heads.slice(3, which * pairs, (which + 1) * pairs);
     };

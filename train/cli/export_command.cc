@@ -73,7 +73,7 @@ Exported over_base(const Exported& trained, const ModelSource& base, int64_t& ch
     (were_packed.contains(name) ? originals : trained.weights)(name, out, offset);
     if (!comparable.contains(name)) return;
     const Tensor flat = out.reshape({out.elements()});
-    const Tensor original = Tensor::empty(flat.shape(), flat.dtype(), flat.device());
+    const Tensor original = Tensor::empty_like(flat);
     originals(name, original, offset);
     if (is_untrained(flat, original)) {
       ops::copy(original, flat);

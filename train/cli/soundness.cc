@@ -16,7 +16,7 @@ bool has_sound_weights(Trainer& trainer, const Batch& batch, int64_t steps_done)
   for (const distributed::Shard& shard : model.shards()) {
     if (!shard.parameter.is_buffer()) continue;
     const Tensor& value = shard.parameter.value();
-    buffers.emplace_back(value, Tensor::empty(value.shape(), value.dtype(), value.device()));
+    buffers.emplace_back(value, Tensor::empty_like(value));
     ops::copy(value, buffers.back().second);
   }
   const PendingStep pending = trainer.compute_gradients(batch, steps_done);
