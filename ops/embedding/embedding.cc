@@ -107,7 +107,9 @@ void embedding_backward(const Tensor& dout, const Tensor& ids, const Destination
   const Tensor carry_ids = Tensor::empty({blocks}, i32, device);
   const Tensor carries = Tensor::empty({blocks, width}, f32, device);
   const RowTile tile = run_tile(device, width);
-  launch(sum_carries_kernel, dout, sorted.keys, sorted.sources, carry_ids, carries, tile);
+  // Carries are few and long, so a GPU gives each many warps.
+  launch(sum_carries_kernel, dout, sorted.keys, sorted.sources, carry_ids, carries,
+         device.is_cuda() ? RowTile{.rows = 32, .columns = 256, .warps = 8} : tile);
   launch(sum_runs_kernel, dout, sorted.keys, sorted.sources, carry_ids, carries, dtable.tensor,
          dtable.accumulate, tile);
 }

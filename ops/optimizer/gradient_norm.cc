@@ -14,13 +14,11 @@ namespace {
 
 using namespace dsl;
 
-/// One partial sum for each tile. Those of tensor i start at `first_partials[i]`.
-void sum_squares_kernel(const List<In>& tensors, const In& first_partials, const Out& partials,
-                        int64_t extent) {
+/// One partial sum for each tile.
+void sum_squares_kernel(const List<In>& tensors, const List<Out>& partials, int64_t extent) {
   for (const auto [i, first] : tiles(tensors, extent)) {
     const Tile value = tensors[i].load({first}, {extent});
-    const Scalar place = where(first < tensors[i].size(0), first_partials.at({i}) + first / extent, -1);
-    partials.store_at({place}, sum(value * value));
+    partials[i].store_at({where(first < tensors[i].size(0), first / extent, -1)}, sum(value * value));
   }
 }
 
@@ -52,13 +50,12 @@ Tensor sum_of_squares(std::span<const Tensor> tensors) {
   const Tensor partials = Tensor::empty({starts.back()}, f32, device);
   for (const std::vector<size_t>& group : launches.groups()) {
     std::vector<Tensor> members;
-    std::vector<int64_t> first_partials;
+    std::vector<Tensor> their_partials;
     for (const size_t i : group) {
       members.push_back(tensors[i]);
-      first_partials.push_back(starts[i]);
+      their_partials.push_back(partials.slice(0, starts[i], starts[i + 1]));
     }
-    launch(sum_squares_kernel, members,
-           Tensor::from_integers(first_partials, {std::ssize(group)}, i64, device), partials, extent);
+    launch(sum_squares_kernel, members, their_partials, extent);
   }
   Tensor total = Tensor::empty({}, f32, device);
   sum_leading(partials, {total});
