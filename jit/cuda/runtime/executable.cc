@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <limits>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -18,38 +19,44 @@
 namespace weft::jit::cuda {
 namespace {
 
-/// Holds one of the machine's cores. GCC 12's std::counting_semaphore can miss a wake-up and sleep for good.
+/// Holds one of the machine's cores. The largest job that waits gets the next one, since it would end last.
 class CoreClaim {
  public:
-  CoreClaim() {
+  explicit CoreClaim(size_t job_size) {
     std::unique_lock lock(mutex_);
-    freed_.wait(lock, [] { return taken_ < std::max(1U, std::thread::hardware_concurrency()); });
+    const auto own = waiting_.insert(job_size);
+    changed_.wait(lock, [&] {
+      return own == waiting_.begin() && taken_ < std::max(1U, std::thread::hardware_concurrency());
+    });
+    waiting_.erase(own);
     ++taken_;
+    changed_.notify_all();
   }
   CoreClaim(const CoreClaim&) = delete;
   CoreClaim& operator=(const CoreClaim&) = delete;
   ~CoreClaim() {
     const std::scoped_lock lock(mutex_);
     --taken_;
-    freed_.notify_one();
+    changed_.notify_all();
   }
 
  private:
   static inline std::mutex mutex_;
-  static inline std::condition_variable freed_;
+  static inline std::condition_variable changed_;
+  static inline std::multiset<size_t, std::greater<>> waiting_;
   static inline unsigned taken_ = 0;
 };
 
 /// Runs `compile` beside the caller, at most one for each core.
-std::shared_future<void> in_background(std::function<void()> compile) {
+std::shared_future<void> in_background(size_t source_size, std::function<void()> compile) {
   // A thread's objects are destroyed before any static one, so the process never ends under NVRTC's feet.
   thread_local struct Started {
     std::vector<std::shared_future<void>> all;
     ~Started() { std::ranges::for_each(all, &std::shared_future<void>::wait); }
   } started;
   std::erase_if(started.all, is_ready);
-  return started.all.emplace_back(std::async(std::launch::async, [compile = std::move(compile)] {
-    const CoreClaim core;
+  return started.all.emplace_back(std::async(std::launch::async, [source_size, compile = std::move(compile)] {
+    const CoreClaim core(source_size);
     compile();
   }));
 }
@@ -71,7 +78,7 @@ class CudaExecutable final : public Executable {
       : parameters_(kernel.parameters),
         program_(generate(kernel, target)),
         can_start_early_(target.features.dependent_launch) {
-    compiled_ = in_background([=, this, dump = Dump(kernel)] {
+    compiled_ = in_background(program_.source.size(), [=, this, dump = Dump(kernel)] {
       cubin_ = compile_program(program_, target, dump);
       load(context, multiprocessors);
     });
