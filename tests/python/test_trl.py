@@ -52,7 +52,7 @@ def test_sft_with_lora_matches_eager(tmp_path: Path, where: str, packing: bool) 
     eager = tiny_model("qwen3_moe", "eager", num_hidden_layers=2)
     expected_losses, expected_adapters, _ = fine_tune(eager, tmp_path, where, packing)
 
-    assert used == {"experts", "attention", "rms_norm"}
+    assert used == {"experts", "attention", "rms_norm", "rope"}
     assert len(losses) == 3
     assert_close(losses.to(where), expected_losses.to(where))
     assert any("experts" in name for name in adapters)
