@@ -30,16 +30,17 @@ constexpr int64_t kBlock = 64;
 Tile sum_run(const In& keys, const Scalar& id, const Segment& places, const In& rows,
              const std::optional<In>& sources, const Scalar& column, const RowTile& tile) {
   const auto in_run = [&](const Tile& place) { return (place < places.end) & (keys.at({place}, -1) == id); };
-  Tile total = zeros(tile.shape());
+  Tile total = zeros({1, tile.columns});
   Scalar next = places.begin;
   repeat_while([&] { return in_run(next); },
                [&] {
                  const Tile place = next + iota(tile.rows);
                  const Tile row = sources ? sources->at({place}) : place;
-                 total += rows.load({where(in_run(place), row, -1), column}, tile.shape());
+                 // A narrow total leaves registers for all rows to be in flight at once.
+                 total += sum(rows.load({where(in_run(place), row, -1), column}, tile.shape()).to(f32), 0);
                  next += tile.rows;
                });
-  return sum(total, 0);
+  return total;
 }
 
 void sum_carries_kernel(const In& dout, const In& ids, const In& tokens, const Out& carry_ids,
