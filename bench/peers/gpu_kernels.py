@@ -1,11 +1,11 @@
 """Times single operators and layers."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
+import triton
 from gpu_moe import MoeLayer, group_ends
 from gpu_triton import Tiling, bound_gemm, increment
 from gpu_workloads import (
@@ -147,10 +147,9 @@ def delta_rule() -> Iterator[Row]:
         "peer": "fla",
     }
     yield row | {"form": "forward", "ms": milliseconds(forward)}
-    try:
+    # It would refuse only after minutes of autotuning.
+    if not "3.4" <= torch.torch_version.TorchVersion(triton.__version__) < "3.7.1":
         yield row | {"form": "both", "ms": both_passes_ms(forward, leaves, normal(*v.shape))}
-    except RuntimeError as refusal:
-        print(f"flash-linear-attention has no backward pass here: {refusal}", file=sys.stderr)
 
 
 def launch() -> Iterator[Row]:

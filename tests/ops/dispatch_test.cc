@@ -135,6 +135,19 @@ TEST_P(EveryBackend, EmbeddingGradientSumsRareAndFrequentIds) {
   EXPECT_THAT(dtable, IsClose(expected, tolerance(f32, 700)));
 }
 
+TEST_P(EveryBackend, EmbeddingGradientTakesVeryManyTokens) {
+  if (GetParam() == Backend::interpreter) GTEST_SKIP() << "too slow there";
+  // So many keys are sorted by narrow digits, here in three passes.
+  constexpr int64_t kTokens = 140000;
+  constexpr int64_t kVocabulary = 5000;
+  const Tensor ids = random_integers({kTokens}, kVocabulary, Seed{1}, device());
+  const Tensor dout = randn({kTokens, 8}, Seed{2}, device());
+  const Tensor dtable = Tensor::empty({kVocabulary, 8}, f32, device());
+  ops::embedding_backward(dout, ids, {dtable});
+  EXPECT_THAT(dtable, IsClose(summed_by_id(dout, ids.to_integers(), Array::filled({kVocabulary, 8})),
+                              tolerance(f32, 64)));
+}
+
 TEST_P(EveryBackend, EmbeddingGradientIsZeroInUnusedRows) {
   // Runs that end exactly on the edges of blocks, and then no tokens at all.
   std::vector<int64_t> ids(256, 4);
