@@ -15,7 +15,13 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 def patch(
-    model: Model, *, norms: bool = True, rope: bool = True, loss: bool = True, fp8: bool = False, quantize: Scheme | None = None
+    model: Model,
+    *,
+    norms: bool = True,
+    rope: bool = True,
+    loss: bool = True,
+    fp8: bool = False,
+    quantize: Scheme | None = None,
 ) -> Model:
     """Gives a transformers model Weft's RMSNorm and RoPE, and fuses its head with its loss. Returns it.
 

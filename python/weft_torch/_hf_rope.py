@@ -49,13 +49,21 @@ def _pairs_of(function: Callable[..., Any], size: int, width: int, dtypes: tuple
     # Small whole numbers are exact in every dtype, and so are their products.
     draw = functools.partial(torch.randint, -8, 9, generator=torch.Generator("cpu"), device="cpu")
     q, k, cos, sin = (draw(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True))
-    got = function(q.clone(), k.clone(), cos, sin)
-    for pairs in (width / 2, width):
-        if pairs % 1 == 0 and 2 * pairs <= size and all(
-            own.dtype == x.dtype and own.equal(_by_definition(x, cos, sin, int(pairs)))
-            for own, x in zip(got, (q, k), strict=True)
+    try:
+        got = function(q.clone(), k.clone(), cos, sin)
+    except RuntimeError:
+        # It takes the heads and the tokens in another order.
+        return 0
+    for pairs in (width // 2, width):
+        if (
+            width in (pairs, 2 * pairs)
+            and 0 < 2 * pairs <= size
+            and all(
+                own.dtype == x.dtype and own.equal(_by_definition(x, cos, sin, pairs))
+                for own, x in zip(got, (q, k), strict=True)
+            )
         ):
-            return int(pairs)
+            return pairs
     return 0
 
 
@@ -100,7 +108,7 @@ def _forward(module: Any, own_forward: Callable[..., Any], *args: Any, **kwargs:
 
 def patch_rope(model: torch.nn.Module) -> None:
     for module in model.modules():
-        names = vars(sys.modules[type(module).__module__])
+        names = getattr(sys.modules.get(type(module).__module__), "__dict__", {})
         if type(module).__name__.endswith("Attention") and _FUNCTION in names:
             if not hasattr(names[_FUNCTION], "weft_wrapped"):
                 names[_FUNCTION] = _wrapped(names[_FUNCTION])

@@ -41,6 +41,17 @@ def test_partial_rope_is_fused_and_interleaved_rope_is_not(family: str, is_fused
     assert not weft_operators_behind(loss_of(eager, batch("full")))
 
 
+def test_rope_with_the_tokens_before_the_heads_keeps_its_own_code(monkeypatch: pytest.MonkeyPatch) -> None:
+    def by_token(q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> Any:
+        return q * cos[:, :, None], k * sin[:, :, None]
+
+    monkeypatch.setattr(transformers.models.mixtral.modeling_mixtral, "apply_rotary_pos_emb", by_token)
+    # With as many heads as tokens, the shapes do not show the order.
+    model, eager = pair("mixtral", num_hidden_layers=1, num_key_value_heads=4)
+    inputs = {name: value[:, :4] for name, value in batch("full").items()}
+    assert "rope" not in assert_matches(model, eager, inputs)
+
+
 def test_rope_takes_other_angles_in_each_half() -> None:
     model, eager = pair(num_hidden_layers=1)
     for each in (model, eager):
