@@ -167,14 +167,16 @@ def draw(results: dict[str, Any], chart: Path) -> None:
     axes = figure.subplots()
     for place, (label, values) in enumerate(bars.items()):
         mean = statistics.geometric_mean(values)
-        axes.barh(place, mean, height=0.66, color="#4c8fd6" if mean >= 1 else "#aab4bf")
+        axes.barh(place, mean - 1, left=1, height=0.66, color="#4c8fd6" if mean >= 1 else "#aab4bf")
         if len(values) > 1:
             axes.plot(values, [place] * len(values), "o", color="#16324f", markersize=2.5)
-        axes.text(max(values) + 0.05, place, f"{mean:.2f}×", va="center")
+        axes.text(1.05 * max(*values, 1), place, f"{mean:.2f}×", va="center")
         print(f"{mean:5.2f}×  {min(values):5.2f} to {max(values):5.2f}  {label}")
     axes.axvline(1, color="#16324f", linewidth=0.8)
     axes.set_yticks(range(len(bars)), list(bars))
-    axes.set_xlim(0, 1.12 * max(map(max, bars.values())))
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlim(0.8 * min(1, *map(min, bars.values())), 1.9 * max(1, *map(max, bars.values())))
     axes.invert_yaxis()
     axes.set_xlabel(
         "The peer's cost over Weft's: above 1, Weft is ahead.\nDots are shapes, bars their geometric mean."

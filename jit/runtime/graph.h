@@ -12,8 +12,8 @@ class Recorder;
 }
 
 /// Launches that are recorded once and replayed many times. On a GPU they become a CUDA graph, in which
-/// programmatic dependent launch starts each kernel while the one before it ends. Other devices replay them
-/// one by one.
+/// programmatic dependent launch starts each small kernel while the one before it ends. Other devices replay
+/// them one by one.
 ///
 /// A replay uses the same tensors, sizes and scalars, so whatever changes between replays has to be in the
 /// elements of a tensor. The graph keeps all those tensors alive. Copies share the recording.
