@@ -33,8 +33,7 @@ void time_delta_rule(benchmark::State& state, bool has_backward) {
   const ops::DeltaRuleInputs in{heads(state.range(2)), heads(state.range(2)), heads(state.range(1)),
                                 gate([](const dsl::Tile& x) { return log(sigmoid(x)); }, f32),
                                 gate([](const dsl::Tile& x) { return sigmoid(x); }, bf16)};
-  const auto room = [](const Tensor& like) { return Tensor::empty_like(like); };
-  const ops::DeltaRuleInputs gradients = map_delta_inputs(in, room);
+  const ops::DeltaRuleInputs gradients = map_delta_inputs(in, Tensor::empty_like);
   const Tensor dout = heads(state.range(1));
   Tensor out;
   const auto work = [&] {
@@ -50,7 +49,7 @@ void time_delta_rule(benchmark::State& state, bool has_backward) {
   const ops::PackedLayout alone({0, length}, *device);
   check_agreement(state, first(out), ops::gated_delta_rule(exact, alone, kNormalized));
   if (!has_backward) return;
-  const ops::DeltaRuleInputs expected = map_delta_inputs(exact, room);
+  const ops::DeltaRuleInputs expected = map_delta_inputs(exact, Tensor::empty_like);
   ops::gated_delta_rule_backward(first(dout), exact, alone, expected, kNormalized);
   using In = ops::DeltaRuleInputs;
   for (const auto part : {&In::q, &In::k, &In::v, &In::log_decay, &In::beta})

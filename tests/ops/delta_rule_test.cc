@@ -54,7 +54,7 @@ DeltaArrays arrays_of(const ops::DeltaRuleInputs& in) { return {in.q, in.k, in.v
 
 ops::DeltaRuleInputs delta_gradients(const Tensor& dout, const ops::DeltaRuleInputs& in,
                                      const ops::PackedLayout& layout, const ops::DeltaRuleOptions& options) {
-  const auto like = [](const Tensor& x) { return Tensor::empty_like(x); };
+  const auto like = Tensor::empty_like;
   ops::DeltaRuleInputs gradients{like(in.q), like(in.k), like(in.v), like(in.log_decay), like(in.beta)};
   ops::gated_delta_rule_backward(dout, in, layout, gradients, options);
   return gradients;
